@@ -66,3 +66,19 @@ class ArgumentError(LaunchError, TypeError):
 
 class UnsupportedError(TreadleError):
     """The device lacks a feature."""
+
+
+class CUDAError(TreadleError):
+    """NVIDIA's driver, or one of its libraries, refused a call."""
+
+
+class NVRTCError(CUDAError):
+    """NVIDIA's compiler refused a program. The message holds its log."""
+
+
+class CUDAOutOfMemoryError(CUDAError, MemoryError):
+    """A GPU has too little free memory. It stays usable."""
+
+
+class CUDAWarning(RuntimeWarning):
+    """The driver refused a clean-up that no caller was waiting for."""

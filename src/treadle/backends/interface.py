@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
+    from treadle.backends.code import Executable, Function
     from treadle.compiler import ir
 
 HostArray: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
@@ -32,6 +33,8 @@ class Limits(NamedTuple):
     max_static_shared_bytes: int = 48 << 10
     max_shared_bytes: int = 227 << 10
     max_local_bytes: int = 512 << 10
+    max_cluster_blocks: int = 16
+    """0 where there are no clusters."""
 
 
 class Hardware(NamedTuple):
@@ -56,20 +59,6 @@ class KernelFailure(Exception):
     def __init__(self, error: BaseException) -> None:
         super().__init__(error)
         self.error = error
-
-
-class Executable(ABC):
-    """A program compiled for one device."""
-
-    @property
-    @abstractmethod
-    def source(self) -> str:
-        """The code that was given to the target's compiler."""
-
-    @property
-    @abstractmethod
-    def assembly(self) -> str:
-        """The code that the target's compiler made."""
 
 
 class Marker(ABC):
@@ -98,9 +87,9 @@ class Queue(ABC):
 
     @abstractmethod
     def launch(
-        self, executable: Executable, geometry: bytes, arguments: tuple[Any, ...], wait: bool
+        self, function: Function, config: Any, arguments: tuple[Any, ...], wait: bool
     ) -> None:
-        """Run a kernel. With `wait`, return when it is done and raise a pending error."""
+        """Run a kernel as it was configured. With `wait`, wait and raise a pending error."""
 
     @abstractmethod
     def copy(self, target: View, source: View) -> None:

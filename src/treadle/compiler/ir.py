@@ -229,6 +229,8 @@ class Program(NamedTuple):
     root: Scope
     block: tuple[int, int, int] = (0, 0, 0)
     """The block shape that it is specialised for."""
+    cluster: tuple[int, int, int] = (1, 1, 1)
+    """The same of a cluster, in blocks."""
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:

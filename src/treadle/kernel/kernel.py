@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, Literal, NoReturn, Self, overload
 
+from treadle.backends.geometry import Dims, Geometry, geometry, whole_number
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.printer import format_program
@@ -16,7 +17,6 @@ from treadle.core.current import current, means_current, resolve_stream
 from treadle.core.stream import Stream, StreamLike
 from treadle.core.typing import Choice
 from treadle.errors import ArgumentError, LaunchError, TreadleError, UnsupportedError
-from treadle.kernel.geometry import Dims, Geometry, geometry, whole_number
 from treadle.kernel.signatures import signatures
 from treadle.kernel.variants import compiling, find_variant
 
@@ -154,8 +154,7 @@ def _launcher(
     function: FunctionType, options: Options, shape: Geometry, own_stream: Stream | None
 ) -> Callable[..., None]:
     """A closure, because that is the cheapest thing that Python can call."""
-    packed = shape.packed()
-    recent: Any = None, None, None, False
+    recent: Any = None, None, None, None, False
 
     def launch(*args: Any, **keywords: Any) -> None:
         nonlocal recent
@@ -163,15 +162,16 @@ def _launcher(
             names = ", ".join(keywords)
             raise ArgumentError(f"a launch takes its arguments by position, not by name: {names}")
         stream = own_stream or current.stream
-        backend, bind, executable, waits = recent
+        backend, bind, executable, config, waits = recent
         if backend is not stream._backend or (words := bind(function, args)) is None:
             try:
                 variant, words = find_variant(function, options, args, stream._backend)
                 executable, waits = variant.executable(shape), variant.waits
+                config = executable.configure(shape)
             except TreadleError as error:  # The compiler's own frames would only be noise.
                 raise error.with_traceback(None) from None
-            recent = variant.backend, variant.bind, executable, waits
-        stream._queue.launch(executable, packed, words, waits)
+            recent = variant.backend, variant.bind, executable, config, waits
+        stream._queue.launch(executable, config, words, waits)
 
     return launch
 

@@ -14,7 +14,9 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
-from treadle.backends.interface import BackendDevice, Executable
+from treadle.backends.code import Executable
+from treadle.backends.geometry import Geometry, check_shared_bytes
+from treadle.backends.interface import BackendDevice
 from treadle.compiler import ir
 from treadle.compiler.cache import Cache, compile_lock
 from treadle.compiler.frontend import Request, Translated, translate
@@ -23,7 +25,6 @@ from treadle.compiler.frontend.values import Path
 from treadle.compiler.passes import specialize
 from treadle.errors import CompileError, LaunchError
 from treadle.kernel.binder import array_type_of, has_host_arrays, make_binder
-from treadle.kernel.geometry import Geometry, check_shared_bytes
 
 MAX_VARIANTS = 64
 _ATTEMPTS = 4
@@ -73,11 +74,11 @@ class Variant:
         _static_bytes(self.program, "local", backend.limits.max_local_bytes)
 
     def specialized(self, geometry: Geometry) -> ir.Program:
-        return specialize(self.program, geometry.block, geometry.is_small)
+        return specialize(self.program, geometry.block, geometry.is_small, geometry.cluster)
 
     def executable(self, geometry: Geometry) -> Executable:
         check_shared_bytes(self._shared_bytes + geometry.shared_bytes, self.backend.limits)
-        key = geometry.block, geometry.is_small
+        key = geometry.block, geometry.is_small, geometry.cluster
         if (executable := self._executables.get(key)) is None:
             with compiling():
                 executable = self.backend.compile(self.specialized(geometry))

@@ -10,7 +10,9 @@ import struct
 import sys
 from typing import TYPE_CHECKING, Any
 
-from treadle.backends.interface import Executable, KernelFailure
+from treadle.backends.code import Attributes, Executable
+from treadle.backends.geometry import Geometry
+from treadle.backends.interface import KernelFailure
 from treadle.backends.native import runtime, target
 from treadle.backends.native.layout import HEADER_WORDS, Layout, site_numbers, sites
 from treadle.backends.records import Record, error_of, text_of
@@ -94,6 +96,19 @@ class NativeExecutable(Executable):
     @property
     def assembly(self) -> str:
         return str(target.build(self.source, target.host(), as_text=True))
+
+    @property
+    def attributes(self) -> Attributes:
+        raise NotImplementedError
+
+    def resident_blocks(self, threads: int, shared_bytes: int) -> int:
+        raise NotImplementedError
+
+    def resident_clusters(self, geometry: Geometry) -> int:
+        raise NotImplementedError
+
+    def configure(self, geometry: Geometry) -> bytes:
+        return struct.pack("4q", *geometry.grid, geometry.shared_bytes)
 
     def run(self, geometry: bytes, arguments: tuple[Any, ...], cancel: int) -> None:
         self._launch(self._kernel, geometry, arguments, cancel, self._take_records)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from treadle.backends.interface import (
     DLPACK_HOST,
     BackendDevice,
-    Executable,
     Hardware,
     HostArray,
     Limits,
@@ -21,6 +20,7 @@ from treadle.backends.native import memory
 from treadle.backends.native.queue import InlineQueue, ThreadQueue, synchronize_all
 
 if TYPE_CHECKING:
+    from treadle.backends.code import Executable
     from treadle.compiler import ir
 
 

@@ -11,13 +11,18 @@ from treadle.compiler.verifier import verify
 __all__ = ["SMALL_GRID", "specialize"]
 
 
-def specialize(program: ir.Program, block: tuple[int, int, int], is_small: bool) -> ir.Program:
-    """The program, optimised for one block shape.
+def specialize(
+    program: ir.Program,
+    block: tuple[int, int, int],
+    is_small: bool,
+    cluster: tuple[int, int, int] = (1, 1, 1),
+) -> ir.Program:
+    """The program, optimised for one shape of block and of cluster.
 
     `is_small` promises at most SMALL_GRID threads along each axis, so indices fit in 32 bits.
     """
     verify(program)
-    program = program._replace(block=block)
+    program = program._replace(block=block, cluster=cluster)
     for _ in range(2):  # The second round sees through the constructs that the first dissolved.
         program = simplify(program, is_small)
         remove_dead_code(program)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import struct
 from typing import Any, NamedTuple, TypeAlias
 
 from treadle.backends.interface import Limits
@@ -16,15 +15,17 @@ Dims: TypeAlias = tuple[int, int, int]
 
 class Geometry(NamedTuple):
     grid: Dims
+    """In blocks, with clusters too."""
     block: Dims
     shared_bytes: int
+    cluster: Dims = (1, 1, 1)
+    is_cooperative: bool = False
+    hints: tuple[tuple[str, Any], ...] = ()
+    """Named advice on scheduling, which a device may ignore."""
 
     @property
     def is_small(self) -> bool:
         return all(g * b <= SMALL_GRID for g, b in zip(self.grid, self.block, strict=True))
-
-    def packed(self) -> bytes:
-        return struct.pack("4q", *self.grid, self.shared_bytes)
 
 
 def whole_number(value: Any, role: str, least: int) -> int:
