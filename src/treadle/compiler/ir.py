@@ -40,7 +40,8 @@ def _operations(**groups: str) -> dict[str, str]:
 
 PURE = _operations(
     # Indices and sizes carry an axis; `allocate` carries an Allocation.
-    _="thread_idx block_idx block_dim grid_dim global_idx allocate dynamic_shared_bytes",
+    _="thread_idx block_idx block_dim grid_dim global_idx cluster_dim "
+    "allocate dynamic_shared_bytes",
     T="neg not fabs sqrt floor ceil trunc rint popc clz brev",
     TT="add sub mul div floordiv mod and or xor shl shr min max copysign",
     TTT="fma",
@@ -48,13 +49,15 @@ PURE = _operations(
     UU="eq ne lt le",
     BTT="select",
     II="wrap",  # A negative index counts from the extent.
+    AI="map_shared",  # The same shared array in the cluster's block of a rank, which is in bounds.
 ) | {"call": "*"}  # A function of the target's math library, by name.
 
 INEXACT = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
 """The float operations that a back end may reorder and approximate if they carry "fast"."""
 
 WARP = _operations(_="active_lanes", M="syncwarp", MB="ballot", MU="match", MTI="shuffle")
-BARRIERS = _operations(_="barrier", B="barrier_count")
+BARRIERS = _operations(_="barrier cluster_barrier grid_barrier", B="barrier_count")
+"""Each waits for the threads, of a block or cluster or grid, that have not returned."""
 EFFECTS = {
     **WARP,
     **BARRIERS,
@@ -80,7 +83,7 @@ class Access(NamedTuple):
     """How a load, store or atomic reaches memory."""
 
     space: str
-    """"global", "shared" or "local"."""
+    """"global", "shared", "local", or "cluster" for an address from `map_shared`."""
     is_aligned: bool = True
     kind: str = ""
     """An atomic's operation, or the cache hint of a load or store."""
@@ -96,7 +99,7 @@ class Report(NamedTuple):
 
 DEADLOCK = Report(
     TreadleError,
-    ("deadlock: a warp operation waits for a lane that waits at another one, or at a barrier",),
+    ("deadlock: threads wait for each other at different warp operations or kinds of barrier",),
 )
 """The one report that the compiler adds by itself."""
 
@@ -231,6 +234,8 @@ class Program(NamedTuple):
     """The block shape that it is specialised for."""
     cluster: tuple[int, int, int] = (1, 1, 1)
     """The same of a cluster, in blocks."""
+    is_cooperative: bool = False
+    """Whether all blocks must run at once: the launch asks for it, or there is a grid barrier."""
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:

@@ -16,7 +16,9 @@ class _Printer:
 
     def program(self, program: ir.Program) -> str:
         params = self.define(program.params)
-        self.lines.append(f"kernel {program.name!r}({params}) block={program.block}")
+        heading = f"kernel {program.name!r}({params}) block={program.block}"
+        heading += f" cluster={program.cluster}" * (program.cluster != (1, 1, 1))
+        self.lines.append(heading + " cooperative" * program.is_cooperative)
         self.body([program.root], "  ")
         return "\n".join(self.lines) + "\n"
 

@@ -14,33 +14,59 @@ from treadle.errors import CompileError
 from treadle.lang.operations import emit
 
 
+def register(name: str, read: Callable[[], Value], doc: str) -> int:
+    """An integer that each thread reads for itself, and that `help` can explain."""
+    result = Register(name, read)
+    result.__doc__ = doc
+    return cast(int, result)
+
+
+def along(op: str) -> Callable[[int], Value]:
+    """What reads one of the IR's indices or sizes, given an axis."""
+    return lambda axis: emit(op, int64, attr=axis)
+
+
 class Dim3:
     """Three indices, from 0, or three sizes, as in CUDA C++. They have values only in a kernel."""
 
-    x: int
-    y: int
-    z: int
-
-    def __init__(self, name: str, op: str) -> None:
+    def __init__(self, name: str, read: Callable[[int], Value], doc: str) -> None:
         self._name = name
-        for axis, letter in enumerate("xyz"):
-            setattr(self, letter, Register(f"{name}.{letter}", partial(emit, op, int64, attr=axis)))
+        self.__doc__ = doc
+        self.x, self.y, self.z = (
+            register(f"{name}.{letter}", partial(read, axis), doc)
+            for axis, letter in enumerate("xyz")
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self._name}, which has values only inside a kernel>"
 
     def __reduce__(self) -> str:
         return self._name
 
 
-threadIdx = Dim3("threadIdx", "thread_idx")
-"""The thread in its block, from 0. CUDA C++: `threadIdx`."""
-blockIdx = Dim3("blockIdx", "block_idx")
-"""The block in the grid, from 0. CUDA C++: `blockIdx`."""
-blockDim = Dim3("blockDim", "block_dim")
-"""The threads in a block. CUDA C++: `blockDim`."""
-gridDim = Dim3("gridDim", "grid_dim")
-"""The blocks in the grid. CUDA C++: `gridDim`."""
+threadIdx = Dim3(
+    "threadIdx",
+    along("thread_idx"),
+    "The thread's index in its block, in threads, from 0. CUDA C++: `threadIdx`.",
+)
+blockIdx = Dim3(
+    "blockIdx",
+    along("block_idx"),
+    "The block's index in the grid, in blocks, from 0. CUDA C++: `blockIdx`.",
+)
+blockDim = Dim3(
+    "blockDim",
+    along("block_dim"),
+    "The size of a block, in threads. A size has no base. CUDA C++: `blockDim`.",
+)
+gridDim = Dim3(
+    "gridDim",
+    along("grid_dim"),
+    "The size of the grid, in blocks even with clusters. A size has no base. CUDA C++: `gridDim`.",
+)
 
 warpsize = ir.WARP_SIZE
-"""The threads in a warp: 32 on every device. CUDA C++: `warpSize`."""
+"""The size of a warp, in threads: 32 on every device. A size has no base. CUDA C++: `warpSize`."""
 
 
 @portable()
@@ -60,15 +86,18 @@ def lane() -> int:
     return thread_rank() % 32
 
 
-laneid = cast(int, Register("laneid", lambda: context().call_builtin("lane")))
-"""The thread in its warp, from 0. PTX: `%laneid`."""
+laneid = register(
+    "laneid",
+    lambda: context().call_builtin("lane"),
+    "The thread's index in its warp, in threads, from 0. CUDA C++: none, but PTX has `%laneid`.",
+)
 
 
-def _axes(ndim: Value, along: Callable[[int], Value]) -> Value:
+def _axes(ndim: Value, read: Callable[[int], Value]) -> Value:
     count = context().constant(ndim, "the number of axes")
     if not 1 <= count <= 3:
         raise CompileError(f"a grid has 1, 2 or 3 axes, not {count}")
-    return along(0) if count == 1 else tuple(map(along, range(count)))
+    return read(0) if count == 1 else tuple(map(read, range(count)))
 
 
 @overload
@@ -81,11 +110,11 @@ def grid(ndim: Literal[3]) -> tuple[int, int, int]: ...
 def grid(ndim: int) -> Any: ...
 @macro()
 def grid(ndim: int) -> Any:
-    """The thread in the whole grid, from 0: x, or (x, y), or (x, y, z).
+    """The thread's index in the whole grid, in threads, from 0: x, or (x, y), or (x, y, z).
 
     CUDA C++: `blockIdx.x * blockDim.x + threadIdx.x`.
     """
-    return _axes(ndim, lambda axis: emit("global_idx", int64, attr=axis))
+    return _axes(ndim, along("global_idx"))
 
 
 @overload
@@ -98,10 +127,13 @@ def gridsize(ndim: Literal[3]) -> tuple[int, int, int]: ...
 def gridsize(ndim: int) -> Any: ...
 @macro()
 def gridsize(ndim: int) -> Any:
-    """The threads in the whole grid, along 1, 2 or 3 axes. CUDA C++: `gridDim.x * blockDim.x`."""
+    """The size of the whole grid, in threads, along 1, 2 or 3 axes. A size has no base.
 
-    def along(axis: int) -> Value:
+    CUDA C++: `gridDim.x * blockDim.x`.
+    """
+
+    def size(axis: int) -> Value:
         blocks, threads = (emit(op, int64, attr=axis).ir for op in ("grid_dim", "block_dim"))
         return emit("mul", int64, blocks, threads)
 
-    return _axes(ndim, along)
+    return _axes(ndim, size)

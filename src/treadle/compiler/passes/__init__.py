@@ -16,10 +16,12 @@ def specialize(
     block: tuple[int, int, int],
     is_small: bool,
     cluster: tuple[int, int, int] = (1, 1, 1),
+    is_cooperative: bool = False,
 ) -> ir.Program:
     """The program, optimised for one shape of block and of cluster.
 
     `is_small` promises at most SMALL_GRID threads along each axis, so indices fit in 32 bits.
+    No `cluster_dim` is left, and in a cluster of one block no other trace of clusters either.
     """
     verify(program)
     program = program._replace(block=block, cluster=cluster)
@@ -28,4 +30,5 @@ def specialize(
         remove_dead_code(program)
         return_early(program)
     verify(program)
-    return program
+    has_grid_barrier = any(value.op == "grid_barrier" for value in ir.operations([program.root]))
+    return program._replace(is_cooperative=is_cooperative or has_grid_barrier)

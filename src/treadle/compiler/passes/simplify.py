@@ -106,7 +106,17 @@ class Simplifier:
     def operation(self, old: ir.Value, args: list[ir.Value]) -> ir.Value:
         if old.op in ("thread_idx", "block_idx", "block_dim", "grid_dim", "global_idx"):
             return self.geometry(old.op, old.attr)
-        value = self.out.emit(old.op, old.type, *args, attr=old.attr)
+        if old.op == "cluster_dim":
+            return ir.constant(int64, self.program.cluster[old.attr])
+        op, attr = old.op, old.attr
+        if self.program.cluster == (1, 1, 1):  # So the kernel runs on devices without clusters.
+            if op == "map_shared":
+                return args[0]
+            if op == "cluster_barrier":
+                op = "barrier"
+            elif isinstance(attr, ir.Access) and attr.space == "cluster":
+                attr = attr._replace(space="shared")
+        value = self.out.emit(op, old.type, *args, attr=attr)
         if value.op == "add" and value.type is int64:
             return self.as_global_index(*value.args) or value
         return value
