@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from treadle.backends.interface import Limits
 from treadle.compiler.passes import SMALL_GRID
-from treadle.errors import LaunchError
+from treadle.errors import LaunchError, UnsupportedError
 
 Dims: TypeAlias = tuple[int, int, int]
 
@@ -50,17 +50,41 @@ def _dims(value: Any, role: str, most: Dims) -> Dims:
     return x, y, z
 
 
-def geometry(grid: Any, block: Any, shared_bytes: Any, limits: Limits) -> Geometry:
+def geometry(
+    grid: Any,
+    block: Any,
+    shared_bytes: Any,
+    limits: Limits,
+    cluster: Any = 1,
+    is_cooperative: bool = False,
+    hints: tuple[tuple[str, Any], ...] = (),
+) -> Geometry:
+    """A launch's shape as the user gave it, checked. The grid counts blocks."""
     result = Geometry(
         _dims(grid, "grid", limits.max_grid_dim),
         _dims(block, "block", limits.max_block_dim),
         whole_number(shared_bytes, "the size of dynamic shared memory", 0),
+        _dims(cluster, "cluster", limits.max_grid_dim),
+        is_cooperative,
+        hints,
     )
     if (threads := math.prod(result.block)) > limits.max_threads_per_block:
         limit = limits.max_threads_per_block
         raise LaunchError(f"a block of {threads} threads is over the limit of {limit}")
     check_shared_bytes(result.shared_bytes, limits)
+    _check_cluster(result, limits.max_cluster_blocks)
     return result
+
+
+def _check_cluster(shape: Geometry, limit: int) -> None:
+    if (blocks := math.prod(shape.cluster)) == 1:
+        return
+    if not limit:
+        raise UnsupportedError("clusters need compute capability 9.0: use a newer GPU, or the CPU")
+    if blocks > limit:
+        raise LaunchError(f"a cluster of {blocks} blocks is over the limit of {limit}")
+    if any(map(operator.mod, shape.grid, shape.cluster)):
+        raise LaunchError(f"a grid of {shape.grid} does not divide into clusters of {shape.cluster}")
 
 
 def check_shared_bytes(size: int, limits: Limits) -> None:

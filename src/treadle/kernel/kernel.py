@@ -101,17 +101,20 @@ class Kernel(Jitted):
         grid, block, stream, shared_bytes = (*config, 0, 0)[:4]
         own_stream = None if means_current(stream) else resolve_stream(stream)
         shape = geometry(grid, block, shared_bytes, (own_stream or current.stream)._backend.limits)
-        if self._max_threads and (threads := math.prod(shape.block)) > self._max_threads:
-            raise LaunchError(
-                f"a block of {threads} threads is over the launch bound of {self._max_threads}"
-            )
-        self._last_block = shape.block
-        launch = _launcher(self.py_func, self._options, shape, own_stream)
+        launch = self._launcher(shape, own_stream)
         if len(self._launches) >= _MAX_REMEMBERED_LAUNCHES:
             self._launches.clear()
         with contextlib.suppress(TypeError):  # A size was given as a list.
             self._launches[config] = launch
         return launch
+
+    def _launcher(self, shape: Geometry, stream: Stream | None) -> Callable[..., None]:
+        if self._max_threads and (threads := math.prod(shape.block)) > self._max_threads:
+            raise LaunchError(
+                f"a block of {threads} threads is over the launch bound of {self._max_threads}"
+            )
+        self._last_block = shape.block
+        return _launcher(self.py_func, self._options, shape, stream)
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
         forms = f"{self.__name__}[grid, block](...) or {self.__name__}.forall(n)(...)"
