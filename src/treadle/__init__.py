@@ -43,7 +43,7 @@ from treadle.core.host import (
     stream,
     synchronize,
 )
-from treadle.errors import CompileError, LaunchError, TreadleError, UnsupportedError
+from treadle.errors import CompileError, CUDAError, LaunchError, TreadleError, UnsupportedError
 from treadle.kernel import DeviceFunction, Kernel, Stage, jit
 from treadle.lang.barriers import (
     nanosleep,
@@ -57,6 +57,15 @@ from treadle.lang.barriers import (
     threadfence_system,
 )
 from treadle.lang.bits import brev, clz, ffs, popc, selp
+from treadle.lang.clusters import (
+    blockIdxInCluster,
+    cluster_sync,
+    clusterDim,
+    clusterIdx,
+    gridClusterDim,
+    linearBlockIdxInCluster,
+    linearClusterSize,
+)
 from treadle.lang.hints import ldca, ldcg, ldcs, ldcv, ldlu, stcg, stcs, stwb, stwt
 from treadle.lang.indices import (
     blockDim,
@@ -181,9 +190,9 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         zeros_like,
     )
     from treadle.arrays.reduction import reduce
-    from treadle.lang import atomic, block, const, libdevice, local, shared, warp
+    from treadle.lang import atomic, block, cg, const, libdevice, local, shared, warp
 
-_NAMESPACES = {"atomic", "block", "const", "libdevice", "local", "shared", "warp"}
+_NAMESPACES = {"atomic", "block", "cg", "const", "libdevice", "local", "shared", "warp"}
 
 __version__ = "0.1.0"
 
@@ -191,32 +200,34 @@ bool = bool_ = boolean
 
 # fmt: off
 __all__ = [
-    "Array", "CompileError", "Device", "DeviceFunction", "Event", "Kernel", "LaunchError", "Stage",
-    "Stream", "TreadleError", "UnsupportedError", "abs", "acos", "acosh", "activemask", "add",
-    "all_sync", "any_sync", "arange", "as_cuda_array", "asarray", "asin", "asinh", "atan", "atan2",
-    "atanh", "atomic", "ballot_sync", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
-    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block", "blockDim", "blockIdx", "bool",
-    "bool_", "boolean", "brev", "cache_info", "cbrt", "ceil", "clip", "close", "clz", "complex128",
+    "Array", "CUDAError", "CompileError", "Device", "DeviceFunction", "Event", "Kernel",
+    "LaunchError", "Stage", "Stream", "TreadleError", "UnsupportedError", "abs", "acos", "acosh",
+    "activemask", "add", "all_sync", "any_sync", "arange", "as_cuda_array", "asarray", "asin",
+    "asinh", "atan", "atan2", "atanh", "atomic", "ballot_sync", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block", "blockDim",
+    "blockIdx", "blockIdxInCluster", "bool", "bool_", "boolean", "brev", "cache_info", "cbrt",
+    "ceil", "cg", "clip", "close", "clusterDim", "clusterIdx", "cluster_sync", "clz", "complex128",
     "complex64", "conj", "const", "copysign", "core", "cos", "cosh", "current_context",
     "default_stream", "defer_cleanup", "detect", "device_array", "device_array_like", "divide",
     "empty", "empty_like", "eq_sync", "equal", "event", "event_elapsed_time", "exp", "expm1", "ffs",
     "float16", "float32", "float64", "floor", "floor_divide", "fma", "from_dlpack", "full",
     "full_like", "get_current_device", "get_devices", "gpus", "greater", "greater_equal", "grid",
-    "gridDim", "gridsize", "hypot", "imag", "int16", "int32", "int64", "int8", "is_available",
-    "is_cuda_array", "isfinite", "isinf", "isnan", "jit", "laneid", "lanemask_lt", "ldca", "ldcg",
-    "ldcs", "ldcv", "ldlu", "legacy_default_stream", "less", "less_equal", "libdevice",
-    "list_devices", "local", "log", "log10", "log1p", "log2", "logaddexp", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "managed_array", "mapped", "mapped_array",
-    "mapped_array_like", "match_all_sync", "match_any_sync", "maximum", "minimum", "multiply",
-    "nanosleep", "negative", "nextafter", "not_equal", "ones", "ones_like",
-    "per_thread_default_stream", "pinned", "pinned_array", "pinned_array_like", "popc", "positive",
-    "pow", "profile_start", "profile_stop", "real", "reciprocal", "reduce", "remainder", "round",
-    "select_device", "selp", "shared", "shfl_down_sync", "shfl_sync", "shfl_up_sync",
-    "shfl_xor_sync", "sign", "signbit", "sin", "sinh", "sqrt", "square", "stcg", "stcs", "stream",
-    "stwb", "stwt", "subtract", "synchronize", "syncthreads", "syncthreads_and",
-    "syncthreads_count", "syncthreads_or", "syncwarp", "tan", "tanh", "threadIdx", "threadfence",
-    "threadfence_block", "threadfence_system", "to_device", "trunc", "uint16", "uint32", "uint64",
-    "uint8", "use_stream", "void", "warp", "warpsize", "zeros", "zeros_like",
+    "gridClusterDim", "gridDim", "gridsize", "hypot", "imag", "int16", "int32", "int64", "int8",
+    "is_available", "is_cuda_array", "isfinite", "isinf", "isnan", "jit", "laneid", "lanemask_lt",
+    "ldca", "ldcg", "ldcs", "ldcv", "ldlu", "legacy_default_stream", "less", "less_equal",
+    "libdevice", "linearBlockIdxInCluster", "linearClusterSize", "list_devices", "local", "log",
+    "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "managed_array", "mapped", "mapped_array", "mapped_array_like", "match_all_sync",
+    "match_any_sync", "maximum", "minimum", "multiply", "nanosleep", "negative", "nextafter",
+    "not_equal", "ones", "ones_like", "per_thread_default_stream", "pinned", "pinned_array",
+    "pinned_array_like", "popc", "positive", "pow", "profile_start", "profile_stop", "real",
+    "reciprocal", "reduce", "remainder", "round", "select_device", "selp", "shared",
+    "shfl_down_sync", "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "sign", "signbit", "sin",
+    "sinh", "sqrt", "square", "stcg", "stcs", "stream", "stwb", "stwt", "subtract", "synchronize",
+    "syncthreads", "syncthreads_and", "syncthreads_count", "syncthreads_or", "syncwarp", "tan",
+    "tanh", "threadIdx", "threadfence", "threadfence_block", "threadfence_system", "to_device",
+    "trunc", "uint16", "uint32", "uint64", "uint8", "use_stream", "void", "warp", "warpsize",
+    "zeros", "zeros_like",
 ]
 # fmt: on
 

@@ -101,7 +101,7 @@ def array_view(array: ArrayView, dtype: Value) -> ArrayView:
             strides=(*array.strides[:-1], itemsize),
         )
     is_aligned = array.access.is_aligned and dtype.alignment <= array.dtype.alignment
-    if array.access.space == "shared" and not is_aligned:  # Its start is aligned for any type.
+    if array.access.space in ("shared", "cluster") and not is_aligned:  # Its start suits any type.
         for distance in (array.offset, *array.strides):
             _require_multiple(distance, dtype.alignment, f"the view is not aligned for {dtype}")
         is_aligned = True
