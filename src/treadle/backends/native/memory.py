@@ -1,17 +1,20 @@
-"""The CPU's device memory, which is NumPy's, and the record of what counts as pinned."""
+"""The CPU's memory, which is NumPy's, and the record of what counts as pinned."""
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
-from typing import Any
+from functools import partial
+from typing import get_args
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from treadle.backends.interface import HostArray, View
+from treadle.backends.interface import HostArray, MemoryInfo, Queue, View
+from treadle.backends.memory import Finalizer, Kind, Memory, Pool, PoolOptions, address_of, bytes_at
+from treadle.backends.pooling import HOST_DEFAULTS, Block, BlockPool
 
 ALIGNMENT = 64
 
@@ -19,31 +22,55 @@ ALIGNMENT = 64
 _pinned_bounds: dict[object, tuple[int, int]] = {}
 
 
-def allocate(size: int, is_zeroed: bool = False) -> View:
-    """Bytes that start on a cache line. NumPy asks for huge pages when there are many."""
-    padded = (np.zeros if is_zeroed else np.empty)(size + ALIGNMENT, np.uint8)
-    start = -padded.ctypes.data % ALIGNMENT
-    return padded[start:][:size]
+class NativeMemory(Memory):
+    """Queued work holds the views that it uses, so memory is free as soon as they are gone."""
 
+    def __init__(self) -> None:
+        self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self._default_pools = {k: self.create_pool(k, HOST_DEFAULTS) for k in get_args(Kind)}
 
-def allocate_pinned(size: int) -> HostArray:
-    """Bytes that count as pinned until they are freed."""
-    memory = allocate(size)
-    token = object()
-    _pinned_bounds[token] = byte_bounds(memory)
-    weakref.finalize(memory.base, _pinned_bounds.pop, token)
-    return memory
+    def clear(self, fresh: View, queue: Queue | None) -> None:
+        fresh.fill(0)
 
+    @contextmanager
+    def pin(self, array: HostArray) -> Iterator[View]:
+        token = object()
+        _pinned_bounds[token] = byte_bounds(array)
+        try:
+            yield array.view()
+        finally:
+            del _pinned_bounds[token]
 
-@contextmanager
-def pin(array: HostArray) -> Iterator[View]:
-    """Count an array as pinned for the length of a `with`."""
-    token = object()
-    _pinned_bounds[token] = byte_bounds(array)
-    try:
-        yield array.view()
-    finally:
-        del _pinned_bounds[token]
+    def mapped(self, array: HostArray) -> View:
+        return array
+
+    def view_at(self, address: int, size: int, owner: object) -> View:
+        return bytes_at(address, size, owner)
+
+    def kind_at(self, address: int) -> None:
+        return None
+
+    def default_pool(self, kind: Kind) -> Pool:
+        return self._default_pools[kind]
+
+    def create_pool(self, kind: Kind, options: PoolOptions) -> Pool:
+        pool = BlockPool(self, _reserve if kind == "device" else _reserve_pinned, options)
+        self._pools.add(pool)
+        return pool
+
+    def reclaim(self) -> None:
+        from treadle.backends.native.queue import wait_for_all
+
+        gc.collect()
+        wait_for_all()
+        for pool in self._pools.copy():
+            pool.trim(0)
+
+    def memory_info(self) -> MemoryInfo:
+        import psutil
+
+        host = psutil.virtual_memory()
+        return MemoryInfo(host.available, host.total)
 
 
 def is_pinned(array: HostArray) -> bool:
@@ -52,16 +79,30 @@ def is_pinned(array: HostArray) -> bool:
     return any(start <= low and high <= end for start, end in _pinned_bounds.copy().values())
 
 
-def from_dlpack(exporter: Any) -> View:
-    """View host memory that another library exports."""
+def _reserve(size: int) -> Block:
+    """Bytes that start on a cache line. When there are many, they are huge pages, zeroed on use."""
     try:
-        capsule = exporter.__dlpack__(max_version=(1, 0))
-    except TypeError:  # The protocol's way to find an exporter older than its version 1.
-        capsule = exporter.__dlpack__()
-    is_versioned = "dltensor_versioned" in repr(capsule)
-    view = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
-    if is_versioned:
-        return view
-    # An old capsule has no read-only flag. NumPy assumes one; the libraries that make them do not.
-    layout = view.__array_interface__ | {"data": (view.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=layout, owner=view))
+        padded = np.zeros(size + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError):
+        raise MemoryError(f"cannot allocate {size} bytes of host memory") from None
+    return Block(-(-address_of(padded) // ALIGNMENT) * ALIGNMENT, padded, is_zeroed=True)
+
+
+def _reserve_pinned(size: int) -> Block:
+    block = _reserve(size)
+    token = object()
+    _pinned_bounds[token] = block.address, block.address + size
+    return block._replace(owner=(block.owner, Finalizer(partial(_pinned_bounds.pop, token))))
+
+
+# TEMPORARY, until native/device.py uses NativeMemory.
+_shared = NativeMemory()
+allocate_pinned, pin = _shared.allocate_pinned, _shared.pin
+
+
+def allocate(size, is_zeroed=False):
+    return _shared.allocate(size, None, is_zeroed)
+
+
+def from_dlpack(exporter):
+    return np.from_dlpack(exporter)

@@ -1,0 +1,156 @@
+"""A GPU's memory, and the host memory that it can reach."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy.lib.array_utils import byte_bounds
+
+from treadle.backends.cuda import lifetime, pools
+from treadle.backends.cuda.driver import check, cu
+from treadle.backends.interface import HostArray, MemoryInfo, View
+from treadle.backends.memory import (
+    Finalizer,
+    Kind,
+    Memory,
+    Opaque,
+    Pool,
+    PoolOptions,
+    address_of,
+    bytes_at,
+)
+from treadle.backends.pooling import HOST_DEFAULTS, BlockPool
+
+if TYPE_CHECKING:
+    from treadle.backends.cuda.device import CudaDevice
+
+
+class _Pointer(NamedTuple):
+    """What the driver knows about an address. The memory type is 0 if it knows nothing."""
+
+    memory_type: int
+    is_managed: bool
+    device_ordinal: int
+    device_pointer: int
+    buffer_id: int
+
+
+_ATTRIBUTES = [
+    cu.CUpointer_attribute[f"CU_POINTER_ATTRIBUTE_{name.upper()}"] for name in _Pointer._fields
+]
+_HOST = int(cu.CUmemorytype.CU_MEMORYTYPE_HOST)
+_EVERYWHERE = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP
+
+# What `pin` has registered, by the driver's buffer id. Every view of it keeps it registered.
+_registrations: weakref.WeakValueDictionary[int, Finalizer] = weakref.WeakValueDictionary()
+
+
+class CudaMemory(Memory):
+    """It makes no call to the driver before its first use."""
+
+    def __init__(self, device: CudaDevice) -> None:
+        self._device = device
+        self._default_pools: dict[Kind, Pool] = {}
+        self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        lifetime.watch(device)
+
+    def clear(self, fresh: View, queue: Any) -> None:
+        with self._device.context:
+            check(cu.cuMemsetD8Async(address_of(fresh), 0, fresh.size, queue.handle))
+        queue.is_busy = True
+
+    @contextmanager
+    def pin(self, array: HostArray) -> Iterator[View]:
+        if (view := self.mapped(array)) is not None:
+            yield view
+            return
+        try:
+            yield self._register(array)
+        finally:
+            lifetime.wait_for_all()  # So that copies after the `with` find the array pageable.
+
+    def mapped(self, array: HostArray) -> View | None:
+        if not array.size:
+            return array.view(Opaque)
+        low, high = byte_bounds(array)
+        first = self._pointer(low)
+        if not (first.memory_type and first.device_pointer):
+            return None
+        if self._pointer(high - 1).buffer_id != first.buffer_id:
+            return None
+        owner = array, _registrations.get(first.buffer_id)
+        memory = self.view_at(first.device_pointer, high - low, owner)
+        view = Opaque(array.shape, array.dtype, memory, address_of(array) - low, array.strides)
+        view.flags.writeable = array.flags.writeable
+        return view
+
+    def view_at(self, address: int, size: int, owner: object) -> View:
+        keeper = Finalizer(partial(lifetime.release_later, [owner].clear))
+        return bytes_at(address, size, keeper).view(Opaque)
+
+    def kind_at(self, address: int) -> Kind | None:
+        pointer = self._pointer(address)
+        if not pointer.memory_type or 0 <= pointer.device_ordinal != self._device.ordinal:
+            return None
+        if pointer.is_managed:
+            return "managed"
+        return "pinned" if pointer.memory_type == _HOST else "device"
+
+    def is_pageable(self, address: int) -> bool:
+        """Whether the driver takes an address for ordinary host memory."""
+        return not self._pointer(address).memory_type
+
+    def default_pool(self, kind: Kind) -> Pool:
+        if kind not in self._default_pools:
+            options = PoolOptions() if kind == "device" else HOST_DEFAULTS
+            self._default_pools.setdefault(kind, self.create_pool(kind, options))
+        return self._default_pools[kind]
+
+    def create_pool(self, kind: Kind, options: PoolOptions) -> Pool:
+        device = self._device
+        # Blocks are ready for the host at once, which memory from the driver's pools is not.
+        is_ordered = kind == "device" and device.attribute("MEMORY_POOLS_SUPPORTED")
+        pool: Pool
+        if is_ordered or (kind == "pinned" and options.location):
+            pool = pools.DriverPool(device, options)
+        else:
+            pool = BlockPool(self, partial(pools.reserve, device, kind, options.location), options)
+        self._pools.add(pool)
+        return pool
+
+    def reclaim(self) -> None:
+        gc.collect()
+        with self._device.context:
+            check(cu.cuCtxSynchronize())  # A pool gives up only what the host has seen freed.
+        lifetime.wait_for_all()
+        for pool in self._pools.copy():
+            pool.trim(0)
+
+    def memory_info(self) -> MemoryInfo:
+        with self._device.context:
+            return MemoryInfo(*check(cu.cuMemGetInfo()))
+
+    def _pointer(self, address: int) -> _Pointer:
+        with self._device.context:
+            values = check(cu.cuPointerGetAttributes(len(_ATTRIBUTES), _ATTRIBUTES, address))
+        return _Pointer._make(map(int, values))
+
+    def _register(self, array: HostArray) -> View:
+        low, high = byte_bounds(array)
+        context = self._device.context
+
+        def unregister() -> None:
+            with context:
+                cu.cuMemHostUnregister(low)
+
+        with context:
+            check(cu.cuMemHostRegister(low, high - low, _EVERYWHERE))
+        registration = _registrations[self._pointer(low).buffer_id] = Finalizer(unregister)
+        view = self.mapped(array)
+        assert view is not None and registration
+        return view
