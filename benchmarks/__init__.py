@@ -1,5 +1,1 @@
-"""treadle beside Numba and Intel's OpenCL runtime, on the CPU. Run `python -m benchmarks`."""
-
-import os
-
-os.environ["TREADLE_DEVICE"] = "cpu"
+"""treadle beside its peers: `python -m benchmarks` on the CPU, `benchmarks.gpu` on a GPU."""

@@ -1,6 +1,7 @@
 """The command line: `python -m benchmarks [NAME ...]`."""
 
 import argparse
+import os
 import platform
 from importlib import import_module
 from importlib.metadata import version
@@ -42,6 +43,7 @@ def main():
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(known)}")
 
+    os.environ["TREADLE_DEVICE"] = "cpu"  # also for the processes that the benchmarks start
     print_machine()
     targets = []
     if chosen := [name for name in kernels.NAMES if name in names or "kernels" in names]:

@@ -1,12 +1,11 @@
 """Turns a file of `benchmarks.kernels` into calls that can be checked and timed."""
 
 import mmap
-from importlib import import_module
 
 import numpy as np
 
 import treadle as td
-from benchmarks import peers
+from benchmarks import kernels, peers
 from benchmarks.peers import cl
 
 
@@ -15,7 +14,7 @@ class Workload:
 
     def __init__(self, name):
         self.name = name
-        self.module = import_module(f"benchmarks.kernels.{name}")
+        self.module = kernels.load(name)
         self.case = self.module.case(np.random.default_rng(0))
         self.inputs = [page_aligned(x) if np.ndim(x) else x for x in self.case.inputs]
         self.outputs = [page_aligned(x) for x in self.case.outputs]
@@ -55,13 +54,7 @@ class Workload:
         for output, initial in zip(self.outputs, self.case.outputs, strict=True):
             output[...] = initial
         run()
-        for output, expected in zip(self.outputs, self.case.expected, strict=True):
-            is_right = np.isclose(output, expected, rtol=0, atol=self.case.tolerance)
-            wrong = output.size - np.count_nonzero(is_right)
-            if wrong > self.case.outliers * output.size:
-                raise AssertionError(
-                    f"{self.name}: {wrong} of {contestant}'s {output.size} results are wrong"
-                )
+        self.case.check(self.outputs, f"{self.name} by {contestant}")
         return run
 
 

@@ -2,10 +2,6 @@
 
 from typing import NamedTuple
 
-import rich
-from rich import box
-from rich.table import Table
-
 ABSENT = "absent"
 
 
@@ -26,6 +22,10 @@ def times(ratio):
 
 
 def print_table(title, headings, rows):
+    import rich  # The benchmarks for GPUs print Markdown, and run without it.
+    from rich import box
+    from rich.table import Table
+
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
     table.add_column(headings[0])
     for heading in headings[1:]:

@@ -59,6 +59,31 @@ kernel void black_scholes(float rate, float sigma, global const float *restrict 
 }
 """
 
+CUDA = """
+__device__ float normal_cdf(float d) {
+    float k = 1.0f / (1.0f + 0.2316419f * fabsf(d));
+    float series = 0.31938153f
+        + k * (-0.356563782f + k * (1.781477937f + k * (-1.821255978f + k * 1.330274429f)));
+    float tail = 0.39894228f * expf(-0.5f * d * d) * k * series;
+    return d > 0 ? 1.0f - tail : tail;
+}
+
+extern "C" __global__ void black_scholes(
+    float rate, float sigma, const float *__restrict__ spot, const float *__restrict__ strike,
+    const float *__restrict__ years, float *__restrict__ call, float *__restrict__ put, size_t n) {
+    size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n)
+        return;
+    float s = spot[i], x = strike[i], t = years[i];
+    float spread = sigma * sqrtf(t);
+    float d1 = (logf(s / x) + (rate + 0.5f * sigma * sigma) * t) / spread;
+    float present = x * expf(-rate * t);
+    float price = s * normal_cdf(d1) - present * normal_cdf(d1 - spread);
+    call[i] = price;
+    put[i] = price - s + present;
+}
+"""
+
 
 def loop(rate, sigma, spot, strike, years, call, put):
     def cdf(d):  # with float32 constants, since a literal would make Numba use float64
@@ -77,19 +102,19 @@ def loop(rate, sigma, spot, strike, years, call, put):
         put[i] = price - s + present
 
 
-def case(rng):
+def case(rng, n=N):
     def cdf(d):
         k = 1 / (1 + P * abs(d))
         tail = PEAK * np.exp(-d * d / 2) * np.polyval([B5, B4, B3, B2, B1, 0], k)
         return np.where(d > 0, 1 - tail, tail)
 
     rate, sigma = np.float32([0.02, 0.3])
-    s, x, t = (rng.uniform(*span, N).astype(np.float32) for span in [(5, 30), (1, 100), (0.25, 10)])
+    s, x, t = (rng.uniform(*span, n).astype(np.float32) for span in [(5, 30), (1, 100), (0.25, 10)])
     spread = sigma * np.sqrt(t)
     d1 = (np.log(s / x) + (rate + sigma * sigma / 2) * t) / spread
     present = x * np.exp(-rate * t)
     call = s * cdf(d1) - present * cdf(d1 - spread)
     put = present * cdf(spread - d1) - s * cdf(-d1)
-    outputs = [np.zeros(N, np.float32)] * 2
+    inputs, outputs = [rate, sigma, s, x, t], [np.zeros(n, np.float32)] * 2
     # Prices reach 100, and Intel's relaxed math gets four digits of them right.
-    return Case(N // 256, 256, [rate, sigma, s, x, t], outputs, [call, put], tolerance=0.02)
+    return Case(n // 256, 256, inputs, outputs, [call, put], extents=[n], tolerance=0.02)

@@ -42,6 +42,26 @@ kernel void block_sum(global const float *restrict x, global float *restrict sum
 }
 """
 
+CUDA = """
+constexpr unsigned BLOCK = 256;
+extern "C" __global__ void block_sum(
+    const float *__restrict__ x, float *__restrict__ sums, size_t n) {
+    __shared__ float partial[BLOCK];
+    unsigned t = threadIdx.x;
+    size_t i = (size_t)blockIdx.x * BLOCK + t;
+    partial[t] = i < n ? x[i] : 0.0f;
+    __syncthreads();
+    #pragma unroll
+    for (unsigned half = BLOCK / 2; half > 0; half /= 2) {
+        if (t < half)
+            partial[t] += partial[t + half];
+        __syncthreads();
+    }
+    if (t == 0)
+        sums[blockIdx.x] = partial[0];
+}
+"""
+
 
 def loop(x, sums):
     for block in prange(sums.size):
@@ -52,7 +72,12 @@ def loop(x, sums):
         sums[block] = total
 
 
-def case(rng):
-    x = rng.random(N, np.float32)
+def on_arrays(xp, x, sums):
+    x.reshape(-1, BLOCK).sum(axis=1, out=sums)
+
+
+def case(rng, n=N):
+    x = rng.random(n, np.float32)
     expected = x.reshape(-1, BLOCK).sum(axis=1)
-    return Case(N // BLOCK, BLOCK, [x], [np.zeros_like(expected)], [expected], tolerance=1e-3)
+    sums = np.zeros_like(expected)
+    return Case(n // BLOCK, BLOCK, [x], [sums], [expected], extents=[n], tolerance=1e-3)

@@ -24,13 +24,29 @@ kernel void gather(global const float *restrict table, global const int *restric
 }
 """
 
+CUDA = """
+extern "C" __global__ void gather(
+    const float *__restrict__ table, const int *__restrict__ index, float *__restrict__ out,
+    size_t n) {
+    size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n)
+        out[i] = table[index[i]];
+}
+"""
+
 
 def loop(table, index, out):
     for i in prange(out.size):
         out[i] = table[np.uint32(index[i])]  # unsigned, to spare Numba the test for negatives
 
 
-def case(rng):
+def on_arrays(xp, table, index, out):
+    table.take(index, out=out)
+
+
+def case(rng, n=N):
     table = rng.random(TABLE, np.float32)
-    index = rng.integers(0, TABLE, N, np.int32)
-    return Case(N // 256, 256, [table, index], [np.zeros(N, np.float32)], [table[index]])
+    index = rng.integers(0, TABLE, n, np.int32)
+    return Case(
+        n // 256, 256, [table, index], [np.zeros(n, np.float32)], [table[index]], extents=[n]
+    )

@@ -41,6 +41,24 @@ kernel void histogram(global const uchar *restrict data, global int *restrict co
 }
 """
 
+CUDA = """
+constexpr int BINS = 256, ITEMS = 64;
+extern "C" __global__ void histogram(
+    const unsigned char *__restrict__ data, int *__restrict__ counts, size_t n) {
+    __shared__ int bins[BINS];
+    unsigned t = threadIdx.x;
+    bins[t] = 0;
+    __syncthreads();
+    for (int k = 0; k < ITEMS; k++) {
+        size_t i = ((size_t)blockIdx.x * ITEMS + k) * BINS + t;
+        if (i < n)
+            atomicAdd(&bins[data[i]], 1);
+    }
+    __syncthreads();
+    atomicAdd(&counts[t], bins[t]);
+}
+"""
+
 
 def loop(data, counts):
     parts = 64
@@ -56,6 +74,11 @@ def loop(data, counts):
             counts[i] += bins[part, i]
 
 
-def case(rng):
-    data = rng.integers(0, BINS, N, np.uint8)
-    return Case(N // (BINS * ITEMS), BINS, [data], [np.zeros(BINS, np.int32)], [np.bincount(data)])
+def on_arrays(xp, data, counts):
+    counts += xp.bincount(data, minlength=BINS)
+
+
+def case(rng, n=N):
+    data = rng.integers(0, BINS, n, np.uint8)
+    counts = np.zeros(BINS, np.int32)
+    return Case(n // (BINS * ITEMS), BINS, [data], [counts], [np.bincount(data)], extents=[n])

@@ -46,6 +46,27 @@ kernel void matmul(global const float *restrict a, global const float *restrict 
 }
 """
 
+CUDA = """
+constexpr int TILE = 16;
+extern "C" __global__ void matmul(
+    const float *__restrict__ a, const float *__restrict__ b, float *__restrict__ c,
+    size_t depth, size_t width) {
+    __shared__ float tile_a[TILE][TILE], tile_b[TILE][TILE];
+    unsigned tx = threadIdx.x, ty = threadIdx.y;
+    size_t x = (size_t)blockIdx.x * TILE + tx, y = (size_t)blockIdx.y * TILE + ty;
+    float total = 0.0f;
+    for (size_t start = 0; start < depth; start += TILE) {
+        tile_a[ty][tx] = a[y * depth + start + tx];
+        tile_b[ty][tx] = b[(start + ty) * width + x];
+        __syncthreads();
+        for (int k = 0; k < TILE; k++)
+            total += tile_a[ty][k] * tile_b[k][tx];
+        __syncthreads();
+    }
+    c[y * width + x] = total;
+}
+"""
+
 
 def loop(a, b, c):
     for y in prange(a.shape[0]):
@@ -57,7 +78,11 @@ def loop(a, b, c):
                 row[x] += factor * b[k, x]
 
 
-def case(rng):
-    a, b = rng.standard_normal((2, N, N), np.float32)
-    grid = (N // TILE, N // TILE)
-    return Case(grid, (TILE, TILE), [a, b], [np.zeros_like(a)], [a @ b], sizes=[N], tolerance=1e-3)
+def on_arrays(xp, a, b, c):
+    xp.matmul(a, b, out=c)
+
+
+def case(rng, n=N):
+    a, b = rng.standard_normal((2, n, n), np.float32)
+    grid, block, c = (n // TILE, n // TILE), (TILE, TILE), np.zeros_like(a)
+    return Case(grid, block, [a, b], [c], [a @ b], sizes=[n], extents=[n, n], tolerance=2e-6 * n)

@@ -22,13 +22,26 @@ kernel void saxpy(float a, global const float *restrict x, global float *restric
 }
 """
 
+CUDA = """
+extern "C" __global__ void saxpy(
+    float a, const float *__restrict__ x, float *__restrict__ y, size_t n) {
+    size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n)
+        y[i] += a * x[i];
+}
+"""
+
 
 def loop(a, x, y):
     for i in prange(x.size):
         y[i] += a * x[i]
 
 
-def case(rng):
+def on_arrays(xp, a, x, y):
+    y += a * x
+
+
+def case(rng, n=N):
     a = np.float32(1.5)
-    x, y = rng.random((2, N), np.float32)
-    return Case(N // 256, 256, [a, x], [y], [y + a * x], tolerance=1e-6)
+    x, y = rng.random((2, n), np.float32)
+    return Case(n // 256, 256, [a, x], [y], [y + a * x], extents=[n], tolerance=1e-6)

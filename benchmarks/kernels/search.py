@@ -50,6 +50,32 @@ kernel void search(global const int *restrict keys, global const int *restrict q
 }
 """
 
+CUDA = """
+extern "C" __global__ void search(
+    const int *__restrict__ keys, const int *__restrict__ queries, int *__restrict__ places,
+    size_t key_count, size_t n) {
+    size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n)
+        return;
+    int query = queries[i];
+    size_t low = 0, high = key_count;
+    long long place = -1;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        int key = keys[middle];
+        if (key == query) {
+            place = middle;
+            break;
+        }
+        if (key < query)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    places[i] = place;
+}
+"""
+
 
 def loop(keys, queries, places):
     for i in prange(queries.size):
@@ -68,8 +94,14 @@ def loop(keys, queries, places):
         places[i] = place
 
 
-def case(rng):
+def on_arrays(xp, keys, queries, places):
+    nearest = xp.searchsorted(keys[:-1], queries)
+    places[...] = xp.where(keys[nearest] == queries, nearest, -1)
+
+
+def case(rng, n=N):
     keys = np.sort(rng.choice(2 * KEYS, KEYS, replace=False)).astype(np.int32)
-    queries = rng.integers(0, 2 * KEYS, N, np.int32)
+    queries = rng.integers(0, 2 * KEYS, n, np.int32)
     expected = np.where(np.isin(queries, keys), np.searchsorted(keys, queries), -1)
-    return Case(N // 256, 256, [keys, queries], [np.zeros(N, np.int32)], [expected], sizes=[KEYS])
+    inputs, places = [keys, queries], np.zeros(n, np.int32)
+    return Case(n // 256, 256, inputs, [places], [expected], sizes=[KEYS], extents=[KEYS, n])

@@ -31,6 +31,24 @@ kernel void sobel(global const uchar *restrict image, global uchar *restrict edg
 }
 """
 
+CUDA = """
+extern "C" __global__ void sobel(
+    const unsigned char *__restrict__ image, unsigned char *__restrict__ edges,
+    size_t height, size_t width) {
+    size_t x = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+    size_t y = (size_t)blockIdx.y * blockDim.y + threadIdx.y;
+    if (y >= height || x >= width)
+        return;
+    size_t pitch = width + 2;
+    const unsigned char *top = image + y * pitch + x, *mid = top + pitch, *bottom = mid + pitch;
+    int left = top[0] + 2 * mid[0] + bottom[0];
+    int right = top[2] + 2 * mid[2] + bottom[2];
+    int above = top[0] + 2 * top[1] + top[2];
+    int below = bottom[0] + 2 * bottom[1] + bottom[2];
+    edges[y * width + x] = min(abs(right - left) + abs(below - above), 255);
+}
+"""
+
 
 def loop(image, edges):
     # Numba widens integers to 64 bits; the casts let LLVM keep them in 16-bit lanes.
@@ -45,12 +63,12 @@ def loop(image, edges):
             edges[y, x] = min(strength, np.int16(255))
 
 
-def case(rng):
-    image = rng.integers(100, 164, (N + 2, N + 2), np.uint8)  # only the strongest edges saturate
+def case(rng, n=N):
+    image = rng.integers(100, 164, (n + 2, n + 2), np.uint8)  # only the strongest edges saturate
     wide = image.astype(np.int16)
     columns = wide[:-2] + 2 * wide[1:-1] + wide[2:]
     rows = wide[:, :-2] + 2 * wide[:, 1:-1] + wide[:, 2:]
     strength = abs(columns[:, 2:] - columns[:, :-2]) + abs(rows[2:] - rows[:-2])
     expected = np.minimum(strength, 255)
-    grid, edges = (N // 16, N // 16), np.zeros((N, N), np.uint8)
-    return Case(grid, (16, 16), [image], [edges], [expected], sizes=[N])
+    grid, edges = (n // 16, n // 16), np.zeros((n, n), np.uint8)
+    return Case(grid, (16, 16), [image], [edges], [expected], sizes=[n], extents=[n, n])

@@ -24,6 +24,19 @@ kernel void stencil(global const float *restrict a, global float *restrict out, 
 }
 """
 
+CUDA = """
+extern "C" __global__ void stencil(
+    const float *__restrict__ a, float *__restrict__ out, size_t height, size_t width) {
+    size_t x = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+    size_t y = (size_t)blockIdx.y * blockDim.y + threadIdx.y;
+    if (y >= height || x >= width)
+        return;
+    size_t pitch = width + 2;
+    const float *above = a + y * pitch + x, *row = above + pitch, *below = row + pitch;
+    out[y * width + x] = 0.2f * (row[0] + row[1] + row[2] + above[1] + below[1]);
+}
+"""
+
 
 def loop(a, out):
     for y in prange(out.shape[0]):
@@ -33,8 +46,13 @@ def loop(a, out):
             out[y, x] = np.float32(0.2) * total
 
 
-def case(rng):
-    a = rng.random((N + 2, N + 2), np.float32)
+def on_arrays(xp, a, out):
+    row = a[1:-1, :-2] + a[1:-1, 1:-1] + a[1:-1, 2:]
+    xp.multiply(0.2, row + a[:-2, 1:-1] + a[2:, 1:-1], out=out)
+
+
+def case(rng, n=N):
+    a = rng.random((n + 2, n + 2), np.float32)
     expected = 0.2 * (a[1:-1, :-2] + a[1:-1, 1:-1] + a[1:-1, 2:] + a[:-2, 1:-1] + a[2:, 1:-1])
-    grid, out = (N // 16, N // 16), np.zeros_like(expected)
-    return Case(grid, (16, 16), [a], [out], [expected], sizes=[N], tolerance=1e-6)
+    grid, out = (n // 16, n // 16), np.zeros_like(expected)
+    return Case(grid, (16, 16), [a], [out], [expected], sizes=[n], extents=[n, n], tolerance=1e-6)

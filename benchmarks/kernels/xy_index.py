@@ -24,6 +24,19 @@ kernel void blend(float share, global const float *restrict a, global const floa
 }
 """
 
+CUDA = """
+extern "C" __global__ void xy_index(
+    float share, const float *__restrict__ a, const float *__restrict__ b, float *__restrict__ out,
+    size_t rows, size_t columns) {
+    size_t x = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+    size_t y = (size_t)blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= rows || y >= columns)
+        return;
+    size_t i = x * columns + y;
+    out[i] = a[i] + share * (b[i] - a[i]);
+}
+"""
+
 
 def loop(share, a, b, out):
     for x in prange(out.shape[0]):
@@ -31,11 +44,15 @@ def loop(share, a, b, out):
             out[x, y] = a[x, y] + share * (b[x, y] - a[x, y])
 
 
-def case(rng):
+def on_arrays(xp, share, a, b, out):
+    xp.add(a, share * (b - a), out=out)
+
+
+def case(rng, n=N):
     share = np.float32(0.25)
-    a, b = rng.random((2, N, N), np.float32)
+    a, b = rng.random((2, n, n), np.float32)
     expected = a + share * (b - a)
-    grid = (N // 16, N // 16)
+    grid, out = (n // 16, n // 16), np.zeros_like(a)
     return Case(
-        grid, (16, 16), [share, a, b], [np.zeros_like(a)], [expected], sizes=[N], tolerance=1e-6
+        grid, (16, 16), [share, a, b], [out], [expected], sizes=[n], extents=[n, n], tolerance=1e-6
     )
