@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from treadle.backends.interface import BackendDevice
+from treadle.backends.interface import BackendDevice, Queue
 from treadle.compiler.frontend import Translated
 from treadle.compiler.frontend.inputs import Probe
 from treadle.compiler.frontend.values import Path
@@ -20,7 +20,7 @@ from treadle.compiler.types import ArrayType, array_type, check_dtype
 from treadle.core.storage import Storage, import_array
 from treadle.errors import LaunchError
 
-Binder: TypeAlias = Callable[[FunctionType, tuple[Any, ...]], tuple[Any, ...] | None]
+Binder: TypeAlias = Callable[[FunctionType, tuple[Any, ...], Queue], tuple[Any, ...] | None]
 """Gives the arguments of the compiled code, or None if that code does not fit the launch."""
 
 _STEPS = {
@@ -53,12 +53,16 @@ def array_type_of(obj: Any) -> ArrayType | None:
     return None if storage is None else storage._type
 
 
-def has_host_arrays(probes: list[Probe]) -> bool:
-    return any(p.kind == "array" and not issubclass(p.python_type, Storage) for p in probes)
+class Binding(NamedTuple):
+    bind: Binder
+    foreign: dict[int, bool]
+    """The positions in its result of arrays that are not treadle's, and whether each is written.
+    A host array is there as a NumPy array."""
 
 
-def make_binder(translated: Translated, count: int, backend: BackendDevice) -> Binder:
-    return _Writer(translated, backend).binder(count)
+def make_binding(translated: Translated, count: int, backend: BackendDevice) -> Binding:
+    writer = _Writer(translated, backend)
+    return Binding(writer.binder(count), writer.foreign)
 
 
 class _Writer:
@@ -72,13 +76,14 @@ class _Writer:
         self.refusals: list[str] = []
         """Lines that raise if it fits but must not run."""
         self.words: list[str] = []
+        self.foreign: dict[int, bool] = {}
 
     def binder(self, count: int) -> Binder:
         self.require(f"len(args) == {count}")
         for probe in self.translated.probes:
             self.probe(probe, self.variable(probe.path))
         lines = (
-            "def bind(kernel, args):",
+            "def bind(kernel, args, queue):",
             " try:",
             *(f"  {line}" for line in self.guards),
             " except (AttributeError, LookupError, TypeError, ValueError): return",
@@ -127,6 +132,8 @@ class _Writer:
             self.array(probe, value)
 
     def array(self, probe: Probe, value: str) -> None:
+        if not issubclass(probe.python_type, Storage):
+            self.foreign[len(self.words)] = probe.path in self.translated.writes
         if probe.python_type is np.ndarray:
             self.numpy_array(probe.expected, value)
             is_writable = f"{value}flags.writeable"
@@ -153,12 +160,16 @@ class _Writer:
         self.words.append(value)
 
     def storage(self, probe: Probe, value: str) -> None:
-        if not issubclass(probe.python_type, Storage):
-            self.guards.append(f"{value} = {self.constant(import_array)}({value})")
-        self.require(f"{value}._type == {self.constant(probe.expected)}")
+        word = f"{value}._descriptor"
         is_elsewhere = f"{value}._backend is not {self.constant(self.backend)}"
+        if not issubclass(probe.python_type, Storage):
+            self.guards.append(f"{value} = {self.constant(import_array)}({value}, queue)")
+            is_host = f"{value}._backend.shares_host_memory"
+            word = f"{value}._view if {is_host} else {word}"
+            is_elsewhere += f" and not {is_host}"
+        self.require(f"{value}._type == {self.constant(probe.expected)}")
         self.refuse(is_elsewhere, probe.path, "is on another device")
-        self.words.append(f"{value}._descriptor")
+        self.words.append(word)
 
     def refuse(self, condition: str, path: Path, why: str) -> None:
         step, key = path[-1]

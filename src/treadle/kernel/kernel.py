@@ -5,20 +5,31 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any, Literal, NoReturn, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias, overload
 
+from treadle.backends.code import Executable
 from treadle.backends.geometry import Dims, Geometry, geometry, whole_number
+from treadle.backends.interface import BackendDevice, Limits
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.printer import format_program
 from treadle.core.current import current, means_current, resolve_stream
+from treadle.core.device import Device
 from treadle.core.stream import Stream, StreamLike
-from treadle.core.typing import Choice
-from treadle.errors import ArgumentError, LaunchError, TreadleError, UnsupportedError
+from treadle.core.typing import Choice, ObjectCodeFormatType
+from treadle.errors import LaunchError, TreadleError, UnsupportedError
+from treadle.kernel.launcher import launcher
 from treadle.kernel.signatures import signatures
-from treadle.kernel.variants import compiling, find_variant
+from treadle.kernel.variants import compiling, find_variant, specialized
+
+if TYPE_CHECKING:
+    from treadle.core.kernel import KernelAttributes, KernelOccupancy
+    from treadle.core.object_code import ObjectCode
+    from treadle.kernel.cross import CrossCompilation
+
+BlockLike: TypeAlias = int | tuple[int, ...] | None
 
 DEFAULT_BLOCK = 256
 _MAX_REMEMBERED_LAUNCHES = 64
@@ -33,8 +44,8 @@ class Stage(Choice):
 
 
 Stage.IR.__doc__ = "treadle's own intermediate representation, after its passes."
-Stage.SOURCE.__doc__ = "What the device's compiler is given: LLVM's text, for the CPU."
-Stage.ASM.__doc__ = "What the device's compiler makes of that."
+Stage.SOURCE.__doc__ = "What the device's compiler is given: LLVM's text, or CUDA C++."
+Stage.ASM.__doc__ = "What the device's compiler makes of that: assembly, or PTX."
 
 
 class Jitted:
@@ -81,9 +92,15 @@ class Kernel(Jitted):
     """
 
     def __init__(
-        self, function: FunctionType, options: Options, max_threads: int | None = None
+        self,
+        function: FunctionType,
+        options: Options,
+        max_threads: int | None = None,
+        waits: bool = False,
     ) -> None:
         super().__init__(function, options)
+        self._waits = waits
+        self._latest: dict[BackendDevice, Executable] = {}
         self._max_threads = max_threads
         self._launches: dict[Any, Callable[..., None]] = {}
         self._default_block = min(DEFAULT_BLOCK, max_threads or DEFAULT_BLOCK)
@@ -114,7 +131,7 @@ class Kernel(Jitted):
                 f"a block of {threads} threads is over the launch bound of {self._max_threads}"
             )
         self._last_block = shape.block
-        return _launcher(self.py_func, self._options, shape, stream)
+        return launcher(self.py_func, self._options, shape, stream, self._latest, self._waits)
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
         forms = f"{self.__name__}[grid, block](...) or {self.__name__}.forall(n)(...)"
@@ -132,51 +149,90 @@ class Kernel(Jitted):
             return lambda *args: None
         return self[blocks, threads, stream, sharedmem]
 
-    def inspect(
-        self, *args: Any, stage: Stage | str = Stage.IR, block: int | tuple[int, ...] | None = None
-    ) -> str:
-        """The kernel as it is compiled for these arguments, without running it.
+    def specialize(self, *args: Any, block: BlockLike = None) -> Self:
+        """Compile for these arguments on the current device, without running, and return self.
 
         `block` is by default the shape that it was last configured with, or else 256.
         """
-        stage, backend = Stage(stage), current.stream._backend
-        shape = geometry(1, self._last_block if block is None else block, 0, backend.limits)
-        try:
-            with compiling():
-                variant, _ = find_variant(self.py_func, self._options, args, backend)
-                if stage is Stage.IR:
-                    return format_program(variant.specialized(shape))
-                executable = variant.executable(shape)
-                with compiling():
-                    return executable.source if stage is Stage.SOURCE else executable.assembly
-        except TreadleError as error:
-            raise error.with_traceback(None) from None
+        with _without_compiler_frames():
+            self._latest[Device()._backend] = self._executable(args, block)
+        return self
+
+    @property
+    def attributes(self) -> KernelAttributes:
+        """The registers, memory and limits of the code that was last launched or specialised."""
+        from treadle.core.kernel import KernelAttributes
+
+        return KernelAttributes(self._latest_on)
+
+    @property
+    def occupancy(self) -> KernelOccupancy:
+        """How many blocks of that code a device holds at once."""
+        from treadle.core.kernel import KernelOccupancy
+
+        return KernelOccupancy(self._latest_on)
+
+    def inspect(
+        self,
+        *args: Any,
+        stage: Stage | str = Stage.IR,
+        block: BlockLike = None,
+        arch: str | None = None,
+    ) -> str:
+        """The kernel as it is compiled for these arguments, without running it.
+
+        That is for the current device, or for an NVIDIA architecture such as "sm_90".
+        """
+        stage = Stage(stage)
+        with _without_compiler_frames(), compiling():
+            if arch is not None:
+                return self._foreign(args, block, arch).text(stage)
+            if stage is Stage.IR:
+                variant, _ = find_variant(self.py_func, self._options, args, current.stream._queue)
+                shape = self._shape(block, variant.backend.limits)
+                return format_program(specialized(variant.program, shape))
+            executable = self._executable(args, block)
+            return executable.source if stage is Stage.SOURCE else executable.assembly
+
+    def compile(
+        self,
+        *args: Any,
+        arch: str,
+        target_type: ObjectCodeFormatType | str = ObjectCodeFormatType.CUBIN,
+        block: BlockLike = None,
+    ) -> ObjectCode:
+        """A cubin or PTX for these arguments and an architecture such as "sm_90". No GPU is used."""
+        with _without_compiler_frames(), compiling():
+            return self._foreign(args, block, arch).object_code(ObjectCodeFormatType(target_type))
+
+    def _shape(self, block: BlockLike, limits: Limits) -> Geometry:
+        return geometry(1, self._last_block if block is None else block, 0, limits)
+
+    def _executable(self, args: tuple[Any, ...], block: BlockLike) -> Executable:
+        variant, _ = find_variant(self.py_func, self._options, args, current.stream._queue)
+        return variant.executable(self._shape(block, variant.backend.limits))
+
+    def _foreign(self, args: tuple[Any, ...], block: BlockLike, arch: str) -> CrossCompilation:
+        from treadle.kernel.cross import CrossCompilation
+
+        shape = self._shape(block, Limits())
+        return CrossCompilation(self.py_func, self._options, args, shape, arch)
+
+    def _latest_on(self, device: Device) -> Executable:
+        if (executable := self._latest.get(device._backend)) is None:
+            raise RuntimeError(
+                f"{self.__name__} has not been compiled for {device.filter_string}: "
+                f"launch it, or call {self.__name__}.specialize(*args)"
+            )
+        return executable
 
 
-def _launcher(
-    function: FunctionType, options: Options, shape: Geometry, own_stream: Stream | None
-) -> Callable[..., None]:
-    """A closure, because that is the cheapest thing that Python can call."""
-    recent: Any = None, None, None, None, False
-
-    def launch(*args: Any, **keywords: Any) -> None:
-        nonlocal recent
-        if keywords:
-            names = ", ".join(keywords)
-            raise ArgumentError(f"a launch takes its arguments by position, not by name: {names}")
-        stream = own_stream or current.stream
-        backend, bind, executable, config, waits = recent
-        if backend is not stream._backend or (words := bind(function, args)) is None:
-            try:
-                variant, words = find_variant(function, options, args, stream._backend)
-                executable, waits = variant.executable(shape), variant.waits
-                config = executable.configure(shape)
-            except TreadleError as error:  # The compiler's own frames would only be noise.
-                raise error.with_traceback(None) from None
-            recent = variant.backend, variant.bind, executable, config, waits
-        stream._queue.launch(executable, config, words, waits)
-
-    return launch
+@contextlib.contextmanager
+def _without_compiler_frames() -> Iterator[None]:
+    try:
+        yield
+    except TreadleError as error:
+        raise error.with_traceback(None) from None
 
 
 @overload
@@ -193,7 +249,7 @@ def jit(  # type: ignore[misc]
     fastmath: bool = False,
     launch_bounds: int | tuple[int, ...] | None = None,
     link: Any = (),
-    debug: Any = None,
+    debug: bool | None = None,
     lineinfo: Any = None,
     cache: Any = None,
     inline: Any = None,
@@ -201,12 +257,14 @@ def jit(  # type: ignore[misc]
     opt: Any = None,
     lto: Any = None,
     max_registers: Any = None,
+    shared_memory_carveout: Any = None,
 ) -> Any:
     """Make a kernel, or with `device=True` a function for kernels to call.
 
     Use it bare, or with options and an optional signature (or a list of them). `boundscheck=False`
     drops the index checks. `fastmath=True` lets the compiler reorder and approximate float
-    arithmetic. `launch_bounds` is the most threads that a block may have.
+    arithmetic. `launch_bounds` is the most threads that a block may have. With `debug=True` a launch
+    waits, and so raises its own errors.
 
     The other options are numba.cuda's, and change nothing: errors always have their line, and code
     is always optimised, inlined and cached.
@@ -226,6 +284,8 @@ def jit(  # type: ignore[misc]
         function = getattr(function, "py_func", function)
         if not isinstance(function, FunctionType):
             raise TypeError(f"jit takes a function written in Python, not {function!r}")
-        return DeviceFunction(function, options) if device else Kernel(function, options, bound)
+        if device:
+            return DeviceFunction(function, options)
+        return Kernel(function, options, bound, waits=bool(debug))
 
     return decorate(func_or_sig) if is_bare else decorate

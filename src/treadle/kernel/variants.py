@@ -16,7 +16,7 @@ from typing import Any
 
 from treadle.backends.code import Executable
 from treadle.backends.geometry import Geometry, check_shared_bytes
-from treadle.backends.interface import BackendDevice
+from treadle.backends.interface import BackendDevice, Limits, Queue
 from treadle.compiler import ir
 from treadle.compiler.cache import Cache, compile_lock
 from treadle.compiler.frontend import Request, Translated, translate
@@ -24,7 +24,7 @@ from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.values import Path
 from treadle.compiler.passes import specialize
 from treadle.errors import CompileError, LaunchError
-from treadle.kernel.binder import array_type_of, has_host_arrays, make_binder
+from treadle.kernel.binder import array_type_of, make_binding
 
 MAX_VARIANTS = 64
 _ATTEMPTS = 4
@@ -58,30 +58,40 @@ def _static_bytes(program: ir.Program, space: str, limit: int, hint: str | None 
     return size
 
 
+def _checked_shared_bytes(program: ir.Program, limits: Limits) -> int:
+    _static_bytes(program, "local", limits.max_local_bytes)
+    hint = "size it at launch, with shape 0"
+    return _static_bytes(program, "shared", limits.max_static_shared_bytes, hint)
+
+
+def specialized(program: ir.Program, shape: Geometry) -> ir.Program:
+    return specialize(program, shape.block, shape.is_small, shape.cluster, shape.is_cooperative)
+
+
+def translate_once(
+    function: FunctionType, options: Options, args: tuple[Any, ...], primitives: frozenset[str]
+) -> ir.Program:
+    """A program for no device that is here, with the captured integers as they are now."""
+    request = Request(function, options, args, primitives, array_type_of, lambda path, value: False)
+    program = translate(request).program
+    _checked_shared_bytes(program, Limits())
+    return program
+
+
 class Variant:
     def __init__(self, translated: Translated, count: int, backend: BackendDevice) -> None:
         self.program = translated.program
         self.backend = backend
-        self.bind = make_binder(translated, count, backend)
-        self.waits = has_host_arrays(translated.probes)
+        self.bind, self.foreign = make_binding(translated, count, backend)
         self._executables: Cache[Hashable, Executable] = Cache("executables", 32)
-        self._shared_bytes = _static_bytes(
-            self.program,
-            "shared",
-            backend.limits.max_static_shared_bytes,
-            hint="size it at launch, with shape 0",
-        )
-        _static_bytes(self.program, "local", backend.limits.max_local_bytes)
-
-    def specialized(self, geometry: Geometry) -> ir.Program:
-        return specialize(self.program, geometry.block, geometry.is_small, geometry.cluster)
+        self._shared_bytes = _checked_shared_bytes(self.program, backend.limits)
 
     def executable(self, geometry: Geometry) -> Executable:
         check_shared_bytes(self._shared_bytes + geometry.shared_bytes, self.backend.limits)
-        key = geometry.block, geometry.is_small, geometry.cluster
+        key = geometry.block, geometry.is_small, geometry.cluster, geometry.is_cooperative
         if (executable := self._executables.get(key)) is None:
             with compiling():
-                executable = self.backend.compile(self.specialized(geometry))
+                executable = self.backend.compile(specialized(self.program, geometry))
             self._executables.put(key, executable)
         return executable
 
@@ -102,14 +112,15 @@ _families: Cache[Hashable, _Family] = Cache("kernels", 256)
 
 
 def find_variant(
-    function: FunctionType, options: Options, args: tuple[Any, ...], backend: BackendDevice
+    function: FunctionType, options: Options, args: tuple[Any, ...], queue: Queue
 ) -> tuple[Variant, tuple[Any, ...]]:
     """The variant that fits a launch, and the arguments of its code."""
+    backend = queue.device
     key = id(function.__code__), options, backend
     if (family := _families.get(key)) is None:
         _families.put(key, family := _Family(function))
     for variant in family.variants:
-        if (words := variant.bind(function, args)) is not None:
+        if (words := variant.bind(function, args, queue)) is not None:
             return variant, words
     with compiling():
         request = Request(
@@ -117,7 +128,7 @@ def find_variant(
         )
         for _ in range(_ATTEMPTS):
             variant = Variant(translate(request), len(args), backend)
-            if (words := variant.bind(function, args)) is not None:
+            if (words := variant.bind(function, args, queue)) is not None:
                 family.variants = (variant, *family.variants[: MAX_VARIANTS - 1])
                 return variant, words
     raise LaunchError(f"a capture of {function.__name__} is different each time that it is read")

@@ -1,0 +1,98 @@
+"""Gives warp operations their full meaning on a GPU, which leaves absent lanes undefined."""
+
+from __future__ import annotations
+
+import math
+
+from treadle.compiler import ir
+from treadle.compiler.builder import Builder
+from treadle.compiler.types import boolean, int64, uint32
+from treadle.compiler.uniformity import Stride, Uniformity
+
+ALL_LANES = ir.constant(uint32, uint32.max)
+_SOURCES = {"up": "sub", "down": "add", "xor": "xor"}
+
+
+def define_absent_lanes(program: ir.Program) -> None:
+    """Rewrite a program so that no result depends on a lane that takes no part.
+
+    Where a whole warp provably runs an operation, it stays the one instruction that it is.
+    """
+    if any(value.op in ir.WARP for value in ir.operations([program.root])):
+        _Rewriter(program).rewrite(program.root.bodies[0], is_together=True)
+
+
+class _WarpUniformity(Uniformity):
+    """Also knows that a warp agrees on `threadIdx.x // 32` and on `threadIdx.x < 32`."""
+
+    def _of_operation(self, value: ir.Value) -> Stride:
+        if self.axis == 0 and value.op in ("shr", "lt", "le"):
+            a, b = value.args
+            index, bound = (b, a) if a.is_constant else (a, b)
+            if index.op in ("thread_idx", "global_idx") and bound.is_constant:
+                if value.op == "shr":
+                    is_whole = index is a and bound.attr >= 5
+                else:
+                    is_whole = (bound.attr + ((value.op == "le") == (index is a))) % 32 == 0
+                if is_whole:
+                    return 0
+        return super()._of_operation(value)
+
+
+class _Rewriter:
+    def __init__(self, program: ir.Program) -> None:
+        self.program = program
+        is_by_rows = program.block[0] % ir.WARP_SIZE == 0
+        self.divergent = _WarpUniformity(program, 0 if is_by_rows else None).divergent
+        self.lacks_lanes = math.prod(program.block) % ir.WARP_SIZE != 0
+
+    def rewrite(self, body: ir.Body, is_together: bool) -> None:
+        """`is_together` says that the lanes that have not returned all run this body."""
+        out, statements = Builder(body), body.copy()
+        body.clear()
+        for statement in statements:
+            if isinstance(statement, ir.Construct):
+                is_uniform = is_together and statement not in self.divergent
+                may_return = self.program.root in ir.escapes([statement])
+                if may_return and (not is_uniform or isinstance(statement, ir.Loop)):
+                    self.lacks_lanes |= self.program.root in self.divergent
+                for arm in statement.bodies:
+                    self.rewrite(arm, is_uniform)
+            elif isinstance(statement, ir.Value) and statement.op in ir.WARP:
+                out.span = statement.span
+                self.operation(out, statement, is_together)
+            body.append(statement)
+
+    def operation(self, out: Builder, value: ir.Value, is_together: bool) -> None:
+        """Change `value` in place, so that its users need not, and emit what must precede it."""
+        if value.op == "active_lanes":
+            if is_together:  # A GPU may let a warp drift apart, and a vote gathers it.
+                value.op, value.args = "ballot", (ALL_LANES, ir.TRUE)
+            return
+        named, *operands = value.args
+        mask = ALL_LANES
+        if not is_together and named.lo != uint32.max:  # A lane must be in its own mask.
+            own = out.apply("shl", ir.constant(uint32, 1), self.lane(out))
+            is_named = out.convert(out.apply("and", named, own), boolean)
+            mask = out.apply("select", is_named, named, own)
+        value.args = mask, *operands
+        if value.op in ("ballot", "match") and named.lo != uint32.max:
+            lanes = out.emit(value.op, uint32, *value.args)
+            value.op, value.args = "and", (lanes, named)
+        elif value.op == "shuffle" and (self.lacks_lanes or not is_together):
+            source = out.convert(operands[1], uint32)
+            if value.attr != "index":
+                source = out.apply(_SOURCES[value.attr], self.lane(out), source)
+            present = out.apply("shr", out.emit("ballot", uint32, mask, ir.TRUE), source)
+            is_present = out.convert(out.apply("and", present, ir.constant(uint32, 1)), boolean)
+            moved = out.emit("shuffle", value.type, *value.args, attr=value.attr)
+            value.op, value.args, value.attr = "select", (is_present, moved, operands[0]), None
+
+    def lane(self, out: Builder) -> ir.Value:
+        rank = ir.constant(uint32, 0)
+        for axis, size in reversed(list(enumerate(self.program.block))):
+            if size > 1:
+                index = out.emit("thread_idx", int64, attr=axis).within(0, size - 1)
+                rows = out.apply("mul", rank, ir.constant(uint32, size))
+                rank = out.apply("add", rows, out.convert(index, uint32))
+        return out.apply("and", rank, ir.constant(uint32, 31)).within(0, 31)

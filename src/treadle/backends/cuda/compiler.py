@@ -1,0 +1,51 @@
+"""Turns a program into PTX or a cubin, through the disk cache. It needs NVRTC, but no GPU."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from treadle.backends.c.printer import Printed
+from treadle.backends.cuda import emitter, nvrtc
+from treadle.compiler import disk_cache, ir
+from treadle.compiler.cache import counters
+from treadle.errors import CompileError, UnsupportedError
+
+if TYPE_CHECKING:
+    from treadle.backends.code import Executable
+    from treadle.backends.cuda.device import CudaDevice
+
+MAX_PARAMETER_WORDS = 4092
+"""A launch passes 32,764 bytes, of which the hidden parameter takes 24."""
+
+
+def source_for(program: ir.Program, arch: str) -> Printed:
+    """CUDA C++ for an architecture such as "sm_90", if that can run the program."""
+    if not (match := re.fullmatch(r"sm_([0-9]{2,3})[af]?", arch)):
+        raise ValueError(f"an architecture is written like 'sm_90', not {arch!r}")
+    feature, least = ("clusters", 90) if program.cluster != (1, 1, 1) else ("kernels", 70)
+    if int(match[1]) < least:
+        raise UnsupportedError(f"{feature} need sm_{least} or later, not {arch}: use a newer GPU")
+    if (words := len(program.params)) > MAX_PARAMETER_WORDS:
+        message = f"arguments and captures take {words} words, over CUDA's {MAX_PARAMETER_WORDS}"
+        raise CompileError(message, program.root.span, hint="pass many numbers as an array")
+    return emitter.emit(program)
+
+
+def build(source: Printed, arch: str, target: str) -> bytes:
+    """A "cubin" or "ptx". Both carry line tables, so that profilers show the Python source."""
+    options = f"-arch={arch}", "-std=c++17", "-lineinfo", "-w", f"-fmad={source.fuses}".lower()
+    key = disk_cache.key_of(source.text, target, *options, f"NVRTC {nvrtc.version()}")
+    if code := disk_cache.load(key):
+        counters.disk_hits += 1
+        return code
+    code = nvrtc.compile_source(source.text, f"{source.symbol}.cu", options, target).code
+    disk_cache.store(key, code)
+    counters.compilations += 1
+    return code
+
+
+def compile_program(program: ir.Program, device: CudaDevice) -> Executable:
+    from treadle.backends.cuda.executable import CudaExecutable
+
+    return CudaExecutable(program, device)

@@ -1,0 +1,89 @@
+"""A Python kernel, loaded on a GPU."""
+
+from __future__ import annotations
+
+import struct
+import threading
+import weakref
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from treadle.backends.code import Executable
+from treadle.backends.cuda import compiler, lifetime
+from treadle.backends.cuda.function import Config, CudaFunction, Module
+from treadle.backends.cuda.mailbox import Reader, Sender
+from treadle.backends.geometry import Geometry
+from treadle.backends.memory import Finalizer
+from treadle.compiler import ir
+
+if TYPE_CHECKING:
+    from treadle.backends.cuda.device import CudaDevice
+    from treadle.backends.cuda.queue import CudaQueue
+
+_CODES = {"i": "q", "u": "Q", "f": "d"}
+
+
+class _ThisThread(threading.local):
+    """Every parameter starts a word, so one table of pointers serves all kernels."""
+
+    def __init__(self) -> None:
+        words = np.empty(compiler.MAX_PARAMETER_WORDS + 3, np.uint64)
+        self.table = np.arange(words.size, dtype=np.uint64) * 8 + words.ctypes.data
+        senders: weakref.WeakKeyDictionary[CudaQueue, Sender] = weakref.WeakKeyDictionary()
+        self.state = words.data.cast("B"), self.table.ctypes.data, senders
+
+
+_this_thread = _ThisThread()
+
+
+class CudaExecutable(CudaFunction, Executable):
+    def __init__(self, program: ir.Program, device: CudaDevice) -> None:
+        self._source = source = compiler.source_for(program, device.arch)
+        super().__init__(
+            Module(device, compiler.build(source, device.arch, "cubin")), source.symbol
+        )
+        self._is_cooperative = program.is_cooperative
+        self._codes = [_CODES[param.type.kind] for param in program.params]
+        self._pack: Any = None
+        self._prints = any(site.op == "print" for site in source.sites)
+        self._has_mailbox = source.has_mailbox
+        reader = Reader(program.name, source.sites)
+        self._number = reader.number
+        self._closer = Finalizer(partial(lifetime.release_later, partial(reader.close, device)))
+
+    @property
+    def source(self) -> str:
+        return self._source.text
+
+    @property
+    def assembly(self) -> str:
+        return compiler.build(self._source, self.device.arch, "ptx").decode()
+
+    def configure(self, geometry: Geometry) -> Config:
+        return super().configure(geometry._replace(is_cooperative=self._is_cooperative))
+
+    def launch(self, queue: CudaQueue, config: Config, arguments: tuple[Any, ...]) -> None:
+        words, table, senders = _this_thread.state
+        pack = self._pack or self._learn_layout(arguments)
+        if not self._has_mailbox:
+            pack(words, 0, *arguments)
+            self.start(queue, config, table)
+            return
+        sender = senders.get(queue) or senders.setdefault(queue, Sender(queue))
+        pack(words, 0, *arguments, sender.address, self._number, next(sender.numbers))
+        if self._prints:
+            sender.mailbox.launch_printing(queue, partial(self.start, queue, config, table))
+        else:
+            self.start(queue, config, table)
+
+    def _learn_layout(self, arguments: tuple[Any, ...]) -> Any:
+        """Only the arguments tell which words arrive together, as an array's descriptor."""
+        codes, word = [], 0
+        for argument in arguments:
+            is_array = isinstance(argument, bytes)
+            codes.append(f"{len(argument)}s" if is_array else self._codes[word])
+            word += len(argument) // 8 if is_array else 1
+        self._pack = struct.Struct("=" + "".join(codes) + "3Q" * self._has_mailbox).pack_into
+        return self._pack

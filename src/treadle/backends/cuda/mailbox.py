@@ -1,0 +1,151 @@
+"""How a kernel's errors and printed lines reach the host.
+
+Each Python thread has a mailbox in each queue. Kernels write records into its pinned memory, so a
+wait that finds nothing there has cost one read. support.cuh holds the other half.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import sys
+import threading
+import warnings
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from treadle.backends import failures
+from treadle.backends.cuda import lifetime
+from treadle.backends.memory import Finalizer
+from treadle.backends.records import Record, error_of, text_of
+from treadle.compiler import ir
+from treadle.compiler.cache import at_fork
+
+if TYPE_CHECKING:
+    from treadle.backends.cuda.device import CudaDevice
+    from treadle.backends.cuda.queue import CudaQueue
+    from treadle.backends.interface import HostArray, Marker
+
+LOG_BYTES = 16 << 20
+_FAILURE_WORDS = 256
+_LOG_LENGTH, _FAILURE, _LOG, _LOG_CAPACITY, _STATE_WORDS = range(2, 7)
+"""Where the fields of support.cuh's Mailbox are."""
+
+_kernel_numbers = itertools.count()
+_readers: dict[int, Reader] = {}
+_open: set[Mailbox] = set()
+_lock = threading.RLock()
+
+
+class Reader:
+    """Knows what a kernel's records mean, until `close`."""
+
+    def __init__(self, name: str, sites: list[ir.Value]) -> None:
+        self.name = name
+        self.sites = [(site.attr, site.span, [arg.type for arg in site.args]) for site in sites]
+        self.number = next(_kernel_numbers)
+        _readers[self.number] = self
+
+    def record(self, site: int, words: HostArray) -> Record:
+        report, span, types = self.sites[site]
+        return Record(report, span, types, words[: len(types)].tolist())
+
+    def close(self, device: CudaDevice) -> None:
+        """Call this when no launch of the kernel is left in a queue."""
+        collect(device)
+        del _readers[self.number]
+
+
+class Mailbox:
+    def __init__(self, queue: CudaQueue) -> None:
+        self.device = queue.device
+        self.author = threading.current_thread()
+        self._queue = weakref.ref(queue)
+        self._failure = self._pinned_words(_FAILURE_WORDS)
+        self.has_failure = ctypes.c_uint64.from_buffer(self._failure)
+        self._log: HostArray | None = None
+        self.last_printer: Marker | None = None
+        """The end of the latest launch that prints, until its lines are written."""
+        self._state = self.device.memory.allocate(8 * _STATE_WORDS, queue).view(np.uint64)
+        self.address = self._state.ctypes.data
+        self._set(queue, 0, [0, 0, 0, self._device_address(self._failure), 0, 0])
+        _open.add(self)
+
+    def _pinned_words(self, count: int) -> HostArray:
+        words = self.device.memory.allocate_pinned(8 * count).view(np.uint64)
+        words[:] = 0
+        return words
+
+    def _device_address(self, words: HostArray) -> int:
+        view = self.device.memory.mapped(words)
+        assert view is not None
+        return view.ctypes.data
+
+    def _set(self, queue: CudaQueue, first: int, words: list[int]) -> None:
+        queue.upload(self._state[first : first + len(words)], np.array(words, np.uint64), False)
+
+    def launch_printing(self, queue: CudaQueue, start: Callable[[], None]) -> None:
+        """Call `start`, which launches a kernel that prints, with room in the log for its lines."""
+        with _lock:
+            self._write_lines()
+            if self._log is None:
+                self._log = self._pinned_words(LOG_BYTES // 8)
+                self._set(queue, _LOG, [self._device_address(self._log), self._log.size])
+            if self.last_printer is None:
+                self._set(queue, _LOG_LENGTH, [0])
+            start()
+            self.last_printer = queue.record(is_timed=False)
+
+    def empty(self) -> None:
+        with _lock:
+            self._write_lines()
+            if site := self.has_failure.value:
+                kernel, *position = self._failure[1:8].tolist()
+                reader = _readers[kernel]
+                record = reader.record(site - 1, self._failure[8:])
+                error = error_of(record, reader.name, tuple(position[:3]), tuple(position[3:]))
+                self.has_failure.value = 0
+                failures.post(self.author, self._queue() or self.device.default_queue, error)
+
+    def _write_lines(self) -> None:
+        if self._log is None or self.last_printer is None or not self.last_printer.is_done:
+            return
+        log, lines, at, self.last_printer = self._log, [], 0, None
+        while site := int(log[at]):
+            record = _readers[int(log[at + 1])].record(site - 1, log[at + 2 :])
+            lines.append(text_of(record))
+            at += 2 + len(record.words)
+        is_full, log[:at], log[-1] = log[-1], 0, 0
+        if sys.stdout:
+            sys.stdout.write("".join(lines))
+        if is_full:
+            message = f"kernels printed over {LOG_BYTES >> 20} MiB between waits: lines were lost"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def close(self) -> None:
+        self.empty()
+        _open.discard(self)
+
+
+class Sender:
+    """One thread's part of one queue. It goes when either does, and its mailbox a little later."""
+
+    def __init__(self, queue: CudaQueue) -> None:
+        self.mailbox = Mailbox(queue)
+        self.address = self.mailbox.address
+        self.numbers = itertools.count(1)
+        self._closer = Finalizer(partial(lifetime.release_later, self.mailbox.close))
+
+
+def collect(device: CudaDevice) -> None:
+    """Write what finished kernels have printed, and post their errors."""
+    for mailbox in _open.copy():
+        if (mailbox.has_failure or mailbox.last_printer) and mailbox.device is device:
+            mailbox.empty()
+
+
+at_fork(after_in_child=_open.clear)

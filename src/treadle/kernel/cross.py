@@ -1,0 +1,42 @@
+"""Compiles a kernel for an NVIDIA architecture that the machine need not have."""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import Any
+
+from treadle.backends.cuda import compiler, emitter
+from treadle.backends.geometry import Geometry
+from treadle.compiler.frontend.functions import Options
+from treadle.compiler.printer import format_program
+from treadle.core.object_code import ObjectCode
+from treadle.core.typing import ObjectCodeFormatType
+from treadle.kernel.variants import specialized, translate_once
+
+
+class CrossCompilation:
+    def __init__(
+        self,
+        function: FunctionType,
+        options: Options,
+        args: tuple[Any, ...],
+        shape: Geometry,
+        arch: str,
+    ) -> None:
+        self.program = specialized(
+            translate_once(function, options, args, emitter.PRIMITIVES), shape
+        )
+        self.arch = arch
+        self.source = compiler.source_for(self.program, arch)
+
+    def text(self, stage: str) -> str:
+        if stage == "asm":
+            return compiler.build(self.source, self.arch, "ptx").decode()
+        return self.source.text if stage == "source" else format_program(self.program)
+
+    def object_code(self, target: ObjectCodeFormatType) -> ObjectCode:
+        if target not in (ObjectCodeFormatType.CUBIN, ObjectCodeFormatType.PTX):
+            raise ValueError(f"a Python kernel compiles to 'cubin' or 'ptx', not {str(target)!r}")
+        wrap = ObjectCode.from_cubin if target == "cubin" else ObjectCode.from_ptx
+        name, code = self.program.name, compiler.build(self.source, self.arch, target)
+        return wrap(code, name=name, symbol_mapping={name: self.source.symbol})
