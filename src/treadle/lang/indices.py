@@ -40,8 +40,10 @@ class Dim3:
     def __repr__(self) -> str:
         return f"<{self._name}, which has values only inside a kernel>"
 
-    def __reduce__(self) -> str:
-        return self._name
+    def __reduce__(self) -> tuple[Any, ...]:
+        from pkgutil import resolve_name
+
+        return resolve_name, (f"treadle:{self._name}",)
 
 
 threadIdx = Dim3(

@@ -20,7 +20,8 @@ class Address:
         self.lanes = lanes
         self.fn = lanes.fn
         self.type: ScalarType = (access.args[2] if access.op == "store" else access).type
-        self.space: str = access.attr.space
+        # The blocks of a cluster run on one core, so theirs is shared memory like any other.
+        self.space: str = "shared" if access.attr.space == "cluster" else access.attr.space
         self.terms: list[tuple[ir.Value, int]] = []
         # The local arrays of a vector are interleaved, so that its lanes read one index together.
         scale, self.step = (lanes.width, self.type.itemsize) if self.space == "local" else (1, 0)
@@ -28,7 +29,7 @@ class Address:
         if self.space == "global" and lanes.is_uniform(base):
             self.pointer = self.fn.pure(f"inttoptr i64 {lanes.scalar(base)} to ptr")
         else:
-            self.pointer = origins[self.space]
+            self.pointer = origins[access.attr.space]
             self._add(base, scale)
         self._add(offset, scale)
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 import marshal
+import math
 import os
 import struct
 import sys
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from treadle.backends.code import Attributes, Executable
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import KernelFailure
-from treadle.backends.native import runtime, target
+from treadle.backends.native import occupancy, runtime, target, teams
 from treadle.backends.native.layout import HEADER_WORDS, Layout, site_numbers, sites
 from treadle.backends.records import Record, error_of, text_of
 from treadle.compiler import disk_cache, ir
@@ -49,6 +52,7 @@ def compile_program(program: ir.Program) -> NativeExecutable:
     numbers = site_numbers(reporting)
     text = format_program(program), str([numbers[id(site.attr)] for site in reporting])
     key = disk_cache.key_of(*text, _compiler_version(), *target.host(), target.VERSIONS)
+    attributes, is_team = occupancy.attributes(program), teams.is_team(program)
     source: str | ir.Program = program
     if (loaded := _libraries.get(key)) is None:
         if stored := disk_cache.load(key):
@@ -59,8 +63,12 @@ def compile_program(program: ir.Program) -> NativeExecutable:
             layout, code = list(fields), target.build(source, target.host())
             disk_cache.store(key, marshal.dumps((*layout, code)))
             counters.compilations += 1
-        _libraries.put(key, loaded := (target.Library(code, "kernel"), Layout(*layout)))
-    return NativeExecutable(source, *loaded, _RecordReader(program, loaded[1], reporting))
+        library = target.Library(code, *(teams.ENTRIES if is_team else ["kernel"]))
+        _libraries.put(key, loaded := (library, Layout(*layout)))
+    parts = source, *loaded, attributes, _RecordReader(program, loaded[1], reporting)
+    if program.is_cooperative:
+        return CooperativeExecutable(*parts)
+    return ClusterExecutable(*parts) if is_team else NativeExecutable(*parts)
 
 
 class NativeExecutable(Executable):
@@ -69,23 +77,15 @@ class NativeExecutable(Executable):
         source: str | ir.Program,
         library: target.Library,
         layout: Layout,
+        attributes: Attributes,
         take_records: _RecordReader,
     ) -> None:
         self._source = source
         self._library = library
+        self._layout = layout
+        self._attributes = attributes
         self._take_records = take_records
         self._launch = runtime.launcher()
-        smallest, largest = (max(1, fuel // layout.block_cost) for fuel in _CHUNK_FUEL)
-        self._kernel = struct.pack(
-            "7Q",
-            library.addresses["kernel"],
-            layout.scratch_bytes,
-            layout.block_cost,
-            1 if layout.has_loops else smallest,
-            1 if layout.waits else largest,  # So that blocks start in index order.
-            layout.words,
-            1 if layout.is_ordered else _MAX_REGIONS,
-        )
 
     @property
     def source(self) -> str:
@@ -99,19 +99,69 @@ class NativeExecutable(Executable):
 
     @property
     def attributes(self) -> Attributes:
-        raise NotImplementedError
+        return self._attributes
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
-        raise NotImplementedError
+        return occupancy.resident_blocks(self._attributes, threads, shared_bytes)
 
     def resident_clusters(self, geometry: Geometry) -> int:
-        raise NotImplementedError
+        return occupancy.resident_clusters(self._attributes, geometry)
 
-    def configure(self, geometry: Geometry) -> bytes:
-        return struct.pack("4q", *geometry.grid, geometry.shared_bytes)
+    def configure(self, geometry: Geometry) -> Any:
+        return self._kernel, struct.pack("4q", *geometry.grid, geometry.shared_bytes)
 
-    def run(self, geometry: bytes, arguments: tuple[Any, ...], cancel: int) -> None:
-        self._launch(self._kernel, geometry, arguments, cancel, self._take_records)
+    def run(self, config: Any, arguments: tuple[Any, ...], cancel: int) -> None:
+        kernel, geometry = config
+        self._launch(kernel, geometry, arguments, cancel, self._take_records)
+
+    @functools.cached_property
+    def _kernel(self) -> bytes:
+        return self._describe("kernel", self._layout.scratch_bytes)
+
+    def _describe(
+        self, entry: str, scratch_bytes: int, blocks: int = 1, next_pass: int = 0
+    ) -> bytes:
+        """The runtime's %Kernel, for code that takes some blocks for one."""
+        layout = self._layout
+        cost = layout.block_cost * blocks
+        smallest, largest = (max(1, fuel // cost) for fuel in _CHUNK_FUEL)
+        return struct.pack(
+            "8Q",
+            self._library.addresses[entry],
+            scratch_bytes,
+            cost,
+            1 if layout.has_loops else smallest,
+            1 if layout.waits and not next_pass else largest,  # So blocks start in index order.
+            layout.words,
+            1 if layout.is_ordered else _MAX_REGIONS,
+            next_pass,
+        )
+
+
+class ClusterExecutable(NativeExecutable):
+    """Each worker has the memory of one cluster at a time."""
+
+    def configure(self, geometry: Geometry) -> Any:
+        size, distance = math.prod(geometry.cluster), teams.distance(self._layout, geometry)
+        return self._describe("run_clusters", size * distance, size), teams.words(
+            geometry, distance
+        )
+
+
+class CooperativeExecutable(NativeExecutable):
+    """Each launch has the memory of all its blocks, which any worker may then run."""
+
+    def configure(self, geometry: Geometry) -> Any:
+        occupancy.check_cooperative(self._attributes, geometry)
+        size, next_pass = math.prod(geometry.cluster), self._library.addresses["next_pass"]
+        return self._describe("run_clusters", 0, size, next_pass), geometry
+
+    def run(self, config: Any, arguments: tuple[Any, ...], cancel: int) -> None:
+        kernel, geometry = config
+        distance = teams.distance(self._layout, geometry)
+        memory = np.zeros(math.prod(geometry.grid) * distance + teams.ALIGNMENT, np.uint8)
+        start = -(-memory.ctypes.data // teams.ALIGNMENT) * teams.ALIGNMENT
+        super().run((kernel, teams.words(geometry, distance, start)), arguments, cancel)
 
 
 class _RecordReader:

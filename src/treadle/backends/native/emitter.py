@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from treadle.backends.native import teams
 from treadle.backends.native.accesses import Accesses
 from treadle.backends.native.addresses import Address
 from treadle.backends.native.atomics import Atomic
@@ -35,7 +36,7 @@ from treadle.compiler.types import int32
 _GEOMETRY_WORDS = 4
 _HEADING = (
     "define void @kernel(ptr %worker, ptr noalias %launch, ptr noalias align 128 %scratch, "
-    "i64 %first, i64 %last) nounwind null_pointer_is_valid "
+    "{}) nounwind null_pointer_is_valid "
     '"min-legal-vector-width"="512" "probe-stack"="inline-asm"'
 )
 
@@ -48,7 +49,11 @@ class Module(NamedTuple):
 def emit(program: ir.Program, target: Target) -> Module:
     """This takes the program apart, so it cannot be used again."""
     numbers = site_numbers(sites(program))
-    return _Emitter(schedule(program, target), target, numbers).module()
+    if teams.is_team(program):
+        from treadle.backends.native.members import MemberEmitter
+
+        return MemberEmitter(schedule(teams.lowered(program), target), target, numbers).module()
+    return Emitter(schedule(program, target), target, numbers).module()
 
 
 def _shows_order(value: ir.Value) -> bool:
@@ -57,7 +62,9 @@ def _shows_order(value: ir.Value) -> bool:
     return value.op in ("print", "fence", "pause")
 
 
-class _Emitter:
+class Emitter:
+    last_params = "i64 %first, i64 %last"
+
     def __init__(self, plan: Schedule, target: Target, site_numbers: dict[int, int]) -> None:
         self.plan = plan
         self.program = program = plan.program
@@ -92,13 +99,7 @@ class _Emitter:
 
     def module(self) -> Module:
         fn, threads = self.fn, self.threads
-        with threads.each_block():
-            if self.tracks_returns:
-                with threads.each_vector():
-                    threads.alive().set(self.lanes.mask)
-            self.block_code(self.code)
-            fn.start(self.ends[self.program.root])
-        fn.goto("exit")
+        self.blocks()
         fn.start("exit")
         self.fuel.hand_back()
         fn.do("ret void")
@@ -111,9 +112,21 @@ class _Emitter:
             self.plan.waits,
             self.is_ordered,
         )
-        return Module(fn.text(_HEADING) + REFUEL * self.has_loops, layout)
+        return Module(fn.text(_HEADING.format(self.last_params)) + REFUEL * self.has_loops, layout)
+
+    def blocks(self) -> None:
+        with self.threads.each_block():
+            self.one_block()
+        self.fn.goto("exit")
 
     # The scalar code that runs once for a block.
+
+    def one_block(self) -> None:
+        if self.tracks_returns:
+            with self.threads.each_vector():
+                self.threads.alive().set(self.lanes.mask)
+        self.block_code(self.code)
+        self.fn.start(self.ends[self.program.root])
 
     def block_slot(self, value: ir.Value) -> Slot:
         if value not in self.block_slots:
@@ -141,19 +154,28 @@ class _Emitter:
                 self.block_construct(statement)
             elif isinstance(statement, ir.Jump):
                 self.block_jump(statement)
-            elif statement.op == "barrier_count":
-                self.read([statement])
-                self.block_slot(statement).set("0")
-            elif statement.op != "barrier":
-                self.operation(statement)
+            elif statement.op in ir.BARRIERS:
+                self.block_barrier(statement)
+            else:
+                self.block_operation(statement)
+
+    def block_operation(self, value: ir.Value) -> None:
+        self.operation(value)
+
+    def block_barrier(self, barrier: ir.Value) -> None:
+        if barrier.op == "barrier_count":
+            self.read([barrier])
+            self.block_slot(barrier).set("0")
 
     def block_jump(self, jump: ir.Jump) -> None:
         self.assign(jump.phis, jump.args)
         if isinstance(jump, ir.Repeat):
-            amount = cost(jump.target.bodies[0]) * self.threads.live_vectors
-            self.fuel.burn(amount, self.starts[jump.target])
+            self.block_repeat(jump.target, self.starts[jump.target])
         else:
             self.fn.goto(self.ends[jump.target])
+
+    def block_repeat(self, loop: ir.Loop, top: str) -> None:
+        self.fuel.burn(cost(loop.bodies[0]) * self.threads.live_vectors, top)
 
     def block_construct(self, construct: ir.Construct) -> None:
         fn, starts = self.fn, [self.fn.name("block") for _ in construct.bodies]

@@ -4,7 +4,8 @@
 ; `poll` when it runs out. The first poll, or a launch that is plainly large, releases the GIL and
 ; offers the job to the idle workers. All then claim chunks of blocks in index order. If a kernel
 ; cannot tell that order, a large launch is cut into regions and each worker begins with its own:
-; launch after launch it then finds the same data in its cache.
+; launch after launch it then finds the same data in its cache. A cooperative grid is run in several
+; such passes over its blocks.
 
 %Job = type {
   [16 x i64],       ; 0: the blocks claimed in each region
@@ -25,7 +26,8 @@
   i64,  ; 3: the smallest chunk
   i64,  ; 4: the largest chunk
   i64,  ; 5: the words of the geometry and the parameters
-  i64   ; 6: the most regions, from 1 to 16
+  i64,  ; 6: the most regions, from 1 to 16
+  ptr   ; 7: null, or the function that prepares another pass and tells whether there is one
 }
 %Worker = type {
   i64,  ; 0: fuel
@@ -120,14 +122,37 @@ prepare:
   store ptr %kernel, ptr %kernel.at
   %cancel.at = getelementptr %Job, ptr %job, i64 0, i32 8
   store ptr %cancel, ptr %cancel.at
-  call void @work(ptr %worker, ptr %job, ptr %take, i64 0)
-
+  call void @enlist(ptr %worker, ptr %job, ptr %take)
+  br label %pass
+pass:
+  call void @work(ptr %worker, ptr %job, i64 0)
   %thread.at = getelementptr %Worker, ptr %worker, i64 0, i32 5
   %thread = load ptr, ptr %thread.at
   %was.alone = icmp eq ptr %thread, null
-  br i1 %was.alone, label %finish, label %shared
+  br i1 %was.alone, label %passed, label %shared
 shared:
   call void @await_helpers(ptr %worker, ptr %job)
+  br label %passed
+passed:
+  %next.pass.at = getelementptr %Kernel, ptr %kernel, i64 0, i32 7
+  %next.pass = load ptr, ptr %next.pass.at
+  %so.far = load i64, ptr %state
+  %has.passes = icmp ne ptr %next.pass, null
+  %is.running = icmp eq i64 %so.far, 0
+  %may.repeat = and i1 %has.passes, %is.running
+  br i1 %may.repeat, label %ask, label %over
+ask:
+  %is.unfinished = call i1 %next.pass(ptr %words)
+  br i1 %is.unfinished, label %rewind, label %over
+rewind:
+  store [16 x i64] zeroinitializer, ptr %job
+  br i1 %was.alone, label %pass, label %invite
+invite:
+  call void @offer(ptr %job, i1 false)
+  br label %pass
+over:
+  br i1 %was.alone, label %finish, label %return
+return:
   call void @PyEval_RestoreThread(ptr %thread)
   br label %finish
 finish:
@@ -230,12 +255,16 @@ define internal i64 @count_regions(ptr %kernel.at, i64 %blocks) {
   ret i64 %regions
 }
 
-; Claim and run chunks, from each region in turn, until none is left. They shrink towards its end.
-define internal void @work(ptr %worker, ptr %job, ptr %take, i64 %rank) {
-entry:
+define internal void @enlist(ptr %worker, ptr %job, ptr %take) {
   %fresh = insertvalue %Worker {i64 $first_fuel, ptr @poll, ptr @report, ptr null, ptr null, ptr null, i64 0, i64 0}, ptr %job, 3
   %ready = insertvalue %Worker %fresh, ptr %take, 4
   store %Worker %ready, ptr %worker
+  ret void
+}
+
+; Claim and run chunks, from each region in turn, until none is left. They shrink towards its end.
+define internal void @work(ptr %worker, ptr %job, i64 %rank) {
+entry:
   %state = getelementptr %Job, ptr %job, i64 0, i32 2
   %fixed.at = getelementptr %Job, ptr %job, i64 0, i32 6
   %fixed = load {i64, ptr}, ptr %fixed.at
@@ -499,7 +528,8 @@ done:
   ret void
 }
 
-; Offer a job to idle workers, one for each block that is left. New ones start only under the GIL.
+; Offer a job to idle workers, one for each block that is left. New ones start only under the GIL,
+; so those that later passes will need start then too.
 define internal void @offer(ptr %job, i1 %may.start) {
 entry:
   %workers = load i64, ptr @workers
@@ -508,7 +538,14 @@ entry:
   %blocks.at = getelementptr %Job, ptr %job, i64 0, i32 6
   %blocks = load i64, ptr %blocks.at
   %claimed = load atomic i64, ptr %job monotonic, align 8
-  %taken = call i64 @llvm.umax.i64(i64 %claimed, i64 1)
+  %kernel.at = getelementptr %Job, ptr %job, i64 0, i32 7
+  %kernel = load ptr, ptr %kernel.at
+  %next.pass.at = getelementptr %Kernel, ptr %kernel, i64 0, i32 7
+  %next.pass = load ptr, ptr %next.pass.at
+  %has.passes = icmp ne ptr %next.pass, null
+  %is.looking.ahead = and i1 %has.passes, %may.start
+  %spent = select i1 %is.looking.ahead, i64 0, i64 %claimed
+  %taken = call i64 @llvm.umax.i64(i64 %spent, i64 1)
   %wanted = sub i64 %blocks, %taken
   %offer = ptrtoint ptr %job to i64
   br label %next
@@ -640,7 +677,8 @@ run:
   %distance = sub i64 %address, %mailboxes
   %index = udiv i64 %distance, 128
   %rank = add i64 %index, 1
-  call void @work(ptr %worker, ptr %job, ptr null, i64 %rank)
+  call void @enlist(ptr %worker, ptr %job, ptr null)
+  call void @work(ptr %worker, ptr %job, i64 %rank)
   store atomic i64 1, ptr %mailbox release, align 8
   %helpers = getelementptr %Job, ptr %job, i64 0, i32 3
   atomicrmw sub ptr %helpers, i64 1 release

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from treadle.backends.native.guesses import Guesses
 from treadle.backends.native.interleave import interleave_strided_loops
 from treadle.backends.native.target import Target
+from treadle.backends.native.teams import is_team
 from treadle.compiler import ir
 from treadle.compiler.passes.dead_code import remove_dead_code
 from treadle.compiler.passes.resumable import make_resumable
@@ -57,7 +58,8 @@ def schedule(program: ir.Program, target: Target) -> Schedule:
     has_warps = any(value.op in ir.WARP for value in values)
     keeps_order = bool(waiting) or has_warps or any(value.op == "print" for value in values)
     has_shared = bool(ir.allocations(program, "shared"))
-    can_fuse = not (keeps_order or has_shared or any(value.op in ir.BARRIERS for value in values))
+    has_barriers = any(value.op in ir.BARRIERS for value in values)
+    can_fuse = not (keeps_order or has_shared or has_barriers or is_team(program))
     fusable = [n for n in range(3) if can_fuse and not any(_is_within(v, n) for v in values)]
     threads = math.prod(program.block)
     is_awkward = program.block[0] % ir.WARP_SIZE if keeps_order else max(program.block) < _NARROWEST

@@ -43,6 +43,7 @@ class Threads:
         self._number = "0"
         self._local_bytes = _aligned(ir.static_bytes(plan.program, "local"), 16) * plan.width
         self._frame: dict[object, int] = {}
+        self._scalars: dict[object, str] = {}
         self._frame_end = _PADDING + _padded(self._local_bytes * self.live_vectors)
 
     @contextmanager
@@ -74,6 +75,18 @@ class Threads:
                 yield
         cursor.set(following := fn.arithmetic("add", first, length))
         fn.require(one.compare("le", int64, "%last", following), "run", None)
+
+    def join_cluster(self, cluster: str, rank: str, distance: str) -> None:
+        """Be one block, of a grid that counts clusters whose blocks are `distance` bytes apart."""
+        fn, clusters, sizes = self.fn, self.grid, self.plan.program.cluster
+        self.grid = [fn.arithmetic("mul", *pair) for pair in zip(clusters, sizes, strict=True)]
+        self.origins["cluster"] = fn.offset(
+            "%shared", fn.arithmetic("sub", 0, fn.arithmetic("mul", rank, distance))
+        )
+        for axis, (count, size) in enumerate(zip(clusters, sizes, strict=True)):
+            start = fn.arithmetic("mul", fn.arithmetic("urem", cluster, count), size)
+            self.block[axis] = fn.arithmetic("add", start, fn.arithmetic("urem", rank, size))
+            cluster, rank = fn.arithmetic("udiv", cluster, count), fn.arithmetic("udiv", rank, size)
 
     @contextmanager
     def each_vector(self, limit: str | None = None) -> Iterator[None]:
@@ -109,9 +122,19 @@ class Threads:
     def in_frame(self, name: object, type_: str, size: int) -> Slot:
         """Where the current vector keeps something between segments."""
         if name not in self._frame:
-            self._frame[name] = self._frame_end
+            self._frame[name] = self._frame_end = _aligned(self._frame_end, 128)
             self._frame_end += _aligned(size * self.live_vectors, 128)
         return Slot(self.fn, type_, self._of_vector(self._frame[name], size), space="frame")
+
+    def in_block(self, name: object, type_: str) -> Slot:
+        """Where the block keeps a scalar of its own while it is stopped. It starts as zero."""
+        if name not in self._scalars:
+            self._scalars[name] = pointer = self.fn.name("%kept")
+            self.fn.entry.append(
+                f"  {pointer} = getelementptr i8, ptr %scratch, i64 {self._frame_end}"
+            )
+            self._frame_end += 8
+        return Slot(self.fn, type_, self._scalars[name], space="frame")
 
     def alive(self) -> Slot:
         """The current vector's lanes that have not returned."""
@@ -121,5 +144,7 @@ class Threads:
         """Place the shared arrays, now that the frame is known, and give the scratch bytes."""
         program, shared = self.plan.program, _padded(self._frame_end)
         self.fn.entry.append(f"  %shared = getelementptr i8, ptr %scratch, i64 {shared}")
-        is_used = self._frame or self._local_bytes or ir.allocations(program, "shared")
+        is_used = any(
+            (self._frame, self._scalars, self._local_bytes, ir.allocations(program, "shared"))
+        )
         return shared + _padded(ir.static_bytes(program, "shared")) if is_used else 0

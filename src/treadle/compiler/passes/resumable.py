@@ -22,6 +22,7 @@ _RUNNING = 0
 """The point of a thread that is not skipping forward to any."""
 _AT_BARRIER, _AT_SYNCWARP, _SPINNING = -1, -2, -3
 """Why a thread has stopped. At a shuffle or a vote, the reason is the number of that point."""
+_AT_WIDER_BARRIER = {"cluster_barrier": -4, "grid_barrier": -5}
 
 
 def make_resumable(program: ir.Program, waiting: set[ir.Loop]) -> ir.Program:
@@ -129,15 +130,27 @@ class _Rewriter:
         votes = ir.constant(int32, 0)
         if "barrier_count" in self.ops:
             votes = out.emit("barrier_count", int32, out.convert(self.read("vote"), boolean))
-        if self.ops.isdisjoint(_WARP_WAITS):
-            return out.apply("select", at_barrier, self.equals(absent, 0), ir.TRUE), votes
+        has_warps = not self.ops.isdisjoint(_WARP_WAITS)
+        awaited = self.awaited_lanes(state) if has_warps else ir.ZERO
+        may_go = out.apply("select", at_barrier, self.equals(absent, 0), self.equals(awaited, 0))
+        wider = [op for op in _AT_WIDER_BARRIER if op in self.ops]
+        for op in wider:  # The block goes to such a barrier once all its threads stand at it.
+            is_there = self.equals(state, _AT_WIDER_BARRIER[op])
+            are_all = self.equals(out.emit("barrier_count", int32, out.apply("not", is_there)), 0)
+            with out.when(are_all):
+                out.emit(op, ir.void)
+            may_go = out.apply("select", is_there, are_all, may_go)
+        if has_warps or wider:
+            going = out.emit("barrier_count", int32, may_go)
+            out.emit("check", ir.void, out.convert(going, boolean), attr=ir.DEADLOCK)
+        return may_go, votes
+
+    def awaited_lanes(self, state: ir.Value) -> ir.Value:
+        """The lanes that this thread's warp operation names, and that are not at it yet."""
+        out = self.out
         live, mask = out.emit("active_lanes", uint32), self.read("mask", uint32)
         peers = out.apply("and", *(out.emit("match", uint32, live, v) for v in (state, mask)))
-        awaited = reduce(lambda a, b: out.apply("and", a, b), (mask, live, out.apply("not", peers)))
-        may_go = out.apply("select", at_barrier, self.equals(absent, 0), self.equals(awaited, 0))
-        going = out.emit("barrier_count", int32, may_go)
-        out.emit("check", ir.void, out.convert(going, boolean), attr=ir.DEADLOCK)
-        return may_go, votes
+        return reduce(lambda a, b: out.apply("and", a, b), (mask, live, out.apply("not", peers)))
 
     def is_headed_for(self, body: ir.Body) -> ir.Value:
         """Whether this thread is skipping forward to a point in these statements."""
@@ -188,7 +201,8 @@ class _Rewriter:
             if value.op in ir.BARRIERS:
                 vote = self.use(value.args[0]) if value.args else ir.FALSE
                 self.write("vote", out.convert(vote, int32))
-                self.suspend(value, _AT_BARRIER, ir.constant(uint32, 0))
+                state = _AT_WIDER_BARRIER.get(value.op, _AT_BARRIER)
+                self.suspend(value, state, ir.constant(uint32, 0))
             else:
                 state = _AT_SYNCWARP if value.op == "syncwarp" else point
                 self.suspend(value, state, self.use(value.args[0]))
@@ -196,7 +210,7 @@ class _Rewriter:
             self.write("point", _RUNNING)
             if value.op == "barrier_count":
                 self.write(value, self.votes)
-            elif value.op != "barrier":
+            elif value.op not in ir.BARRIERS:
                 self.copy([value])
 
     def construct(self, old: ir.Construct, is_running: ir.Value) -> None:
