@@ -31,6 +31,7 @@ from treadle.core.host import (
     detect,
     event,
     event_elapsed_time,
+    external_stream,
     get_current_device,
     gpus,
     is_available,
@@ -172,6 +173,7 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         device_array_like,
         empty,
         empty_like,
+        from_cuda_array_interface,
         from_dlpack,
         full,
         full_like,
@@ -189,39 +191,41 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         zeros,
         zeros_like,
     )
-    from treadle.arrays.reduction import reduce
-    from treadle.lang import atomic, block, cg, const, libdevice, local, shared, warp
+    from treadle.arrays.reduction import Reduce, reduce
+    from treadle.lang import atomic, block, cg, const, fp16, libdevice, local, shared, warp
 
-_NAMESPACES = {"atomic", "block", "cg", "const", "libdevice", "local", "shared", "warp"}
+_NAMESPACES = {"atomic", "block", "cg", "const", "fp16", "libdevice", "local", "shared", "warp"}
 
 __version__ = "0.1.0"
 
 bool = bool_ = boolean
+double, intp = float64, int64
 
 # fmt: off
 __all__ = [
     "Array", "CUDAError", "CompileError", "Device", "DeviceFunction", "Event", "Kernel",
-    "LaunchError", "Stage", "Stream", "TreadleError", "UnsupportedError", "abs", "acos", "acosh",
-    "activemask", "add", "all_sync", "any_sync", "arange", "as_cuda_array", "asarray", "asin",
-    "asinh", "atan", "atan2", "atanh", "atomic", "ballot_sync", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block", "blockDim",
-    "blockIdx", "blockIdxInCluster", "bool", "bool_", "boolean", "brev", "cache_info", "cbrt",
-    "ceil", "cg", "clip", "close", "clusterDim", "clusterIdx", "cluster_sync", "clz", "complex128",
-    "complex64", "conj", "const", "copysign", "core", "cos", "cosh", "current_context",
-    "default_stream", "defer_cleanup", "detect", "device_array", "device_array_like", "divide",
-    "empty", "empty_like", "eq_sync", "equal", "event", "event_elapsed_time", "exp", "expm1", "ffs",
-    "float16", "float32", "float64", "floor", "floor_divide", "fma", "from_dlpack", "full",
+    "LaunchError", "Reduce", "Stage", "Stream", "TreadleError", "UnsupportedError", "abs", "acos",
+    "acosh", "activemask", "add", "all_sync", "any_sync", "arange", "as_cuda_array", "asarray",
+    "asin", "asinh", "atan", "atan2", "atanh", "atomic", "ballot_sync", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "block", "blockDim", "blockIdx", "blockIdxInCluster", "bool", "bool_", "boolean", "brev",
+    "cache_info", "cbrt", "ceil", "cg", "clip", "close", "clusterDim", "clusterIdx", "cluster_sync",
+    "clz", "complex128", "complex64", "conj", "const", "copysign", "core", "cos", "cosh",
+    "current_context", "default_stream", "defer_cleanup", "detect", "device_array",
+    "device_array_like", "divide", "double", "empty", "empty_like", "eq_sync", "equal", "event",
+    "event_elapsed_time", "exp", "expm1", "external_stream", "ffs", "float16", "float32", "float64",
+    "floor", "floor_divide", "fma", "fp16", "from_cuda_array_interface", "from_dlpack", "full",
     "full_like", "get_current_device", "get_devices", "gpus", "greater", "greater_equal", "grid",
     "gridClusterDim", "gridDim", "gridsize", "hypot", "imag", "int16", "int32", "int64", "int8",
-    "is_available", "is_cuda_array", "isfinite", "isinf", "isnan", "jit", "laneid", "lanemask_lt",
-    "ldca", "ldcg", "ldcs", "ldcv", "ldlu", "legacy_default_stream", "less", "less_equal",
-    "libdevice", "linearBlockIdxInCluster", "linearClusterSize", "list_devices", "local", "log",
-    "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "managed_array", "mapped", "mapped_array", "mapped_array_like", "match_all_sync",
-    "match_any_sync", "maximum", "minimum", "multiply", "nanosleep", "negative", "nextafter",
-    "not_equal", "ones", "ones_like", "per_thread_default_stream", "pinned", "pinned_array",
-    "pinned_array_like", "popc", "positive", "pow", "profile_start", "profile_stop", "real",
-    "reciprocal", "reduce", "remainder", "round", "select_device", "selp", "shared",
+    "intp", "is_available", "is_cuda_array", "isfinite", "isinf", "isnan", "jit", "laneid",
+    "lanemask_lt", "ldca", "ldcg", "ldcs", "ldcv", "ldlu", "legacy_default_stream", "less",
+    "less_equal", "libdevice", "linearBlockIdxInCluster", "linearClusterSize", "list_devices",
+    "local", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "managed_array", "mapped", "mapped_array", "mapped_array_like",
+    "match_all_sync", "match_any_sync", "maximum", "minimum", "multiply", "nanosleep", "negative",
+    "nextafter", "not_equal", "ones", "ones_like", "per_thread_default_stream", "pinned",
+    "pinned_array", "pinned_array_like", "popc", "positive", "pow", "profile_start", "profile_stop",
+    "real", "reciprocal", "reduce", "remainder", "round", "select_device", "selp", "shared",
     "shfl_down_sync", "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "sign", "signbit", "sin",
     "sinh", "sqrt", "square", "stcg", "stcs", "stream", "stwb", "stwt", "subtract", "synchronize",
     "syncthreads", "syncthreads_and", "syncthreads_count", "syncthreads_or", "syncwarp", "tan",
@@ -240,10 +244,10 @@ def __getattr__(name: str) -> _typing.Any:
     if name in _NAMESPACES:
         value = _import_module(f"treadle.lang.{name}")
     elif name in __all__:
-        layer = "treadle.arrays.reduction" if name == "reduce" else "treadle.arrays"
+        layer = "treadle.arrays.reduction" if name in ("Reduce", "reduce") else "treadle.arrays"
         value = getattr(_import_module(layer), name)
     elif name in (vectors := _import_module("treadle.lang.vectors")).NAMES:  # Such as float32x4.
-        value = vectors.vector_type(name)
+        value = vectors.vector_type(*vectors.NAMES[name])
     else:
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
     return globals().setdefault(name, value)

@@ -14,6 +14,7 @@ from treadle.lang.indices import grid
 _FAN_IN = 64
 
 
+@jit
 def _fold_runs(items: Any, totals: Any, op: Any) -> None:
     """Each thread combines one run of neighbours, so `op` need not be commutative."""
     i = grid(1)
@@ -24,16 +25,24 @@ def _fold_runs(items: Any, totals: Any, op: Any) -> None:
         totals[i] = total
 
 
+@jit
 def _finish(items: Any, result: Any, op: Any, init: Any) -> None:
     result[0] = op(init, items[0]) if items.size else init
 
 
-def reduce(op: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """Turn an associative function of two items into one that reduces a 1-D array."""
-    fold_runs, finish = jit(_fold_runs), jit(_finish)
+class Reduce:
+    """Reduces 1-D arrays with an associative function of two items."""
 
-    def reduction(
-        arr: Any, size: int | None = None, res: Any = None, init: Any = 0, stream: StreamLike = 0
+    def __init__(self, functor: Callable[[Any, Any], Any]) -> None:
+        self._op = functor
+
+    def __call__(
+        self,
+        arr: Any,
+        size: int | None = None,
+        res: Any = None,
+        init: Any = 0,
+        stream: StreamLike = 0,
     ) -> Any:
         """Combine `init` and the first `size` items. With `res`, write `res[0]` and return None."""
         with use_stream(stream):
@@ -45,10 +54,13 @@ def reduce(op: Callable[[Any, Any], Any]) -> Callable[..., Any]:
             items = items[:size]
             while items.size > 1:
                 totals = empty(-(-items.size // _FAN_IN), dtype=items.dtype)
-                fold_runs.forall(totals.size)(items, totals, op)
+                _fold_runs.forall(totals.size)(items, totals, self._op)
                 items = totals
             result = empty(1, dtype=items.dtype) if res is None else res
-            finish[1, 1](items, result, op, items.dtype.type(init))
+            _finish[1, 1](items, result, self._op, items.dtype.type(init))
             return result.copy_to_host()[0] if res is None else None
 
-    return reduction
+
+def reduce(op: Callable[[Any, Any], Any]) -> Reduce:
+    """Turn an associative function of two items into one that reduces a 1-D array."""
+    return Reduce(op)

@@ -45,6 +45,12 @@ def ffs(x: int) -> Any:
     return popc(type(x)(x ^ (x - 1))) if x != 0 else 0
 
 
+@portable(np.bitwise_count)
+def number_bit_count(x: int) -> Any:
+    """The set bits of the magnitude, as Python and NumPy count them."""
+    return popc(abs(x))
+
+
 @macro(np.where)
 def selp(predicate: Any, a: Any, b: Any) -> Any:
     """`a if predicate else b`, with both evaluated. PTX: `selp`."""

@@ -8,47 +8,30 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy import float32, float64, int32, int64, uint32, uint64
 
-from treadle.compiler.frontend.builtin import portable
+from treadle.compiler.frontend.builtin import builtin_for
 from treadle.lang import bits
 from treadle.lang.math import arithmetic, exponential, roots, special
-
-_Function = Callable[..., Any]
-
-
-def _typed(function: _Function, *types: _Function) -> _Function:
-    """A builtin that calls `function` with its arguments converted to `types`."""
-
-    def unary(x: Any) -> Any:
-        return function(types[0](x))
-
-    def binary(x: Any, y: Any) -> Any:
-        return function(types[0](x), types[1](y))
-
-    def ternary(x: Any, y: Any, z: Any) -> Any:
-        return function(types[0](x), types[1](y), types[2](z))
-
-    return portable()((unary, binary, ternary)[len(types) - 1])
+from treadle.lang.typed import Function, typed
 
 
-def _each(function: _Function, types: tuple[_Function, ...], arity: int = 1) -> list[_Function]:
+def _each(function: Function, types: tuple[Function, ...], arity: int = 1) -> list[Function]:
     """One builtin for each type, with all its arguments of that type."""
-    return [_typed(function, *[type_] * arity) for type_ in types]
+    return [typed(function, *[type_] * arity) for type_ in types]
 
 
-def _then(first: _Function, second: _Function) -> _Function:
+def _then(first: Function, second: Function) -> Function:
     def both(x: Any) -> Any:
         return second(first(x))
 
     return both
 
 
-def _viewer(type_: _Function) -> _Function:
+def _viewer(type_: Function) -> Function:
     def view(x: Any) -> Any:
         return x.view(type_)
 
@@ -168,18 +151,18 @@ tanf, tan = _each(math.tan, _FLOATS)
 tanhf, tanh = _each(math.tanh, _FLOATS)
 tgammaf, tgamma = _each(math.gamma, _FLOATS)
 truncf, trunc = _each(math.trunc, _FLOATS)
-ldexpf = scalbnf = _typed(math.ldexp, float32, int32)
-ldexp = scalbn = _typed(math.ldexp, float64, int32)
-powif = _typed(builtins.pow, float32, int32)
-powi = _typed(builtins.pow, float64, int32)
-saturatef = _typed(_saturate, float32)
+ldexpf = scalbnf = typed(math.ldexp, float32, int32)
+ldexp = scalbn = typed(math.ldexp, float64, int32)
+powif = typed(builtins.pow, float32, int32)
+powi = typed(builtins.pow, float64, int32)
+saturatef = typed(_saturate, float32)
 
 # Single operations, which are never fused with their neighbours
 fadd_rn, dadd_rn = _each(np.add, _FLOATS, 2)
 fmul_rn, dmul_rn = _each(np.multiply, _FLOATS, 2)
 fdiv_rn, ddiv_rn = _each(np.divide, _FLOATS, 2)
 frcp_rn, drcp_rn = _each(np.reciprocal, _FLOATS)
-fsub_rn = _typed(np.subtract, float32, float32)
+fsub_rn = typed(np.subtract, float32, float32)
 
 fast_cosf, fast_sinf, fast_sincosf, fast_tanf = cosf, sinf, sincosf, tanf
 fast_expf, fast_exp10f, fast_powf, fast_fdividef = expf, exp10f, powf, fdiv_rn
@@ -196,10 +179,10 @@ float2int_ru, double2int_ru = _each(_then(math.ceil, int32), _FLOATS)
 float2int_rz, double2int_rz = _each(int32, _FLOATS)
 llrintf, llrint = _each(_then(np.rint, int64), _FLOATS)
 llroundf, llround = _each(_then(_round, int64), _FLOATS)
-float_as_int = _typed(_viewer(int32), float32)
-int_as_float = _typed(_viewer(float32), int32)
-double_as_longlong = _typed(_viewer(int64), float64)
-longlong_as_double = _typed(_viewer(float64), int64)
+float_as_int = typed(_viewer(int32), float32)
+int_as_float = typed(_viewer(float32), int32)
+double_as_longlong = typed(_viewer(int64), float64)
+longlong_as_double = typed(_viewer(float64), int64)
 
 abs, llabs = _each(builtins.abs, _INTS)
 brev, brevll = _each(bits.brev, _INTS)
@@ -214,4 +197,6 @@ sad, usad = _each(_sad, _SIGNS, 3)
 mul24, umul24 = _each(_mul24, _SIGNS, 2)
 mulhi, umulhi = _each(_mulhi, _SIGNS, 2)
 mul64hi, umul64hi = _each(_mul64hi, (int64, uint64), 2)
-byte_perm = _typed(_byte_perm, uint32, uint32, uint32)
+byte_perm = typed(_byte_perm, uint32, uint32, uint32)
+
+__all__ = [name for name, value in globals().items() if builtin_for(value)]

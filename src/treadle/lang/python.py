@@ -17,6 +17,7 @@ from treadle.compiler.frontend.values import (
     ArrayView,
     Captured,
     Complex,
+    Member,
     Range,
     Record,
     RecordRef,
@@ -82,9 +83,13 @@ def _is_instance(value: Value, class_: Value) -> bool:
     if not isinstance(class_, type):
         raise CompileError(f"isinstance() takes types, not {describe(class_)}")
     match value:
+        case Scalar(enum=type() as enum) if issubclass(enum, class_):
+            return True
         case Scalar() | Complex():
             is_kind = value.type.kind in _KINDS.get(class_, "")
             return is_kind or issubclass(value.type.dtype.type, class_)
+        case Member():
+            return issubclass(value.enum, class_)
         case ArrayView():
             return issubclass(np.ndarray, class_)
         case Record():

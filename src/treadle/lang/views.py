@@ -57,10 +57,15 @@ def array_reshape(array: ArrayView, *shape: Value) -> ArrayView:
     shape = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     extents = [numbers.integer(out, extent, "a length") for extent in shape]
     size = memory.product(out, array.shape)
-    inferred = next((n for n, extent in enumerate(extents) if extent.hi == -1), None)
-    if inferred is not None:
-        others = memory.product(out, (*extents[:inferred], *extents[inferred + 1 :]))
-        extents[inferred] = out.apply("floordiv", size, others)
+    for axis, extent in enumerate(extents):
+        if extent.lo <= -1 <= extent.hi:
+            others = memory.product(out, (*extents[:axis], *extents[axis + 1 :]))
+            is_inferred = out.apply(
+                "and", out.apply("eq", extent, index(-1)), out.apply("lt", ir.ZERO, others)
+            )
+            extents[axis] = out.apply(
+                "select", is_inferred, out.apply("floordiv", size, others), extent
+            )
     fits, rest = out.apply("eq", memory.product(out, tuple(extents)), size), size
     for extent in extents:  # Dividing catches the products that are equal only by wrapping.
         fits = out.apply("and", fits, out.apply("le", ir.ZERO, extent))

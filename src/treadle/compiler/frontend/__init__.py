@@ -9,8 +9,8 @@ from typing import NamedTuple, cast
 from treadle.compiler import ir
 from treadle.compiler.frontend import builtin
 from treadle.compiler.frontend.calls import Translation
-from treadle.compiler.frontend.functions import Options
-from treadle.compiler.frontend.inputs import KERNEL, Inputs, Probe
+from treadle.compiler.frontend.functions import Options, positional_names
+from treadle.compiler.frontend.inputs import KERNEL, Inputs, Probe, RecordWritten
 from treadle.compiler.frontend.statements import Statements
 from treadle.compiler.frontend.values import Captured, Path, describe
 from treadle.compiler.types import ArrayType
@@ -35,24 +35,30 @@ class Translated(NamedTuple):
 
 
 def translate(request: Request) -> Translated:
+    written_records: set[Path] = set()
     try:
-        return _translate_either_way(request)
+        while True:
+            try:
+                return _translate_either_way(request, written_records)
+            except RecordWritten as written:
+                written_records.add(written.path)
     except RecursionError:  # Python's own parser gave up, or tuples nest without end.
         code = request.function.__code__
         span = Span(code.co_filename, code.co_name, code.co_firstlineno)
         raise CompileError(f"{code.co_name} is nested too deeply to compile", span) from None
 
 
-def _translate_either_way(request: Request) -> Translated:
+def _translate_either_way(request: Request, written_records: set[Path]) -> Translated:
     # Captured integers are taken for run-time values, so that types and results are the same
     # whether or not they later change. Only a kernel that cannot be typed so may depend on them.
-    inputs = Inputs(request.array_type_of)
+    inputs = Inputs(request.array_type_of, written_records)
     try:
         return _translate(request, inputs, prunes_on_captures=False)
     except CompileError:
         if not inputs.integers:
             raise
-    return _translate(request, Inputs(request.array_type_of), prunes_on_captures=True)
+    inputs = Inputs(request.array_type_of, written_records)
+    return _translate(request, inputs, prunes_on_captures=True)
 
 
 def _translate(request: Request, inputs: Inputs, prunes_on_captures: bool) -> Translated:
@@ -60,6 +66,10 @@ def _translate(request: Request, inputs: Inputs, prunes_on_captures: bool) -> Tr
     function = inputs.function(cast(FunctionType, request.function), KERNEL, request.options)
     name = function.definition.name
     context.root.span = function.definition.span(function.definition.node)
+    names = positional_names(function.definition.node.args)
+    for position in range(len(request.args)):
+        is_named = position < len(names)
+        inputs.names["argument", position] = names[position] if is_named else f"arg{position}"
     builtin.compiling.append(context)
     try:
         try:

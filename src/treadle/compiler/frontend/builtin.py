@@ -11,6 +11,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import numpy as np
+
 from treadle.compiler.frontend.values import Value, number
 from treadle.errors import TreadleError
 
@@ -29,6 +31,8 @@ class Builtin:
         self.function: FunctionType = function
         self.has_floats = has_floats
         self.complex = complex
+        self.out_position: int | None = None
+        """Where, among its arguments, a NumPy ufunc takes the array for its results."""
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -79,7 +83,12 @@ def _declare(
         builtin = Builtin(kind, name or function.__name__, function, **details)
         if kind != "primitive" or not name:
             named.setdefault(builtin.name, builtin)
-        _by_identity.update({id(alias): (alias, builtin) for alias in (on_host, *aliases)})
+        for alias in (on_host, *aliases):
+            meaning = builtin
+            if isinstance(alias, np.ufunc) and alias.nout == 1:
+                meaning = Builtin(kind, builtin.name, function, **details)
+                meaning.out_position = alias.nin
+            _by_identity[id(alias)] = alias, meaning
         return cast(F, on_host)
 
     return declare

@@ -118,6 +118,11 @@ class Translation(Context):
     def builtin(
         self, builtin: Builtin, args: tuple[Value, ...], keywords: dict[str, Value]
     ) -> Value:
+        if (count := builtin.out_position) is not None:
+            if keywords.keys() == {"out"} and len(args) == count:
+                args, keywords = (*args, keywords["out"]), {}
+            if len(args) == count + 1 and not keywords:
+                return self.call_builtin("ufunc_into", args[-1], builtin, *args[:-1])
         if builtin.kind == "macro":
             _bound(builtin.signature, builtin.name.rstrip("_"), args, keywords)
             return builtin.function(*args, **keywords)
@@ -141,7 +146,10 @@ class Translation(Context):
             return Scalar(out.apply(builtin.name, *(arg.ir for arg in args)), is_weak)
         working = promote(type_, float32)
         operands = [out.convert(arg.ir, working) for arg in args]
-        if builtin.kind == "primitive" or builtin.name in self.primitives:
+        fast = f"fast_{builtin.name}"
+        if out.is_fastmath and working is float32 and fast in self.primitives:
+            result = Scalar(out.emit("call", working, *operands, attr=fast))
+        elif builtin.kind == "primitive" or builtin.name in self.primitives:
             result = Scalar(out.emit("call", working, *operands, attr=builtin.name))
         else:
             result = self.inline(self.body_of(builtin), tuple(map(Scalar, operands)), {})

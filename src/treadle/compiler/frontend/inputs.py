@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ from treadle.compiler.frontend.values import (
     Complex,
     Path,
     Record,
+    RecordRef,
     Scalar,
     Value,
     index,
@@ -67,6 +68,13 @@ class Probe(NamedTuple):
     expected: Any = None
 
 
+class RecordWritten(Exception):
+    """The kernel assigns to a NumPy record that it was given by value. It must have its memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+
 def is_library(module: object) -> bool:
     """Whether a module's names never change, so that launches need not read them again."""
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
@@ -83,8 +91,11 @@ def _step(path: Path | None, step: str, key: Any = None) -> Path | None:
 
 
 class Inputs:
-    def __init__(self, array_type_of: Callable[[object], ArrayType | None]) -> None:
+    def __init__(
+        self, array_type_of: Callable[[object], ArrayType | None], written_records: Collection[Path]
+    ) -> None:
         self.array_type_of = array_type_of
+        self.written_records = written_records
         self.prologue = Builder([])
         self.probes: list[Probe] = []
         self.params: list[ir.Value] = []
@@ -95,6 +106,8 @@ class Inputs:
         """The captured integers whose values the code depends on."""
         self.classes: dict[type, Path] = {}
         """Where the user's classes were found, since their attributes may change."""
+        self.names: dict[tuple[str, Any], str] = {}
+        """The Python names of the latest steps that go by position, such as ("cell", 0)."""
         self._values: dict[Path, Value] = {}
         self._constants: dict[ir.Value, tuple[ir.Value | None, frozenset[Path]]] = {}
 
@@ -160,8 +173,16 @@ class Inputs:
         if path:
             self.probes.append(Probe(path, kind, type(obj), expected))
 
-    def _param(self, type_: ScalarType) -> ir.Value:
-        self.params.append(ir.Value("param", type_))
+    def _param(self, type_: ScalarType, path: Path, part: str = "") -> ir.Value:
+        """A parameter, named after where it comes from, for whoever reads the generated code."""
+        words: list[object] = []
+        for step, key in path:
+            if step in ("attribute", "item"):
+                words += [] if key is ... else [key]
+            else:
+                words = [self.names.get((step, key), key)]
+        name = "_".join(map(str, [*words, part] if part else words))
+        self.params.append(ir.Value("param", type_, attr=name))
         return self.params[-1]
 
     def _adopt(self, obj: Any, path: Path | None) -> Value:
@@ -205,6 +226,8 @@ class Inputs:
             return self.function(inner, _step(path, "attribute", "py_func"), options)
         if type(obj).__module__.startswith("numba.") and hasattr(obj, "cast_python_value"):
             self._probe(obj, path, "same", obj)
+            if isinstance(record := getattr(obj, "dtype", None), np.dtype):
+                return record
             with refusing_types():
                 return scalar_type(obj.name)
         is_module = isinstance(obj, ModuleType)
@@ -224,6 +247,8 @@ class Inputs:
         return Partial(callee, args, keywords)
 
     def _number(self, obj: Any, path: Path | None) -> Value:
+        if isinstance(obj, Enum) and isinstance(obj, int):
+            return Scalar(self._untyped(obj, path, None).ir, enum=type(obj))
         if not isinstance(obj, np.generic | bool):
             return self._untyped(obj, path, None)
         with refusing_types():
@@ -241,24 +266,32 @@ class Inputs:
             return settled(number(obj.item() if isinstance(obj, np.generic) else obj))
         if isinstance(obj, complex | np.complexfloating):
             self._probe(obj, path, "complex")
-            return Complex(Scalar(self._param(float64), True), Scalar(self._param(float64), True))
+            parts = (self._param(float64, path, part) for part in ("real", "imag"))
+            return Complex(*(Scalar(part, is_weak=True) for part in parts))
         if isinstance(obj, float | np.floating):
             self._probe(obj, path, "float")
-            return Scalar(self._param(float64), is_weak=True)
+            return Scalar(self._param(float64, path), is_weak=True)
         word = (type_ if type_.bits == 64 else int64) if type_ else integer_type(int(obj))
         self._probe(obj, path, "integer", word)
-        param = self._param(word)
+        param = self._param(word, path)
         if is_capture(path):
             self.integers[param] = path, obj
         return Scalar(param)
 
-    def _record(self, obj: np.void, path: Path | None) -> Record:
+    def _record(self, obj: np.void, path: Path | None) -> Record | RecordRef:
         self._probe(obj, path, "record", obj.dtype)
+        if path in self.written_records:
+            if obj.flags.owndata:  # NumPy gives out only copies of such a record.
+                hint = "pass a record that is an item of an array"
+                raise CompileError("the kernel writes a record that is in no array", hint=hint)
+            owns = _step(_step(path, "attribute", "flags"), "attribute", "owndata")
+            self._probe(False, owns, "equal", False)
+            return RecordRef(self.child(np.asarray(obj), path, "item", ...))
         fields = {name: self.child(obj[name], path, "item", name) for name in obj.dtype.names or ()}
         for name, field in fields.items():
             if isinstance(field, ArrayView):  # The record's dtype fixes its shape.
                 fields[name] = field.replace(shape=tuple(map(index, obj.dtype[name].shape)))
-        return Record(fields)
+        return Record(fields, path)
 
     def _sequence(self, obj: tuple[Any, ...] | list[Any], path: Path | None) -> Value:
         if len(obj) > MAX_ITEMS:
@@ -271,9 +304,9 @@ class Inputs:
 
     def _array(self, obj: object, path: Path, type_: ArrayType) -> ArrayView:
         self._probe(obj, path, "array", type_)
-        base, axes = self._param(ir.address), range(type_.ndim)
-        shape = tuple(self._param(int64).within(0, ir.MAX_EXTENT) for _ in axes)
-        strides = [self._param(int64) for _ in axes]
+        base, axes = self._param(ir.address, path), range(type_.ndim)
+        shape = tuple(self._param(int64, path, f"shape{n}").within(0, ir.MAX_EXTENT) for n in axes)
+        strides = [self._param(int64, path, f"stride{n}") for n in axes]
         if type_.unit_axis is not None:
             strides[type_.unit_axis] = index(type_.dtype.itemsize)
         access = ir.Access("global", type_.is_aligned)
@@ -294,6 +327,7 @@ class Inputs:
                     contents = (obj.__closure__ or ())[cell].cell_contents
                 except ValueError:
                     raise CompileError(f"`{name}` has no value yet") from None
+                self.names["cell", cell] = name
                 return self.child(contents, path, "cell", cell)
             return self._global(obj.__globals__, None if is_ours else path, name)
 
@@ -301,6 +335,7 @@ class Inputs:
             names = positional_names(definition.node.args)
             if name in names:
                 key: Any = names.index(name) - len(names)
+                self.names["default", key] = name
                 return self.child((obj.__defaults__ or ())[key], path, "default", key)
             return self.child((obj.__kwdefaults__ or {})[name], path, "keyword default", name)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from enum import Enum
 from itertools import chain
 
 from treadle.compiler import ir
@@ -13,6 +14,7 @@ from treadle.compiler.frontend.functions import Function, Partial
 from treadle.compiler.frontend.values import (
     ArrayView,
     Complex,
+    Member,
     Range,
     Record,
     RecordRef,
@@ -21,9 +23,10 @@ from treadle.compiler.frontend.values import (
     Value,
     Walk,
     describe,
+    index,
     settled,
 )
-from treadle.compiler.types import boolean, float32, promote
+from treadle.compiler.types import boolean, float32, int64, promote
 from treadle.errors import CompileError
 
 UNSET = object()
@@ -59,7 +62,8 @@ def _merged(values: Sequence[Value], role: str) -> Value:
         return _merged([settled(value) for value in values], role)
     if kinds == {Scalar}:
         if len({(value.type, value.is_weak) for value in values}) == 1 and not first.is_literal:
-            return Scalar(ir.phi(first.type), first.is_weak)
+            enum = first.enum if all(value.enum is first.enum for value in values) else None
+            return Scalar(ir.phi(first.type), first.is_weak, enum)
         type_, is_weak = numbers.common_type(values)
         return Scalar(ir.phi(type_), is_weak)
     if kinds <= {Scalar, Complex}:
@@ -72,14 +76,25 @@ def _merged(values: Sequence[Value], role: str) -> Value:
         return items
     if kinds == {ArrayView} and len({(v.dtype, len(v.shape), v.access.space) for v in values}) == 1:
         return _merged_array(values)
-    if all(value is first or (isinstance(first, str) and value == first) for value in values):
+    is_same = all(value is first or (isinstance(first, str) and value == first) for value in values)
+    if is_same and not isinstance(first, Member):
         if _hides_operations(first):
             message = f"{role} is {describe(first)}, which cannot leave a branch"
             raise CompileError(message, hint="make it where it is used")
         return first
+    if (class_ := enum_of(first)) and all(enum_of(value) is class_ for value in values):
+        return Member(class_, Scalar(ir.phi(int64)))
     names = list(dict.fromkeys(map(describe, values)))
     other = names[1] if len(names) > 1 else "a different one"
     raise CompileError(f"{role} is {names[0]} on one path and {other} on another")
+
+
+def enum_of(value: Value) -> type[Enum] | None:
+    """The enum among whose members a value can be chosen at run time."""
+    if isinstance(value, Member):
+        return value.enum
+    is_listed = isinstance(value, Enum) and value in list(type(value))  # Combined flags are not.
+    return type(value) if is_listed else None
 
 
 def _merged_items(values: Sequence[Value], role: str) -> Value:
@@ -125,6 +140,8 @@ def _children(value: Value) -> Iterable[Value]:
             return value.fields.values()
         case RecordRef():
             return (value.view,)
+        case Member():
+            return (value.position,)
         case Unsure():
             return value.value, value.is_set
     return value if isinstance(value, tuple) else ()
@@ -142,7 +159,7 @@ def leaves(value: Value) -> list[ir.Value]:
 def type_key(value: Value) -> Hashable:
     """What two merged values share if code for one is right for the other."""
     if isinstance(value, Scalar):
-        return value.type.name, value.is_weak
+        return value.type.name, value.is_weak, value.enum
     if isinstance(value, ArrayView):
         return value.access, value.owners
     return type(value), *map(type_key, _children(value))
@@ -159,6 +176,8 @@ def conform(out: Builder, value: Value, like: Value) -> list[ir.Value]:
             return memory.complex_parts(out, value, like.real.type)
         case ArrayView() | RecordRef():
             return leaves(value)
+        case Member() if isinstance(value, Enum):
+            return [index(list(like.enum).index(value))]
         case Unsure() if not isinstance(value, Unsure):
             value = Unsure(value, Scalar(ir.TRUE))
         case tuple() if isinstance(value, ArrayView):  # A field of a record that is being copied.
@@ -178,7 +197,7 @@ def with_leaves(value: Value, new: Iterable[ir.Value]) -> Value:
     new = iter(new)
     match value:
         case Scalar():
-            return Scalar(next(new), value.is_weak)
+            return Scalar(next(new), value.is_weak, value.enum)
         case ArrayView():
             base, offset = next(new), next(new)
             shape, strides = (tuple(next(new) for _ in value.shape) for _ in range(2))
@@ -187,6 +206,8 @@ def with_leaves(value: Value, new: Iterable[ir.Value]) -> Value:
     match value:
         case Complex() | RecordRef():
             return type(value)(*children)
+        case Member():
+            return Member(value.enum, *children)
         case Record():
             return Record(dict(zip(value.fields, children, strict=True)))
     return tuple(children) if isinstance(value, tuple) else value

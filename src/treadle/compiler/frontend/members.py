@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import EnumType
 from types import NoneType
 from typing import Any
 
@@ -12,11 +13,13 @@ from treadle.compiler.frontend import joins, memory, numbers
 from treadle.compiler.frontend.builtin import Builtin, named
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.functions import Function, Partial
+from treadle.compiler.frontend.inputs import RecordWritten
 from treadle.compiler.frontend.values import (
     MAX_ITEMS,
     ArrayView,
     Captured,
     Complex,
+    Member,
     Range,
     Record,
     RecordRef,
@@ -31,6 +34,13 @@ from treadle.compiler.types import SCALAR_TYPES, ScalarType, int64, uint64
 from treadle.errors import CompileError
 
 _WITHOUT_ATTRIBUTES = tuple, str, int, Text, Range, Walk, Function, Partial, Builtin, NoneType
+_METHODS = {
+    "array": {
+        "all", "any", "argmax", "argmin", "fill", "max", "mean", "min", "prod", "ravel", "reshape",
+        "sum", "transpose", "view",
+    },
+    "number": {"astype", "bit_count", "conjugate", "view"},
+}  # fmt: skip
 
 
 def attribute(context: Context, value: Value, name: str) -> Value:
@@ -39,15 +49,23 @@ def attribute(context: Context, value: Value, name: str) -> Value:
         found = _array_attribute(context, value, name)
         if found is None and name in (value.dtype.names or ()):
             return subscript(context, value, name)
+        found = _method("array", value, name) if found is None else found
     elif isinstance(value, Scalar | Complex):
         found = _number_attribute(value, name)
     elif isinstance(value, Record | RecordRef):
         return subscript(context, value, name)
+    elif isinstance(value, Member):
+        choices = tuple(attribute(context, member, name) for member in value.enum)
+        return _chosen(context, choices, value.position.ir, f"`{name}`")
     elif not isinstance(value, _WITHOUT_ATTRIBUTES):
         return _of_object(context, value, "attribute", name)
     if found is None:
         raise CompileError(f"{describe(value)} has no attribute `{name}` in a kernel")
     return found
+
+
+def _method(kind: str, value: Value, name: str) -> Partial | None:
+    return Partial(named[f"{kind}_{name}"], (value,), {}) if name in _METHODS[kind] else None
 
 
 def _array_attribute(context: Context, array: ArrayView, name: str) -> Value:
@@ -71,8 +89,6 @@ def _array_attribute(context: Context, array: ArrayView, name: str) -> Value:
             half = np.dtype(f"f{array.dtype.itemsize // 2}")
             offset = out.apply("add", array.offset, index(half.itemsize * (name == "imag")))
             return array.replace(dtype=half, offset=offset)
-        case "fill" | "ravel" | "reshape" | "transpose" | "view":
-            return Partial(named[f"array_{name}"], (array,), {})
     return None
 
 
@@ -86,9 +102,9 @@ def _number_attribute(value: Scalar | Complex, name: str) -> Value:
             return value
         case "imag" if isinstance(value, Scalar):
             return Scalar(ir.constant(value.type, 0), value.is_weak)
-        case "astype" | "conjugate" | "view":
-            return Partial(named[f"number_{name}"], (value,), {})
-    return None
+        case "value" if isinstance(value, Scalar) and value.enum:
+            return Scalar(value.ir)
+    return _method("number", value, name)
 
 
 def _of_object(context: Context, value: Value, step: str, key: Any) -> Value:
@@ -120,7 +136,7 @@ def subscript(context: Context, value: Value, key: Value) -> Value:
         return value.fields[key]
     if isinstance(value, tuple):
         return _tuple_item(context, value, key)
-    if isinstance(value, Captured):
+    if isinstance(value, Captured | EnumType):
         key = key if isinstance(key, str) else context.constant(key, "this key")
         return _of_object(context, value, "item", key)
     raise CompileError(f"{describe(value)} cannot be indexed")
@@ -130,6 +146,8 @@ def place(context: Context, value: Value, key: Value) -> ArrayView:
     """The memory that `value[key] = ...` writes."""
     if isinstance(value, ArrayView):
         return memory.subscript(context, value, key)
+    if isinstance(value, Record) and value.origin:
+        raise RecordWritten(value.origin)
     if not isinstance(value, RecordRef):
         hint = "only arrays, and the records in them, can be changed"
         raise CompileError(f"cannot assign to a part of {describe(value)}", hint=hint)
@@ -157,7 +175,12 @@ def _tuple_item(context: Context, items: tuple[Value, ...], key: Value) -> Value
             raise CompileError(f"index {at} is out of range for a tuple of {len(items)}")
         return items[at]
     position = memory.checked_indices(context, {0: key}, (index(len(items)),), "a tuple")[0]
-    like = joins.merged(items, "the item")
+    return _chosen(context, items, position, "the item")
+
+
+def _chosen(context: Context, items: tuple[Value, ...], position: ir.Value, role: str) -> Value:
+    """The item at a position that is known to be in bounds."""
+    out, like = context.out, joins.merged(items, role)
     leaves = joins.conform(out, items[0], like)
     for at, item in enumerate(items[1:], 1):
         is_it = out.apply("eq", position, index(at))
@@ -168,6 +191,8 @@ def _tuple_item(context: Context, items: tuple[Value, ...], key: Value) -> Value
 
 def _are_of_one_type(items: tuple[Value, ...]) -> bool:
     """Weak numbers count as being of the type that they would adopt."""
+    if len(enums := set(map(joins.enum_of, items))) == 1 and None not in enums:
+        return True
     if not all(isinstance(item, Scalar) for item in items):
         return len(set(map(describe, items))) == 1 and bool(joins.leaves(items))
     strong = {item.type for item in items if not item.is_weak}

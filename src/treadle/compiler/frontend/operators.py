@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -19,12 +19,14 @@ from treadle.compiler.frontend.values import (
     ArrayView,
     Captured,
     Complex,
+    Member,
     Record,
     RecordRef,
     Scalar,
     Text,
     Value,
     describe,
+    index,
     literal,
     number,
 )
@@ -72,11 +74,22 @@ def truth(context: Context, value: Value) -> ir.Value:
         return numbers.cast(context.out, value, boolean)
     if isinstance(value, ArrayView):
         raise CompileError("an array has no truth value", hint="test one of its items")
+    if isinstance(value, Member):
+        return _holds_for(context, value, lambda member: truth(context, member))
     if isinstance(value, Function | Partial | Record | np.dtype):
         return ir.TRUE
     if not isinstance(value, _Constant | tuple | int):
         raise CompileError(f"{describe(value)} has no truth value in a kernel")
     return ir.constant(boolean, bool(value))
+
+
+def _holds_for(context: Context, value: Member, test: Callable[[Enum], ir.Value]) -> ir.Value:
+    """A test of constants, made of the member that is chosen at run time."""
+    out, result = context.out, ir.FALSE
+    for position, member in enumerate(value.enum):
+        is_it = out.apply("eq", value.position.ir, index(position))
+        result = out.apply("select", is_it, test(member), result)
+    return result
 
 
 def convert(context: Context, value: Value, type_: ScalarType) -> Scalar | Complex:
@@ -198,6 +211,13 @@ def compare(context: Context, symbol: str, a: Value, b: Value) -> ir.Value:
             raise CompileError(f"`in` needs a tuple on its right, not {describe(b)}")
         tests = [compare(context, "==", a, item) for item in b]
         return reduce(lambda x, y: out.apply("or", x, y), tests, ir.FALSE)
+    are_peers = isinstance(a, Member) and isinstance(b, Member) and a.enum is b.enum
+    if are_peers and symbol in ("==", "is"):
+        return compare(context, "==", a.position, b.position)
+    if isinstance(a, Member):
+        return _holds_for(context, a, lambda member: compare(context, symbol, member, b))
+    if isinstance(b, Member):
+        return _holds_for(context, b, lambda member: compare(context, symbol, a, member))
     if symbol == "is":
         return _identical(context, a, b)
     a, b = operands(context, (a, b))
@@ -226,6 +246,8 @@ def _equal_constants(a: object, b: object) -> bool:
 
 
 def _identical(context: Context, a: Value, b: Value) -> ir.Value:
+    if isinstance(a, Scalar) and isinstance(b, Scalar) and a.enum and b.enum:
+        return compare(context, "==", a, b) if a.enum is b.enum else ir.FALSE
     if isinstance(a, Scalar | Complex) and isinstance(b, Scalar | Complex):
         if a.type is not boolean or b.type is not boolean:
             raise CompileError("`is` does not compare numbers", hint="use ==")

@@ -1,7 +1,7 @@
 """What an expression of a kernel stands for while it is compiled.
 
-A value is a `Scalar`, `Complex`, `ArrayView`, `Record`, `RecordRef` or tuple of values, all made of
-IR scalars, or else something known at compile time: a function, a type, a string, None.
+A value is a `Scalar`, `Complex`, `ArrayView`, `Record`, `RecordRef`, `Member` or tuple of values,
+all made of IR scalars, or else something known at compile time: a function, a type, a string, None.
 A Python `int` is a literal too large for 64 bits, which can still become a float or a smaller one.
 """
 
@@ -31,11 +31,15 @@ _NOUNS = {"Text": "str", "Range": "range", "Walk": "iterator"} | dict.fromkeys(
 
 
 class Scalar:
-    """A real number. A weak one, a Python float or an integer literal, adopts the type it meets."""
+    """A real number. A weak one, a Python float or an integer literal, adopts the type it meets.
 
-    __slots__ = ("ir", "is_weak", "type")
+    `enum` is the IntEnum, if any, of which it is a member.
+    """
 
-    def __init__(self, value: ir.Value, is_weak: bool = False) -> None:
+    __slots__ = ("enum", "ir", "is_weak", "type")
+
+    def __init__(self, value: ir.Value, is_weak: bool = False, enum: type | None = None) -> None:
+        self.enum = enum
         self.ir = value
         self.type = value.type
         self.is_weak = is_weak
@@ -82,12 +86,13 @@ class ArrayView:
 
 
 class Record:
-    """A record, or a named tuple, held by value."""
+    """A record, or a named tuple, held by value. `origin` leads to the NumPy record that it was."""
 
-    __slots__ = ("fields",)
+    __slots__ = ("fields", "origin")
 
-    def __init__(self, fields: dict[str, Value]) -> None:
+    def __init__(self, fields: dict[str, Value], origin: Path | None = None) -> None:
         self.fields = fields
+        self.origin = origin
 
 
 class RecordRef:
@@ -97,6 +102,16 @@ class RecordRef:
 
     def __init__(self, view: ArrayView) -> None:
         self.view = view
+
+
+class Member:
+    """One of an enum's members, chosen at run time by its position among them."""
+
+    __slots__ = ("enum", "position")
+
+    def __init__(self, enum: type[Enum], position: Scalar) -> None:
+        self.enum = enum
+        self.position = position
 
 
 class Range:
@@ -199,6 +214,8 @@ def describe(value: Value) -> str:
             return f"a record of ({', '.join(value.fields)})"
         case RecordRef():
             return f"a record of ({', '.join(value.view.dtype.names or ())})"
+        case Member():
+            return f"a member of {value.enum.__name__}"
         case Captured():
             return describe(value.obj)
         case int():

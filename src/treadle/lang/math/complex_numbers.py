@@ -15,6 +15,8 @@ from treadle.compiler.frontend.builtin import portable
 
 LN_2 = math.log(2.0)
 LN_10 = math.log(10.0)
+# Beside a number this large 1 is lost, and the number's square still fits a float32.
+HUGE = 1e15
 
 
 @portable(floats=True)
@@ -71,6 +73,8 @@ def polar(z: complex) -> tuple[float, float]:
 @portable(cmath.rect)
 def rect(r: float, phi: float) -> complex:
     """The complex number of magnitude r and angle phi."""
+    if not math.isfinite(phi) and (r == 0.0 or math.isinf(r)):
+        return complex(abs(r), 0.0 if r == 0.0 else phi - phi)
     return complex(r * math.cos(phi), _times(r, math.sin(phi)))
 
 
@@ -198,3 +202,70 @@ def complex_cos(z: complex) -> complex:
 def complex_tan(z: complex) -> complex:
     """The tangent of z."""
     return _over_i(complex_tanh(_times_i(z)))
+
+
+def _inverse_sine_parts(z: complex) -> tuple[float, float, float]:
+    """The real parts of asin(z) and of acos(z), and the imaginary part of asin(z).
+
+    Kahan's products of square roots never cancel, and take a zero's sign to its side of the cut.
+    """
+    x, y = _parts(z)
+    if abs(x) > HUGE or abs(y) > HUGE:
+        height = math.copysign(_log_magnitude(x, y) + LN_2, y)
+        return math.atan2(x, abs(y)), math.atan2(abs(y), x), height
+    below, above = complex_sqrt(complex(1.0 - x, -y)), complex_sqrt(complex(1.0 + x, y))
+    height = math.asinh(below.real * above.imag - below.imag * above.real)
+    if x == 0.0:  # Exact, even if y is NaN.
+        return x, 0.5 * math.pi, height
+    sine_angle = math.atan2(x, below.real * above.real - below.imag * above.imag)
+    return sine_angle, 2.0 * math.atan2(below.real, above.real), height
+
+
+@portable(cmath.asin)
+def complex_asin(z: complex) -> complex:
+    """The inverse sine of z, cut along the real axis beyond -1 and 1."""
+    angle, _, height = _inverse_sine_parts(z)
+    return complex(angle, height)
+
+
+@portable(cmath.acos)
+def complex_acos(z: complex) -> complex:
+    """The inverse cosine of z, cut along the real axis beyond -1 and 1."""
+    _, angle, height = _inverse_sine_parts(z)
+    return complex(angle, -height)
+
+
+@portable(cmath.acosh)
+def complex_acosh(z: complex) -> complex:
+    """The inverse hyperbolic cosine of z, cut along the real axis below 1."""
+    _, angle, height = _inverse_sine_parts(z)
+    return complex(abs(height), math.copysign(angle, height))
+
+
+@portable(cmath.asinh)
+def complex_asinh(z: complex) -> complex:
+    """The inverse hyperbolic sine of z, cut along the imaginary axis beyond -1j and 1j."""
+    return _over_i(complex_asin(_times_i(z)))
+
+
+@portable(cmath.atanh)
+def complex_atanh(z: complex) -> complex:
+    """The inverse hyperbolic tangent of z, cut along the real axis beyond -1 and 1."""
+    x, y = _parts(z)
+    a = abs(x)
+    if a > HUGE or abs(y) > HUGE:
+        half = math.hypot(0.5 * x, 0.5 * y)
+        real = 0.0 if math.isinf(half) else 0.25 * (a / half) / half
+        angle = math.nan if math.isnan(half + abs(y)) else math.copysign(math.pi, y)
+    elif a == 1.0 and abs(y) < 1.0 / HUGE:  # At the pole, y * y would underflow.
+        real, angle = 0.5 * (LN_2 - math.log(abs(y))), math.atan2(y, 0.0)
+    else:
+        real = 0.0 if a == 0.0 else 0.25 * math.log1p(4.0 * a / ((1.0 - a) ** 2 + y * y))
+        angle = math.atan2(y + y, (1.0 - a) * (1.0 + a) - y * y)
+    return complex(math.copysign(real, x), 0.5 * angle)
+
+
+@portable(cmath.atan)
+def complex_atan(z: complex) -> complex:
+    """The inverse tangent of z, cut along the imaginary axis beyond -1j and 1j."""
+    return _over_i(complex_atanh(_times_i(z)))

@@ -7,7 +7,14 @@ import math
 import numpy as np
 
 from treadle.compiler.frontend.builtin import portable
-from treadle.lang.math.complex_numbers import complex_cosh, complex_sinh, complex_tanh
+from treadle.lang.math.complex_numbers import (
+    complex_acosh,
+    complex_asinh,
+    complex_atanh,
+    complex_cosh,
+    complex_sinh,
+    complex_tanh,
+)
 from treadle.lang.math.exponential import exp, half_exp
 from treadle.lang.math.floats import LN_2, pick, polynomial
 from treadle.lang.math.logarithm import log1p
@@ -57,7 +64,7 @@ def tanh(x: float) -> float:
     return math.copysign(small if a < 0.75 else large, x)
 
 
-@portable(math.asinh, np.arcsinh, floats=True)
+@portable(math.asinh, np.arcsinh, floats=True, complex=complex_asinh)
 def asinh(x: float) -> float:
     """The inverse hyperbolic sine of x. CUDA C++: `asinh`."""
     a = abs(x)
@@ -66,7 +73,7 @@ def asinh(x: float) -> float:
     return math.copysign(angle + pick(x, LN_2)[0] if a > HUGE else angle, x)
 
 
-@portable(math.acosh, np.arccosh, floats=True)
+@portable(math.acosh, np.arccosh, floats=True, complex=complex_acosh)
 def acosh(x: float) -> float:
     """The inverse hyperbolic cosine of x. CUDA C++: `acosh`."""
     t = x - 1.0
@@ -75,7 +82,7 @@ def acosh(x: float) -> float:
     return math.nan if x < 1.0 else angle + pick(x, LN_2)[0] if x > HUGE else angle
 
 
-@portable(math.atanh, np.arctanh, floats=True)
+@portable(math.atanh, np.arctanh, floats=True, complex=complex_atanh)
 def atanh(x: float) -> float:
     """The inverse hyperbolic tangent of x. CUDA C++: `atanh`."""
     a = abs(x)

@@ -8,6 +8,7 @@ import numpy as np
 
 from treadle.compiler.frontend.builtin import portable
 from treadle.lang.math.classify import signbit
+from treadle.lang.math.complex_numbers import complex_acos, complex_asin, complex_atan
 from treadle.lang.math.floats import like, pick, polynomial
 
 # fmt: off
@@ -56,14 +57,14 @@ def _reduced_atan(t: float) -> float:
     return t * z * series + t
 
 
-@portable(math.asin, np.arcsin, floats=True)
+@portable(math.asin, np.arcsin, floats=True, complex=complex_asin)
 def asin(x: float) -> float:
     """The angle in [-pi/2, pi/2] whose sine is x. CUDA C++: `asin`."""
     angle = _reduced_asin(x)
     return math.copysign(angle if abs(x) <= 0.5 else _turns_minus(1.0, angle + angle), x)
 
 
-@portable(math.acos, np.arccos, floats=True)
+@portable(math.acos, np.arccos, floats=True, complex=complex_acos)
 def acos(x: float) -> float:
     """The angle in [0, pi] whose cosine is x. CUDA C++: `acos`."""
     angle = _reduced_asin(x)
@@ -72,7 +73,7 @@ def acos(x: float) -> float:
     return middle if abs(x) <= 0.5 else end
 
 
-@portable(math.atan, np.arctan, floats=True)
+@portable(math.atan, np.arctan, floats=True, complex=complex_atan)
 def atan(x: float) -> float:
     """The angle in [-pi/2, pi/2] whose tangent is x. CUDA C++: `atan`."""
     a = abs(x)
