@@ -25,6 +25,8 @@ class Entry(Function):
 class Library(ABC):
     """Object code on one device. It stays loaded while its entries or their launches need it."""
 
+    handle: int
+
     @abstractmethod
     def entry(self, name: str) -> Entry:
         """The kernel with this symbol."""

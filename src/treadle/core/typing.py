@@ -70,9 +70,9 @@ class SyncMode(Choice):
     AUTO = "auto"
 
 
-SyncMode.BLOCKING.__doc__ = "Sleep until the work is done, which leaves the core free."
-SyncMode.POLLING.__doc__ = "Ask again and again, which answers soonest."
-SyncMode.AUTO.__doc__ = "Poll briefly, then sleep."
+SyncMode.BLOCKING.__doc__ = "Sleep until the device wakes the thread. On a GPU, Ctrl-C waits too."
+SyncMode.POLLING.__doc__ = "Ask again and again: the quickest, at the cost of a core."
+SyncMode.AUTO.__doc__ = "Poll briefly, then sleep in short steps, so that Ctrl-C gets through."
 
 
 class ManagedMemoryLocationType(Choice):

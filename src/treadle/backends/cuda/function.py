@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
+import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from treadle.backends.code import Attributes, Function
 from treadle.backends.cuda import lifetime, toolkit
@@ -30,10 +31,9 @@ _LOAD_HINTS = {
 # cuda.h's CUlaunchAttribute (an id, then a union of 64 bytes) and CUlaunchConfig. Packing these
 # and calling through ctypes costs a fraction of what the bindings take to convert a launch.
 _LAUNCH_ATTRIBUTE = struct.Struct("i4x3i52x")
-_LAUNCH_SHAPE = struct.Struct("7I")
-_LAUNCH_CONFIG = struct.Struct(f"{_LAUNCH_SHAPE.size}sP16s")  # shape, stream, attributes
-_LAUNCH_ATTRIBUTES = struct.Struct("PI")  # address, count
-_POPPED = ctypes.byref(ctypes.c_void_p())  # Written by every thread, and read by none.
+_LAUNCH_CONFIG = struct.Struct("7IPPI0P")
+_STREAMS_KEPT = 64
+_as_pointer = ctypes.c_void_p.from_param
 
 
 class Module:
@@ -74,29 +74,35 @@ def _unload(context: Context, handle: Any) -> None:
         check(cu.cuModuleUnload(handle))
 
 
-class Config(NamedTuple):
-    """A launch as the driver takes it, all but the stream."""
+class Config(dict[int, bytes]):
+    """The CUlaunchConfig of a launch for each stream, packed when it is first asked for."""
 
-    shape: bytes
-    attributes: bytes
-    attribute_memory: Any
-
-    def on(self, stream: int) -> bytes:
-        """The CUlaunchConfig for a stream."""
-        return _LAUNCH_CONFIG.pack(self.shape, stream, self.attributes)
-
-
-def _config(geometry: Geometry, attributes: dict[str, tuple[int, ...]]) -> Config:
-    packed = b"".join(
-        _LAUNCH_ATTRIBUTE.pack(
-            getattr(cu.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name.upper()}"),
-            *(*words, 0, 0)[:3],
+    def __init__(self, geometry: Geometry, attributes: dict[str, tuple[int, ...]]) -> None:
+        packed = b"".join(
+            _LAUNCH_ATTRIBUTE.pack(
+                getattr(cu.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name.upper()}"),
+                *(*words, 0, 0)[:3],
+            )
+            for name, words in attributes.items()
         )
-        for name, words in attributes.items()
-    )
-    memory = (ctypes.c_uint64 * (len(packed) // 8)).from_buffer_copy(packed)
-    shape = _LAUNCH_SHAPE.pack(*geometry.grid, *geometry.block, geometry.shared_bytes)
-    return Config(shape, _LAUNCH_ATTRIBUTES.pack(ctypes.addressof(memory), len(attributes)), memory)
+        self._shape = (*geometry.grid, *geometry.block, geometry.shared_bytes)
+        self._attributes = (ctypes.c_uint64 * (len(packed) // 8)).from_buffer_copy(packed)
+        self._count = len(attributes)
+
+    def __missing__(self, stream: int) -> bytes:
+        if len(self) >= _STREAMS_KEPT:
+            self.clear()
+        attributes = ctypes.addressof(self._attributes)
+        packed = self[stream] = _LAUNCH_CONFIG.pack(*self._shape, stream, attributes, self._count)
+        return packed
+
+
+class _ThreadState(threading.local):
+    context: Context | None = None
+    """The context that was current at this thread's last launch, if it was that launch's."""
+
+
+_thread = _ThreadState()
 
 
 @cache
@@ -119,11 +125,9 @@ class CudaFunction(Function):
         with self.device.context:
             self._opt_in()
             self._attributes = Attributes(*map(self._attribute, Attributes._fields))
-        self._function_pointer = ctypes.c_void_p.from_param(self.handle)
-        self._context_pointer = ctypes.c_void_p.from_param(int(self.device.context.handle))
-        self._push = _direct("cuCtxPushCurrent")
+        self._context = self.device.context
+        self._function_pointer = _as_pointer(self.handle)
         self._launch = _direct("cuLaunchKernelEx")
-        self._pop = _direct("cuCtxPopCurrent")
 
     @property
     def attributes(self) -> Attributes:
@@ -142,10 +146,10 @@ class CudaFunction(Function):
         if not self._fits(math.prod(geometry.block), geometry.shared_bytes):
             return 0
         cluster = self._required_cluster or geometry.cluster
-        config = _config(geometry._replace(grid=cluster), {"cluster_dimension": cluster})
+        config = Config(geometry._replace(grid=cluster), {"cluster_dimension": cluster})
         count, ask = ctypes.c_int(), _direct("cuOccupancyMaxActiveClusters")
         with self.device.context:
-            status = ask(ctypes.byref(count), self._function_pointer, config.on(0))
+            status = ask(ctypes.byref(count), self._function_pointer, config[0])
         if status == cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE:
             return 0
         check((status,))
@@ -172,20 +176,28 @@ class CudaFunction(Function):
         if geometry.is_cooperative:
             self._check_resident(geometry, cluster)
             attributes["cooperative"] = (1,)
-        return _config(geometry, attributes)
+        return Config(geometry, attributes)
 
-    def start(self, queue: CudaQueue, config: Config, params: int) -> None:
+    def start(self, queue: CudaQueue, config: Config, params: Any) -> None:
         """Queue a launch. `params` is the address of a table of pointers to the arguments."""
-        packed = _LAUNCH_CONFIG.pack(config[0], queue.handle, config[1])
-        table = ctypes.c_void_p(params)
-        if status := self._push(self._context_pointer):
-            raise error_of(status)
-        try:
-            status = self._launch(packed, self._function_pointer, table, None)
-        finally:
-            self._pop(_POPPED)
-        if status:
-            raise error_of(status)
+        packed, table = config[queue.handle], _as_pointer(params)
+        # Asking for the current context would add a third to the cost. If another library has
+        # switched it since the last launch, the driver refuses the function and queues nothing.
+        if _thread.context is self._context and not self._launch(
+            packed, self._function_pointer, table, None
+        ):
+            return
+        self._look_at_context()
+        with self._context:
+            check((self._launch(packed, self._function_pointer, table, None),))
+
+    def _look_at_context(self) -> None:
+        current = int(check(cu.cuCtxGetCurrent()))
+        if not current and self.device.ordinal == 0:
+            # To CUDA's runtime, no context means the first GPU's, so no library can tell.
+            check(cu.cuCtxSetCurrent(self._context.handle))
+            current = int(self._context.handle)
+        _thread.context = self._context if current == int(self._context.handle) else None
 
     def _opt_in(self) -> None:
         """Ask once for all that a launch could need. It costs nothing until a launch uses it."""

@@ -33,3 +33,11 @@ def load(tool: str) -> Any:
 def text_of(log: bytes | bytearray) -> str:
     """A tool's log, without the zero that ends it."""
     return log.rstrip(b"\0").decode(errors="replace")
+
+
+def output(bindings: Any, handle: int, name: str) -> bytes:
+    """A result or a log of nvJitLink or libNVVM, which both give its size first."""
+    data = bytearray(getattr(bindings, f"get_{name}_size")(handle))
+    if data:
+        getattr(bindings, f"get_{name}")(handle, data)
+    return bytes(data)

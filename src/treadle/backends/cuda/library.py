@@ -1,0 +1,67 @@
+"""A user's object code on a GPU, and its kernels, whose arguments only the driver can list."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from treadle.backends.cuda import images
+from treadle.backends.cuda.driver import check, cu
+from treadle.backends.cuda.function import Config, CudaFunction, Module
+from treadle.backends.loading import Entry, Library, ParamInfo
+from treadle.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from treadle.backends.cuda.device import CudaDevice
+    from treadle.backends.cuda.queue import CudaQueue
+
+_FIRST_DRIVER_WITH_PARAMETERS = 12040
+
+
+class CudaLibrary(Library):
+    def __init__(self, device: CudaDevice, image: bytes) -> None:
+        if check(cu.cuDriverGetVersion()) < _FIRST_DRIVER_WITH_PARAMETERS:
+            raise UnsupportedError("object code needs a driver for CUDA 12.4 or later: update it")
+        images.check_whole(image)
+        self._module = Module(device, image)
+        self.handle = int(self._module.handle)
+
+    def entry(self, name: str) -> CudaEntry:
+        return CudaEntry(self._module, name)
+
+
+class CudaEntry(CudaFunction, Entry):
+    def __init__(self, module: Module, name: str) -> None:
+        super().__init__(module, name)
+        with self.device.context:
+            self.parameters = tuple(self._list_parameters())
+        self._pack_into = struct.Struct("".join(f"{p.size}s" for p in self.parameters)).pack_into
+        self._spare_frames: list[tuple[bytearray, Any]] = []
+
+    def launch(self, queue: CudaQueue, config: Config, arguments: tuple[bytes, ...]) -> None:
+        # The driver reads a frame without the GIL, so each launch in progress has its own.
+        try:
+            frame = self._spare_frames.pop()
+        except IndexError:
+            frame = self._new_frame()
+        self._pack_into(frame[0], 0, *arguments)
+        self.start(queue, config, frame[1])
+        self._spare_frames.append(frame)
+
+    def _new_frame(self) -> tuple[bytearray, Any]:
+        """Room for the arguments, and the table of pointers to them."""
+        sizes = [parameter.size for parameter in self.parameters]
+        values = bytearray(sum(sizes))
+        first = ctypes.addressof((ctypes.c_char * len(values)).from_buffer(values))
+        table = (ctypes.c_void_p * (len(sizes) + 1))(*itertools.accumulate(sizes, initial=first))
+        return values, ctypes.byref(table)
+
+    def _list_parameters(self) -> Iterator[ParamInfo]:
+        for index in itertools.count():
+            outcome = cu.cuFuncGetParamInfo(self.handle, index)
+            if outcome[0] == cu.CUresult.CUDA_ERROR_INVALID_VALUE:  # The only sign of the end.
+                return
+            yield ParamInfo(*check(outcome))

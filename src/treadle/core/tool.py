@@ -1,0 +1,57 @@
+"""What `Program` and `Linker` have in common."""
+
+from __future__ import annotations
+
+import re
+from typing import Self
+
+from treadle.core.device import Device
+from treadle.core.typing import ObjectCodeFormatType
+
+
+class Tool:
+    """Turns its input into object code, until `close()` or the end of a `with`."""
+
+    _is_closed = False
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether `close()` was called."""
+        return self._is_closed
+
+    def close(self) -> None:
+        """Refuse further use. The object code that was made stays valid."""
+        self._is_closed = True
+
+    def __enter__(self) -> Self:
+        self._check_open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise RuntimeError(f"the {type(self).__name__.lower()} is closed")
+
+
+def architecture(arch: str | None) -> str:
+    """The architecture that options name, or else the current device's."""
+    if arch is None:
+        return "sm_{}{}".format(*Device().compute_capability)
+    if not isinstance(arch, str) or not re.fullmatch(r"(sm|compute)_\d{2,}[a-z]?", arch):
+        raise ValueError(f"arch is spelled like 'sm_90' or 'compute_90', not {arch!r}")
+    return arch
+
+
+def target_format(
+    target_type: ObjectCodeFormatType | str, choices: tuple[str, ...], arch: str
+) -> ObjectCodeFormatType:
+    """The format that was asked for, if it can be made."""
+    if target_type not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{target_type!r} is not a target for this input: choose from {listed}")
+    if target_type == ObjectCodeFormatType.CUBIN and arch.startswith("compute"):
+        real = arch.replace("compute", "sm")
+        raise ValueError(f"a cubin needs a real architecture, such as {real!r}, not {arch!r}")
+    return ObjectCodeFormatType(target_type)
