@@ -6,16 +6,17 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Number
-from typing import Any, Literal, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
-from treadle.arrays.layout import Layout, ShapeLike, check_broadcast, check_order, view_index
+from treadle.arrays.layout import Layout, Order, ShapeLike, check_broadcast, check_order, view_index
 from treadle.backends.interface import HostArray, Queue, View
-from treadle.core.current import means_current
+from treadle.core.current import means_current, resolve_stream
 from treadle.core.device import Device
 from treadle.core.storage import Storage, import_array
 from treadle.core.stream import StreamLike
+from treadle.core.transfer import transfer
 
 PICKLE_FORMAT = 1
 
@@ -105,16 +106,16 @@ class Array(Storage):
         """A view with the axes in the given order, or reversed."""
         return self._sibling(self._view.transpose(*order or (axes,)))
 
-    def reshape(self, *shape: Any, order: Literal["C", "F"] = "C") -> Array:
+    def reshape(self, *shape: Any, order: Order | str = "C") -> Array:
         """The items in another shape: a view where strides can express it, else a copy."""
-        check_order(order)
+        order = check_order(order)
         lengths = np.broadcast_to(False, self.shape).reshape(*shape).shape  # Resolves a -1.
         try:
             return self._sibling(self._view.reshape(lengths, order=order, copy=False))
         except ValueError:
             return self.copy(order).reshape(lengths, order=order)
 
-    def ravel(self, order: Literal["C", "F"] = "C") -> Array:
+    def ravel(self, order: Order | str = "C") -> Array:
         """The items along one axis: a view where a stride can express it, else a copy."""
         return self.reshape(self.size, order=order)
 
@@ -134,7 +135,7 @@ class Array(Storage):
 
     # Copies
 
-    def copy(self, order: Literal["C", "F"] = "C") -> Array:
+    def copy(self, order: Order | str = "C") -> Array:
         """A new array on the same device, with adjacent items."""
         result = allocate(Layout.of(self.shape, self.dtype, order), self.device)
         result._assign(self)
@@ -146,7 +147,7 @@ class Array(Storage):
         This waits, unless it is given a stream and `ary` is pinned.
         """
         if ary is None:
-            ary = np.empty_like(self._view)
+            ary = np.empty_like(self._view, subok=False)
         elif not isinstance(ary, np.ndarray):
             raise TypeError(f"copy_to_host fills a NumPy array, not {type(ary).__name__}")
         elif not ary.flags.writeable:
@@ -161,7 +162,7 @@ class Array(Storage):
         A host array may be changed as soon as this returns, unless it is pinned and a stream
         was given.
         """
-        source = as_source(ary)
+        source = as_source(ary, queue=resolve_stream(stream)._queue)
         if isinstance(source, Storage):
             self._assign(Storage(self._conform(source._view), source._backend), stream)
         else:
@@ -285,13 +286,13 @@ class Array(Storage):
         check_broadcast(source.shape, self.shape)
         if not np.can_cast(source.dtype, self.dtype, "unsafe"):
             raise TypeError(f"cannot convert dtype {source.dtype} to {self.dtype}")
-        queue = self._queue(stream)
-        if isinstance(source, Storage) and source._backend is self._backend:
-            queue.copy(self._view, source._view)
-            return
-        if isinstance(source, Storage):
-            source = Array(source._view, source._backend).copy_to_host()
-        queue.upload(self._view, source.astype(self.dtype, copy=False), wait=means_current(stream))
+        if not isinstance(source, Storage):
+            items = source.astype(self.dtype, copy=False)
+            self._queue(stream).upload(self._view, items, wait=means_current(stream))
+        elif source._backend is self._backend:
+            self._queue(stream).copy(self._view, source._view)
+        else:
+            transfer(self._view, self.device, source._view, source.device, stream)
 
 
 def allocate(
@@ -299,14 +300,35 @@ def allocate(
 ) -> Array:
     """A new array, ready for the next work of `stream`."""
     backend, queue = device._backend, device._queue_for(stream)
-    return Array(layout.place(partial(backend.allocate, queue=queue, is_zeroed=is_zeroed)), backend)
+    if device._memory_resource is None:
+        take = partial(backend.memory.allocate, queue=queue, is_zeroed=is_zeroed)
+    else:
+        take = partial(_take_from_resource, device, stream, is_zeroed)
+    return Array(layout.place(take), backend)
 
 
-def as_source(obj: Any, dtype: Any = None) -> Storage | HostArray:
-    """An array of any library as it is, or else numbers and lists as a host array of `dtype`."""
+def _take_from_resource(device: Device, stream: StreamLike, is_zeroed: bool, size: int) -> View:
+    from treadle.core.buffer import Buffer
+
+    buffer = device.allocate(size or 1, stream=stream)
+    if not (isinstance(buffer, Buffer) and buffer.device is device and buffer.size >= size):
+        raise ValueError(
+            f"{device.memory_resource!r} was asked for {size} bytes on {device.filter_string}, "
+            f"and gave {buffer!r}"
+        )
+    if is_zeroed:
+        buffer.fill(0, stream=stream)
+    return buffer._view
+
+
+def as_source(obj: Any, dtype: Any = None, queue: Queue | None = None) -> Storage | HostArray:
+    """An array of any library as it is, or else numbers and lists as a host array of `dtype`.
+
+    Another library's array is ready for the next work of `queue`, or of the current stream.
+    """
     if isinstance(obj, np.ndarray):
         return obj.view(np.ndarray)
-    storage = import_array(obj)
+    storage = import_array(obj, queue)
     if storage is None:
         return np.asarray(obj, dtype)
     # Another library may change its host array at any time after a copy from it returns.

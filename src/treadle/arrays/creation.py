@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from treadle.arrays.array import Array, allocate, as_source
-from treadle.arrays.layout import Layout, ShapeLike
+from treadle.arrays.layout import Layout, Order, ShapeLike
 from treadle.backends.interface import HostArray, View
 from treadle.core.current import resolve_stream
 from treadle.core.device import Device
@@ -19,21 +19,21 @@ DeviceLike: TypeAlias = Device | int | str | None
 
 
 def empty(
-    shape: ShapeLike, dtype: Any = None, order: str = "C", *, device: DeviceLike = None
+    shape: ShapeLike, dtype: Any = None, order: Order | str = "C", *, device: DeviceLike = None
 ) -> Array:
     """An uninitialised array, of float64 unless `dtype` says otherwise."""
     return allocate(Layout.of(shape, dtype, order), Device(device))
 
 
 def zeros(
-    shape: ShapeLike, dtype: Any = None, order: str = "C", *, device: DeviceLike = None
+    shape: ShapeLike, dtype: Any = None, order: Order | str = "C", *, device: DeviceLike = None
 ) -> Array:
     """An array of zeros, of float64 unless `dtype` says otherwise."""
     return allocate(Layout.of(shape, dtype, order), Device(device), is_zeroed=True)
 
 
 def ones(
-    shape: ShapeLike, dtype: Any = None, order: str = "C", *, device: DeviceLike = None
+    shape: ShapeLike, dtype: Any = None, order: Order | str = "C", *, device: DeviceLike = None
 ) -> Array:
     """An array of ones, of float64 unless `dtype` says otherwise."""
     return _filled(empty(shape, dtype, order, device=device), 1)
@@ -43,7 +43,7 @@ def full(
     shape: ShapeLike,
     fill_value: Any,
     dtype: Any = None,
-    order: str = "C",
+    order: Order | str = "C",
     *,
     device: DeviceLike = None,
 ) -> Array:
@@ -94,7 +94,7 @@ def device_array(
     shape: ShapeLike,
     dtype: Any = np.float64,
     strides: ShapeLike | None = None,
-    order: str = "C",
+    order: Order | str = "C",
     stream: StreamLike = 0,
 ) -> Array:
     """An uninitialised array on the device of `stream`. Strides are in bytes."""
@@ -117,7 +117,7 @@ def to_device(
     if to is None:
         if isinstance(obj, Array) and obj.device is resolve_stream(stream).device:
             return obj
-        obj = as_source(obj)
+        obj = as_source(obj, queue=resolve_stream(stream)._queue)
         to = device_array_like(obj, stream)
     elif not isinstance(to, Array):
         raise TypeError(f"`to` must be an Array, not {type(to).__name__}")

@@ -6,14 +6,26 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 
 from treadle.backends.interface import View
 from treadle.compiler.types import check_dtype
+from treadle.core.typing import Choice
 
 ShapeLike: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...] | list[int]
+
+
+class Order(Choice):
+    """Which axis of an array has its items adjacent."""
+
+    C = "C"
+    F = "F"
+
+
+Order.C.__doc__ = "The last axis, as in C."
+Order.F.__doc__ = "The first axis, as in Fortran."
 
 
 class Layout(NamedTuple):
@@ -25,7 +37,11 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(
-        cls, shape: ShapeLike, dtype: Any, order: str = "C", strides: ShapeLike | None = None
+        cls,
+        shape: ShapeLike,
+        dtype: Any,
+        order: Order | str = "C",
+        strides: ShapeLike | None = None,
     ) -> Layout:
         """Check a layout as a user writes it. Without strides, the items are adjacent."""
         lengths, item = _integers("shape", shape), np.dtype(dtype)
@@ -71,13 +87,13 @@ class Layout(NamedTuple):
             offset = size = 0
         if size > sys.maxsize // 2:
             raise MemoryError(f"an array of shape {self.shape} would take {size} bytes")
-        return np.ndarray(self.shape, self.dtype, allocate(size), offset, self.strides)
+        memory = allocate(size)
+        return type(memory)(self.shape, self.dtype, memory, offset, self.strides)
 
 
-def check_order(order: str) -> None:
-    """Raise ValueError unless `order` is "C" or "F"."""
-    if order not in ("C", "F"):
-        raise ValueError(f"order is 'C' or 'F', not {order!r}")
+def check_order(order: Order | str) -> Literal["C", "F"]:
+    """An order as NumPy takes it. Anything else is a ValueError."""
+    return "C" if order == "C" or Order(order) is Order.C else "F"
 
 
 def check_broadcast(source: tuple[int, ...], target: tuple[int, ...]) -> None:

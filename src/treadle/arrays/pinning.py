@@ -1,6 +1,7 @@
 """Pinned host arrays: NumPy arrays that a stream can copy to and from while the host goes on.
 
-Kernels can also use them in place, so numba.cuda's mapped and managed arrays are the same thing.
+Kernels use them in place, so numba.cuda's mapped arrays are the same thing. Managed arrays differ
+in that their pages move to the GPU that uses them.
 """
 
 from __future__ import annotations
@@ -13,14 +14,17 @@ import numpy as np
 
 from treadle.arrays.array import Array, as_source
 from treadle.arrays.creation import layout_like
-from treadle.arrays.layout import Layout, ShapeLike
+from treadle.arrays.layout import Layout, Order, ShapeLike
 from treadle.backends.interface import BackendDevice, HostArray, View
 from treadle.core.current import resolve_stream
 from treadle.core.stream import StreamLike
 
 
 def pinned_array(
-    shape: ShapeLike, dtype: Any = np.float64, strides: ShapeLike | None = None, order: str = "C"
+    shape: ShapeLike,
+    dtype: Any = np.float64,
+    strides: ShapeLike | None = None,
+    order: Order | str = "C",
 ) -> HostArray:
     """An uninitialised NumPy array in pinned memory."""
     return _allocate(Layout.of(shape, dtype, order, strides))
@@ -35,7 +39,7 @@ def mapped_array(
     shape: ShapeLike,
     dtype: Any = np.float64,
     strides: ShapeLike | None = None,
-    order: str = "C",
+    order: Order | str = "C",
     stream: StreamLike = 0,
     portable: bool = False,
     wc: bool = False,
@@ -55,12 +59,13 @@ def managed_array(
     shape: ShapeLike,
     dtype: Any = np.float64,
     strides: ShapeLike | None = None,
-    order: str = "C",
+    order: Order | str = "C",
     stream: StreamLike = 0,
     attach_global: bool = True,
 ) -> HostArray:
     """An uninitialised NumPy array that the host and kernels share. `attach_global` is a hint."""
-    return _allocate(Layout.of(shape, dtype, order, strides), stream)
+    layout = Layout.of(shape, dtype, order, strides)
+    return layout.place(_backend_of(stream).memory.allocate_managed)
 
 
 @contextmanager
@@ -85,11 +90,11 @@ def _backend_of(stream: StreamLike) -> BackendDevice:
 
 
 def _allocate(layout: Layout, stream: StreamLike = 0) -> HostArray:
-    return layout.place(_backend_of(stream).allocate_pinned)
+    return layout.place(_backend_of(stream).memory.allocate_pinned)
 
 
 def _pin_all(stack: ExitStack, backend: BackendDevice, arrays: tuple[HostArray, ...]) -> list[View]:
     for array in arrays:
         if not isinstance(array, np.ndarray):
             raise TypeError(f"only NumPy arrays can be pinned, not {type(array).__name__}")
-    return [stack.enter_context(backend.pin(array.view(np.ndarray))) for array in arrays]
+    return [stack.enter_context(backend.memory.pin(array.view(np.ndarray))) for array in arrays]

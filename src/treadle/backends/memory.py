@@ -34,7 +34,7 @@ class Pool(ABC):
 
     handle = 0
     """The vendor's handle, where there is one."""
-    # Statistics in bytes, under the driver's names. Setting a high mark to 0 resets it.
+    # Statistics in bytes, under the driver's names.
     release_threshold: int
     reserved_mem_current: int
     reserved_mem_high: int
@@ -55,6 +55,10 @@ class Pool(ABC):
     @abstractmethod
     def trim(self, keep: int) -> None:
         """Give unused memory back to the system, until `keep` bytes are reserved."""
+
+    @abstractmethod
+    def reset_high_mark(self, statistic: str) -> None:
+        """Lower the high mark of "used" or of "reserved" to the current value."""
 
     @abstractmethod
     def _take(self, size: int, queue: Queue | None, is_zeroed: bool) -> View:
@@ -91,6 +95,10 @@ class Memory(ABC):
     @abstractmethod
     def view_at(self, address: int, size: int, owner: object) -> View:
         """Bytes that `owner` holds. It is kept until no view and no queued work can use them."""
+
+    def adopt(self, address: int, size: int, free: Callable[[], object]) -> View:
+        """As `view_at`, but `free` is called in the end, on a thread that may use the device."""
+        return self.view_at(address, size, Finalizer(free))
 
     @abstractmethod
     def kind_at(self, address: int) -> Kind | None:

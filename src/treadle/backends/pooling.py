@@ -52,6 +52,9 @@ class BlockPool(Pool):
             while self.reserved_mem_current - capacity >= keep and self._pop(capacity):
                 self.reserved_mem_current -= capacity
 
+    def reset_high_mark(self, statistic: str) -> None:
+        setattr(self, f"{statistic}_mem_high", getattr(self, f"{statistic}_mem_current"))
+
     def _take(self, size: int, queue: Queue | None, is_zeroed: bool) -> View:
         if self._max_size and self.used_mem_current + size > self._max_size:
             raise MemoryError(

@@ -1,37 +1,114 @@
-"""Buffers: device memory as plain bytes."""
+"""Buffers: memory as plain bytes."""
 
 from __future__ import annotations
 
 import operator
+import struct
+import sys
+from collections.abc import Callable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsInt
 
 import numpy as np
 
+from treadle.backends import find_devices
 from treadle.backends.interface import View
+from treadle.backends.memory import Kind, address_of
+from treadle.core.current import resolve_stream
 from treadle.core.dlpack import DLPackExporter
 from treadle.core.resource import Resource
+from treadle.core.transfer import transfer
+from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from treadle.core.device import Device
-    from treadle.core.stream import StreamLike
+    from treadle.core.memory import MemoryResource
+    from treadle.core.stream import Stream, StreamLike
+
+
+class _Lease:
+    """What a buffer shares with the views that may outlive it: where its bytes go back, and how."""
+
+    __slots__ = ("address", "queue", "resource", "size", "stream")
+
+    def __init__(
+        self, resource: MemoryResource | None, address: int, size: int, stream: Stream
+    ) -> None:
+        self.resource = resource
+        self.address = address
+        self.size = size
+        self.end_on(stream)
+
+    def end_on(self, stream: Stream) -> None:
+        self.stream = stream
+        self.queue = stream._queue  # A closed stream lets go of it, but may still have work.
+
+    def end(self) -> None:
+        assert self.resource is not None
+        stream = self.stream.device.default_stream if self.stream.is_closed else self.stream
+        self.resource.deallocate(self.address, self.size, stream=stream)
 
 
 class Buffer(Resource, DLPackExporter):
-    """Bytes on a device. They are freed once no queued work and no exported view uses them."""
+    """Bytes in memory. They are freed once no queued work and no exported view uses them."""
 
-    _factory = "Device.allocate()"
+    _factory = "Device.allocate(), a memory resource or Buffer.from_handle()"
+    _is_closed = True  # Until it has bytes.
     _memory: View
-    _size: int
+    _kind: Kind
+    _lease: _Lease
+    _owner: object = None
+    _pointer = b""
+    """The address as a kernel takes it, while the buffer is open."""
 
     @classmethod
-    def _create(cls, device: Device, size: int, stream: StreamLike) -> Buffer:
+    def _over(cls, memory: View, kind: Kind, device: Device, lease: _Lease) -> Buffer:
         buffer = cls._on(device)
-        buffer._size = operator.index(size)
-        if buffer._size < 0:
-            raise ValueError(f"cannot allocate {size} bytes")
         buffer._backend = device._backend
-        buffer._memory = device._backend.allocate(buffer._size, device._queue_for(stream))
+        buffer._memory = memory
+        buffer._kind = kind
+        buffer._lease = lease
+        buffer._pointer = struct.pack("P", lease.address)
+        buffer._is_closed = False
+        return buffer
+
+    @classmethod
+    def _from_pool(cls, memory: View, kind: Kind, mr: MemoryResource, stream: Stream) -> Buffer:
+        """A buffer over memory that frees itself."""
+        lease = _Lease(mr, address_of(memory), memory.size, stream)
+        return cls._over(memory, kind, stream.device, lease)
+
+    @staticmethod
+    def from_handle(
+        ptr: SupportsInt | None,
+        size: int,
+        mr: MemoryResource | None = None,
+        owner: object = None,
+        *,
+        stream: StreamLike = None,
+    ) -> Buffer:
+        """A buffer over `size` bytes at an address, on the device that holds them.
+
+        Either `mr` frees them, behind the work of `stream`, or `owner` is kept alive, or neither.
+        """
+        from treadle.core.memory import MemoryResource
+
+        address, size = as_address(ptr), as_size(size)
+        if mr is not None and not isinstance(mr, MemoryResource):
+            raise TypeError(f"mr must be a MemoryResource, not {type(mr).__name__}")
+        if mr is not None and owner is not None:
+            raise ValueError("a buffer is freed by its `mr` or held by its `owner`, not both")
+        if size and not address:
+            raise ValueError(f"{size} bytes cannot lie at the null address")
+        ordering = resolve_stream(stream)
+        device, kind = _locate(address, ordering.device)
+        lease, memory = _Lease(mr, address, size, ordering), device._backend.memory
+        if mr is None:
+            view = memory.view_at(address, size, owner)
+        else:
+            view = memory.adopt(address, size, lease.end)
+        buffer = Buffer._over(view, kind, device, lease)
+        buffer._owner = owner
         return buffer
 
     @property
@@ -42,35 +119,71 @@ class Buffer(Resource, DLPackExporter):
     @property
     def size(self) -> int:
         """The number of bytes."""
-        return self._size
+        return self._lease.size
 
     @property
     def handle(self) -> int:
         """The address of the first byte."""
-        return self._view.ctypes.data
+        self._check_open()
+        return self._lease.address
+
+    @property
+    def memory_resource(self) -> MemoryResource | None:
+        """The resource that the bytes go back to, if any."""
+        return self._lease.resource
+
+    @property
+    def owner(self) -> object:
+        """What `from_handle` was told holds the bytes, if anything."""
+        return self._owner
 
     @property
     def device_id(self) -> int:
-        """The number of the device that holds the bytes."""
-        return self.device.device_id
+        """The number of the device that holds the bytes, or -1 if they are bound to none."""
+        return int(self._ask("device_id", self.device.device_id if self._kind == "device" else -1))
+
+    @property
+    def is_device_accessible(self) -> bool:
+        """Whether kernels may read and write at `handle`."""
+        return bool(self._ask("is_device_accessible", True))
 
     @property
     def is_host_accessible(self) -> bool:
         """Whether the host may read and write at `handle`."""
-        return self._backend.shares_host_memory
+        is_on_host = self._kind != "device" or self._backend.shares_host_memory
+        return bool(self._ask("is_host_accessible", is_on_host))
 
-    def copy_to(self, dst: Buffer | None = None, *, stream: StreamLike) -> Buffer:
-        """Queue a copy into `dst`, or into a new buffer, and return that."""
+    @property
+    def is_managed(self) -> bool:
+        """Whether the bytes move to whichever of the host and a device uses them."""
+        return self._kind == "managed" or bool(self._ask("is_managed", False))
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the bytes are another process's, which they never are."""
+        return False
+
+    def copy_to(
+        self, dst: Buffer | None = None, *, stream: StreamLike, options: None = None
+    ) -> Buffer:
+        """Queue a copy into `dst`, or into a new buffer of the same resource, and return that."""
+        self._check_open()
         if dst is None:
-            dst = self.device.allocate(self.size, stream=stream)
-        self._check_partner(dst)
-        self.device._queue_for(stream).copy(dst._view, self._view)
+            source = self.memory_resource or self.device.memory_resource
+            dst = source.allocate(self.size, stream=self.device._stream_for(stream))
+        _check_buffer(dst).copy_from(self, stream=stream, options=options)
         return dst
 
-    def copy_from(self, src: Buffer, *, stream: StreamLike) -> None:
-        """Queue a copy from `src`."""
-        self._check_partner(src)
-        src.copy_to(self, stream=stream)
+    def copy_from(self, src: Buffer, *, stream: StreamLike, options: None = None) -> None:
+        """Queue a copy from `src`. One between two devices is done when this returns."""
+        if _check_buffer(src).size != self.size:
+            raise ValueError(f"cannot copy from {src!r} to {self!r}")
+        if options is not None:
+            raise UnsupportedError("treadle's copies take no options")
+        if src.device is self.device:
+            self.device._queue_for(stream).copy(self._view, src._view)
+        else:
+            transfer(self._view, self.device, src._view, src.device, stream)
 
     def fill(self, value: Any, *, stream: StreamLike) -> None:
         """Queue a fill with a byte from 0 to 255, or with an object of 1, 2 or 4 bytes."""
@@ -87,17 +200,71 @@ class Buffer(Resource, DLPackExporter):
         word = np.frombuffer(pattern, f"u{len(pattern)}")
         self.device._queue_for(stream).upload(self._view.view(word.dtype), word, wait=False)
 
-    def close(self) -> None:
-        """Give the bytes up."""
-        if not self._is_closed:
-            self._is_closed = True
-            del self._memory
+    def set_deallocation_stream(self, stream: StreamLike) -> None:
+        """Free the bytes behind the work of `stream`, in place of the one that allocated them."""
+        self._check_open()
+        if stream is None:
+            raise TypeError("a deallocation stream is a stream, not None")
+        self._lease.end_on(resolve_stream(stream))
+
+    def close(self, stream: StreamLike = None) -> None:
+        """Give the bytes up, behind the work of `stream` or else of the deallocation stream."""
+        if self._is_closed:
+            return
+        if stream is not None:
+            self.set_deallocation_stream(stream)
+        self._is_closed = True
+        self._owner, self._pointer = None, b""
+        self._lease.queue.retain(self._memory)  # Its work may use the bare address.
+        del self._memory
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self.close()
 
     def __repr__(self) -> str:
-        return f"<Buffer of {self.size} bytes on {self.device.filter_string}>"
+        kind = "" if self._kind == "device" else f"{self._kind} "
+        return f"<Buffer of {self.size} {kind}bytes on {self.device.filter_string}>"
 
-    def _check_partner(self, other: Buffer) -> None:
-        if not isinstance(other, Buffer):
-            raise TypeError(f"expected a Buffer, not {type(other).__name__}")
-        if other.size != self.size or other.device is not self.device:
-            raise ValueError(f"cannot copy between {self!r} and {other!r}")
+    def _ask(self, name: str, found: object) -> Any:
+        """What the buffer's resource says, or else what was found at its address."""
+        try:
+            return getattr(self.memory_resource, name, found)
+        except NotImplementedError:
+            return found
+
+
+def as_size(size: int) -> int:
+    """A number of bytes, checked."""
+    if (count := operator.index(size)) < 0:
+        raise ValueError(f"a size is at least 0, not {size} bytes")
+    return count
+
+
+def as_address(ptr: SupportsInt | None) -> int:
+    """An address given as an integer, as one of the driver's pointers, or as None for null."""
+    if ptr is None:
+        return 0
+    if isinstance(ptr, float) or not hasattr(ptr, "__int__"):
+        raise TypeError(f"an address is an integer, not {type(ptr).__name__}")
+    if not 0 <= (address := int(ptr)) < 1 << 64:
+        raise ValueError(f"{address} is not an address")
+    return address
+
+
+def _check_buffer(other: object) -> Buffer:
+    if not isinstance(other, Buffer):
+        raise TypeError(f"expected a Buffer, not {type(other).__name__}")
+    return other
+
+
+def _locate(address: int, likely: Device) -> tuple[Device, Kind]:
+    """The device that holds an address. What no driver knows of is the CPU's."""
+    from treadle.core.device import Device, device_of
+
+    if not address:
+        return likely, "device"
+    for backend in (likely._backend, *find_devices()):
+        if kind := backend.memory.kind_at(address):
+            return device_of(backend), kind
+    return Device("native"), "device"

@@ -94,12 +94,12 @@ class CudaMemory(Memory):
         return bytes_at(address, size, keeper).view(Opaque)
 
     def kind_at(self, address: int) -> Kind | None:
-        pointer = self._pointer(address)
-        if not pointer.memory_type or 0 <= pointer.device_ordinal != self._device.ordinal:
+        # These three need no context, so asking every GPU in turn starts none of them.
+        status, values = cu.cuPointerGetAttributes(3, _ATTRIBUTES[:3], address)
+        memory_type, is_managed, ordinal = (0, 0, 0) if status else map(int, values)
+        if not memory_type or 0 <= ordinal != self._device.ordinal:
             return None
-        if pointer.is_managed:
-            return "managed"
-        return "pinned" if pointer.memory_type == _HOST else "device"
+        return "managed" if is_managed else "pinned" if memory_type == _HOST else "device"
 
     def is_pageable(self, address: int) -> bool:
         """Whether the driver takes an address for ordinary host memory."""

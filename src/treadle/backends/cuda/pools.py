@@ -73,6 +73,9 @@ class DriverPool(Pool):
         with self.device.context:
             check(cu.cuMemPoolTrimTo(self._pool, keep))
 
+    def reset_high_mark(self, statistic: str) -> None:
+        setattr(self, f"{statistic}_mem_high", 0)
+
     def _take(self, size: int, queue: Any, is_zeroed: bool) -> View:
         if size > self._capacity:  # The driver would take all that there is, and then fail.
             raise self._shortage(size)

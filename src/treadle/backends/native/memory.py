@@ -59,10 +59,10 @@ class NativeMemory(Memory):
         return pool
 
     def reclaim(self) -> None:
-        from treadle.backends.native.queue import wait_for_all
+        from treadle.backends.native.queue import drain_all
 
         gc.collect()
-        wait_for_all()
+        drain_all("auto")
         for pool in self._pools.copy():
             pool.trim(0)
 
@@ -93,16 +93,3 @@ def _reserve_pinned(size: int) -> Block:
     token = object()
     _pinned_bounds[token] = block.address, block.address + size
     return block._replace(owner=(block.owner, Finalizer(partial(_pinned_bounds.pop, token))))
-
-
-# TEMPORARY, until native/device.py uses NativeMemory.
-_shared = NativeMemory()
-allocate_pinned, pin = _shared.allocate_pinned, _shared.pin
-
-
-def allocate(size, is_zeroed=False):
-    return _shared.allocate(size, None, is_zeroed)
-
-
-def from_dlpack(exporter):
-    return np.from_dlpack(exporter)
