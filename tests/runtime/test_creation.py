@@ -86,7 +86,7 @@ def test_to_device_copies(device):
         (lambda: td.zeros((2, "3")), TypeError, "shape must be"),
         (lambda: td.zeros(2, object), TypeError, "object is not supported"),
         (lambda: td.zeros(2, [("a", "U3")]), TypeError, "U3 is not supported"),
-        (lambda: td.zeros(2, order="K"), ValueError, "'C' or 'F'"),
+        (lambda: td.zeros(2, order="K"), ValueError, "choose from 'C', 'F'"),
         (lambda: td.zeros(1 << 56), MemoryError, None),
         (lambda: td.zeros((1 << 40, 1 << 40)), MemoryError, "would take"),
         (lambda: td.full(2, 300, np.uint8), OverflowError, "300"),

@@ -68,6 +68,9 @@ class Pool(ABC):
 class Memory(ABC):
     """The memory of one device."""
 
+    is_shared = False
+    """Set once another library has been given any of it, to use in work that we cannot see."""
+
     def allocate(self, size: int, queue: Queue, is_zeroed: bool = False) -> View:
         """Bytes of device memory, ready for the work that `queue` is given next."""
         return self.default_pool("device").allocate(size, queue, is_zeroed)

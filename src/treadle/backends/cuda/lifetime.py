@@ -134,7 +134,9 @@ def _is_due(release: _Release) -> bool:
 
 
 def _busy_queues(device: CudaDevice) -> list[CudaQueue]:
-    return [queue for queue in device.queues if queue.is_busy]
+    # Other libraries use the default stream. To count it always would serialise blocking streams.
+    unseen = device.default_queue if device.memory.is_shared else None
+    return [queue for queue in device.queues if queue.is_busy or queue is unseen]
 
 
 def _unfinished(queues: list[CudaQueue]) -> list[CudaQueue]:

@@ -101,9 +101,9 @@ class CudaMemory(Memory):
             return None
         return "managed" if is_managed else "pinned" if memory_type == _HOST else "device"
 
-    def is_pageable(self, address: int) -> bool:
-        """Whether the driver takes an address for ordinary host memory."""
-        return not self._pointer(address).memory_type
+    def is_known(self, address: int) -> bool:
+        """Whether an address is anything but ordinary host memory to the driver."""
+        return bool(self._pointer(address).memory_type)
 
     def default_pool(self, kind: Kind) -> Pool:
         if kind not in self._default_pools:
