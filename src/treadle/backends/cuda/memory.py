@@ -41,7 +41,8 @@ class _Pointer(NamedTuple):
 
 
 _ATTRIBUTES = [
-    cu.CUpointer_attribute[f"CU_POINTER_ATTRIBUTE_{name.upper()}"] for name in _Pointer._fields
+    getattr(cu.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name.upper()}")
+    for name in _Pointer._fields
 ]
 _HOST = int(cu.CUmemorytype.CU_MEMORYTYPE_HOST)
 _EVERYWHERE = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP

@@ -28,7 +28,7 @@ _advise = getattr(cu, "cuMemAdvise_v2", cu.cuMemAdvise)  # CUDA 13 dropped the s
 
 
 def _statistic(name: str) -> Any:
-    attribute = cu.CUmemPool_attribute[f"CU_MEMPOOL_ATTR_{name}"]
+    attribute = getattr(cu.CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{name}")
 
     def read(pool: DriverPool) -> int:
         with pool.device.context:
@@ -128,6 +128,6 @@ def closing(device: CudaDevice, close: Callable[[Any], Any], handle: Any) -> Fin
 
 def _location(location: Location) -> Any:
     result = cu.CUmemLocation()
-    result.type = cu.CUmemLocationType[f"CU_MEM_LOCATION_TYPE_{location[0].upper()}"]
+    result.type = getattr(cu.CUmemLocationType, f"CU_MEM_LOCATION_TYPE_{location[0].upper()}")
     result.id = location[1]
     return result
