@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from treadle.core import get_devices
+from treadle.backends.cuda import compiler, emitter, nvrtc
+from treadle.core import CUDAError, get_devices
+from treadle.kernel import variants
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,3 +25,46 @@ def device(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def has_nvrtc():
+    try:
+        return bool(nvrtc.version())
+    except CUDAError:
+        return False
+
+
+@pytest.fixture(scope="session")
+def needs_nvrtc():
+    if not has_nvrtc():
+        pytest.skip("NVRTC is not installed")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_kernel_compiles_for_cuda():
+    """With NVRTC and no GPU, each kernel that the CPU compiles is also built for an H100."""
+    translate, specialized = variants.translate, variants.specialized
+    twins, seen = {}, set()
+
+    def translate_both(request):
+        translated = translate(request)
+        for_cuda = request._replace(primitives=emitter.PRIMITIVES)
+        twins[translated.program.root] = translate(for_cuda).program
+        if len(twins) > 64:
+            del twins[next(iter(twins))]
+        return translated
+
+    def specialize_both(program, shape):
+        twin = twins.get(program.root, program)
+        source = compiler.source_for(specialized(twin, shape), "sm_90")
+        if hash(source.text) not in seen:
+            options = compiler.options_for(source, "sm_90")
+            assert nvrtc.compile_source(source.text, "twin.cu", options, "cubin").code
+            seen.add(hash(source.text))
+        return specialized(program, shape)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if has_nvrtc() and not get_devices(backend="cuda"):
+            patch.setattr(variants, "translate", translate_both)
+            patch.setattr(variants, "specialized", specialize_both)
+        yield

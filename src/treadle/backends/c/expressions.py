@@ -191,6 +191,8 @@ class Expressions:
                 return spell(f"saturate {type_name(source)}", result, text)
             whole = spell(f"saturate {type_name(source)}", int32, text)
             return self.cast(f"min(max({whole}, {result.min}), {result.max})", int32, result)
+        if 1 < source.bits < 32 <= result.bits and result.kind != "f":
+            text, source = spell("widen", int32, text), int32
         return self.cast(text, source, result)
 
     def word(self, value: ir.Value) -> str:

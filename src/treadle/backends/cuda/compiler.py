@@ -32,9 +32,14 @@ def source_for(program: ir.Program, arch: str) -> Printed:
     return emitter.emit(program)
 
 
+def options_for(source: Printed, arch: str) -> tuple[str, ...]:
+    """NVRTC's options. Line tables let profilers show the Python source."""
+    return f"-arch={arch}", "-std=c++17", "-lineinfo", "-w", f"-fmad={source.fuses}".lower()
+
+
 def build(source: Printed, arch: str, target: str) -> bytes:
-    """A "cubin" or "ptx". Both carry line tables, so that profilers show the Python source."""
-    options = f"-arch={arch}", "-std=c++17", "-lineinfo", "-w", f"-fmad={source.fuses}".lower()
+    """The "cubin" or "ptx" of a source."""
+    options = options_for(source, arch)
     key = disk_cache.key_of(source.text, target, *options, f"NVRTC {nvrtc.version()}")
     if code := disk_cache.load(key):
         counters.disk_hits += 1

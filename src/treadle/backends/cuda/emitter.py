@@ -46,7 +46,7 @@ _INTEGERS = {
     "total mod": "floor_mod<{T}>({0}, {1})",
     "total shl": "shift_left<{T}>({0}, {1})",
     "total shr": "shift_right<{T}>({0}, {1})",
-    "widen": "widen(({T}){0})",
+    "widen": "widen({0})",
     "bitcast": "as<{T}>({0})",
     **{
         f"{op}.{sign}{bits}": spelling

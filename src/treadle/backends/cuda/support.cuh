@@ -13,9 +13,9 @@ template <class T, class U> __device__ T as(U value) {
   return result;
 }
 
-// widen: NVRTC 13.0 turns sums of products of short integers into a 32-bit dp2a and loses the
-// carry, unless it cannot see where they came from.
-template <class T> __device__ T widen(T value) {
+// widen: NVRTC 13 turns a 64-bit sum of products of short integers into a 32-bit dp2a or dp4a,
+// which loses the upper half. So it must not see that they are short.
+__device__ i32 widen(i32 value) {
   asm("" : "+r"(value));
   return value;
 }
