@@ -80,7 +80,7 @@ cell += 1  # `cell` is a 0-D array, so this is ambiguous
 i()  # int64 cannot be called
 sorted(a)  # sorted() is not supported in a kernel
 np.zeros(3)  # zeros() is not supported in a kernel
-np.sum(a)  # sum() is not supported in a kernel
+np.std(a)  # std() is not supported in a kernel
 (lambda x: x)()  # <lambda>() is missing its argument `x`
 (lambda x: x)(1, 2)  # takes 1 argument, but 2 were given
 (lambda x: x)(1, x=2)  # got two values for `x`

@@ -39,15 +39,23 @@ def whole_number(value: Any, role: str, least: int) -> int:
     return number
 
 
-def _dims(value: Any, role: str, most: Dims) -> Dims:
+def dims(value: Any, role: str) -> Dims:
+    """One to three sizes, as three."""
+    if type(value) is int and value > 0:
+        return value, 1, 1
     sizes = value if isinstance(value, tuple | list) else [value]
     if not 1 <= len(sizes) <= 3:
         raise LaunchError(f"a {role} has 1, 2 or 3 sizes, not {value!r}")
     x, y, z = (whole_number(size, f"a {role} size", 1) for size in (*sizes, 1, 1)[:3])
-    for axis, size, limit in zip("xyz", (x, y, z), most, strict=True):
+    return x, y, z
+
+
+def _dims(value: Any, role: str, most: Dims) -> Dims:
+    sizes = dims(value, role)
+    for axis, size, limit in zip("xyz", sizes, most, strict=True):
         if size > limit:
             raise LaunchError(f"the {role}'s {axis} size is {size}, over the limit of {limit}")
-    return x, y, z
+    return sizes
 
 
 def geometry(

@@ -10,6 +10,7 @@ from treadle.core.stream import Stream, StreamOptions
 from treadle.errors import CUDAError, CUDAOutOfMemoryError, CUDAWarning, NVRTCError
 
 _LOADED_ON_USE = {
+    "context": "Context",
     "buffer": "Buffer",
     "memory": "MemoryResource LegacyPinnedMemoryResource",
     "pools": "DeviceMemoryResource DeviceMemoryResourceOptions PinnedMemoryResource "

@@ -115,6 +115,7 @@ class _Packer:
             "boundscheck": options.boundscheck,
             "fastmath": options.fastmath,
             "launch_bounds": getattr(value, "_max_threads", None),
+            "debug": getattr(value, "_waits", False),
         }
         declared = [
             (result, [tuple(arg[:3]) if isinstance(arg, ArrayType) else arg for arg in arguments])

@@ -6,6 +6,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from treadle.backends.cuda.discovery import AFTER_FORK
 from treadle.errors import CUDAError, CUDAOutOfMemoryError
 
 __all__ = ["Context", "check", "cu"]
@@ -23,7 +24,10 @@ def error_of(status: int) -> CUDAError:
     """The exception for a driver's status code."""
     code = cu.CUresult(status)
     kind = CUDAOutOfMemoryError if code == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY else CUDAError
-    return kind(f"{code.name}: {(cu.cuGetErrorString(code)[1] or b'').decode()}")
+    message = f"{code.name}: {(cu.cuGetErrorString(code)[1] or b'').decode()}"
+    if code == cu.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+        message += f"; {AFTER_FORK}"
+    return kind(message)
 
 
 class Context:
