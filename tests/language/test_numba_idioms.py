@@ -40,6 +40,11 @@ def test_inverse_functions_of_complex_numbers(name, dtype, rng):
         assert_array_equal(np.signbit(got[~np.isnan(z)]), np.signbit(want[~np.isnan(z)]))
 
 
+def test_log2_of_complex_numbers():
+    z = np.array([8, -0.25, 3 - 4j, 1e-3j])
+    assert_allclose(mapped(np.log2, z), np.log2(z), rtol=1e-15)
+
+
 def test_rect_of_an_angle_that_is_not_finite():
     z = np.array([complex(0, np.inf), complex(0, np.nan), complex(np.inf, np.nan)])
     found = mapped(lambda w: cmath.rect(w.real, w.imag), z)
@@ -84,6 +89,19 @@ def test_reshape_infers_a_length_that_is_minus_one_at_run_time():
     for shape in (-1, -1), (-1, 5), (0, -1), (-1, -12), (-2, 6):
         with pytest.raises(ValueError, match="cannot reshape 12 items"):
             kernel[1, 1](a, shape, out)
+
+
+def test_an_array_of_constant_shape_is_assigned_one_of_any_shape_that_fits():
+    @td.jit
+    def mirror(rows):
+        row, kept = rows[td.grid(1)], td.local.array((2, 3), rows.dtype)
+        kept[:] = row
+        row[::-1] = kept[1]
+
+    mirror[1, 4](rows := np.arange(12).reshape(4, 3))
+    assert_array_equal(rows, np.arange(12).reshape(4, 3)[:, ::-1])
+    with pytest.raises(ValueError, match="cannot assign 2 items to an axis of length 3"):
+        mirror[1, 4](np.zeros((4, 2), int))
 
 
 def test_vector_types_have_their_c_names():

@@ -215,6 +215,8 @@ def row(out: Builder, array: ArrayView, position: ir.Value) -> Value:
 def store(context: Context, part: ArrayView, value: Value, hint: str = "") -> None:
     out = context.out
     context.inputs.note_write(part, out.span)
+    if isinstance(value, ArrayView) and 0 < len(value.shape) <= len(part.shape):
+        value = _with_lengths_of(context, value, part)
     value = by_value(out, value)
     if part.shape:
         _store_many(context, part, value)
@@ -231,6 +233,20 @@ def store(context: Context, part: ArrayView, value: Value, hint: str = "") -> No
             out.emit("store", ir.void, part.base, offset, cell, attr=access)
 
 
+def _with_lengths_of(context: Context, source: ArrayView, target: ArrayView) -> ArrayView:
+    """The source of a copy, with the target's lengths where its own are not constants."""
+    pairs = list(zip(source.shape, target.shape[-len(source.shape) :], strict=True))
+    for own, wanted in pairs:
+        if not own.is_constant:
+            _check_length(context, own, wanted)
+    return source.replace(shape=tuple(own if own.is_constant else wanted for own, wanted in pairs))
+
+
+def _check_length(context: Context, given: ir.Value, wanted: ir.Value) -> None:
+    message = "cannot assign ", Scalar(given), " items to an axis of length ", Scalar(wanted)
+    context.check(context.out.apply("eq", given, wanted), ValueError, *message)
+
+
 def _store_many(context: Context, part: ArrayView, value: Value) -> None:
     """As in NumPy, a value with fewer axes than the target is repeated along the first ones."""
     out, rank, item = context.out, 0, value
@@ -241,9 +257,7 @@ def _store_many(context: Context, part: ArrayView, value: Value) -> None:
     if rank < len(part.shape):
         context.call_builtin("fill", part, value)
         return
-    matches = out.apply("eq", part.shape[0], index(len(value)))
-    message = f"cannot assign {len(value)} items to an axis of length ", Scalar(part.shape[0])
-    context.check(matches, ValueError, *message)
+    _check_length(context, index(len(value)), part.shape[0])
     for position, item in enumerate(value):
         store(context, _row_view(out, part, index(position)), item)
 

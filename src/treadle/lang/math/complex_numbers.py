@@ -122,6 +122,12 @@ def complex_log10(z: complex) -> complex:
     return complex(w.real / LN_10, w.imag / LN_10)
 
 
+def complex_log2(z: complex) -> complex:
+    """The logarithm of z to base 2."""
+    w = complex_log(z)
+    return complex(w.real / LN_2, w.imag / LN_2)
+
+
 @portable(cmath.sqrt)
 def complex_sqrt(z: complex) -> complex:
     """The square root of z whose real part is not negative."""

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from treadle.compiler.frontend.builtin import portable, uses_fastmath
-from treadle.lang.math.complex_numbers import complex_log, complex_log10
+from treadle.lang.math.complex_numbers import complex_log, complex_log2, complex_log10
 from treadle.lang.math.floats import (
     LN_2,
     LOG2_E,
@@ -83,7 +83,7 @@ def log_to_base(x: float, base: float | None = None) -> float:
     return log(x) / log(base)
 
 
-@portable(math.log2, np.log2, floats=True)
+@portable(math.log2, np.log2, floats=True, complex=complex_log2)
 def log2(x: float) -> float:
     """The logarithm of x to base 2. CUDA C++: `log2`."""
     e, f, tail = _reduce(x)
