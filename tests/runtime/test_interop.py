@@ -1,169 +1,243 @@
-import sys
+"""DLPack on every device. The other library is treadle itself, behind the bare protocol."""
+
+import contextlib
 import weakref
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
 import treadle as td
+from tests.runtime.sharing import (
+    Foreign,
+    N,
+    OldForeign,
+    address,
+    copy,
+    fields,
+    fill_slowly,
+    has_cuda_interface,
+    warm_up,
+)
 from treadle.compiler.types import SCALAR_TYPES
-from treadle.core.storage import import_array
 from treadle.errors import UnsupportedError
 
-
-class Foreign:
-    """An array of another library, which speaks DLPack and nothing else."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
+pytestmark = pytest.mark.usefixtures("device")
+both_versions = pytest.mark.parametrize("library", [Foreign, OldForeign])
+READ_ONLY, IS_COPIED = 1, 2
 
 
-class OldForeign(Foreign):
-    """One from before DLPack had versions."""
-
-    def __dlpack__(self, stream=None):
-        return self.array.__dlpack__()
-
-
-@pytest.fixture(autouse=True)
-def on_the_cpu():
-    with td.Device("cpu"):
-        yield
+def watched(array):
+    """The same items over an owner of their own, and a weak reference to that."""
+    owner = Foreign(array)
+    buffer = td.core.Buffer.from_handle(address(array), array.nbytes, owner=owner)
+    return td.from_dlpack(buffer).view(array.dtype), weakref.ref(owner)
 
 
+def read_only(array):
+    view = array._view.view()
+    view.flags.writeable = False
+    return td.Array(view, array._backend)
+
+
+@both_versions
 @pytest.mark.parametrize("dtype", SCALAR_TYPES, ids=str)
-@pytest.mark.parametrize("library", [Foreign, OldForeign])
-def test_memory_is_shared_both_ways(library, dtype):
-    host = np.zeros((4, 6), dtype)
-    imported = td.from_dlpack(library(host[::-2, 1::2]))
-    imported[0] = 1
-    assert host[3].tolist() == [0, 1] * 3
-    exported = np.from_dlpack(library(imported.T))
-    assert exported.__array_interface__["data"][0] == host[3, 1:].ctypes.data
-    assert_array_equal(exported, host[::-2, 1::2].T, strict=True)
+def test_type_layout_and_memory_survive(device, library, dtype):
+    host = np.arange(24).reshape(4, 6).astype(dtype)
+    part = td.to_device(host)[::-2, 1::2].T
+    shared = td.from_dlpack(library(part))
+    assert (address(shared), shared.strides, shared.device) == (address(part), part.strides, device)
+    assert_array_equal(shared.copy_to_host(), host[::-2, 1::2].T, strict=True)
 
 
+@both_versions
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])
-@pytest.mark.parametrize("library", [Foreign, OldForeign])
 def test_arrays_of_one_or_no_item(library, shape):
-    array = td.from_dlpack(library(np.ones(shape)))
-    assert_array_equal(np.from_dlpack(array), np.ones(shape), strict=True)
+    array = td.from_dlpack(library(td.ones(shape)))
+    assert_array_equal(np.from_dlpack(array, device="cpu"), np.ones(shape), strict=True)
 
 
-def test_the_capsule_has_the_version_asked_for():
-    assert '"dltensor"' in repr(td.zeros(1).__dlpack__())
-    assert '"dltensor_versioned"' in repr(td.zeros(1).__dlpack__(max_version=(1, 0)))
+@both_versions
+def test_a_buffer_is_shared_as_bytes(device, library):
+    buffer = device.allocate(3)
+    buffer.fill(7, stream=0)
+    array = td.from_dlpack(library(buffer))
+    assert address(array) == buffer.handle
+    buffer.close()
+    assert_array_equal(array.copy_to_host(), np.uint8([7, 7, 7]), strict=True)
+    with pytest.raises(RuntimeError, match="closed"):
+        buffer.__dlpack__()
+
+
+@pytest.mark.parametrize(
+    ("max_version", "name"),
+    [(None, "dltensor"), ((0, 8), "dltensor"), ((1, 0), "versioned"), ((2, 5), "versioned")],
+)
+def test_the_capsule_has_the_version_asked_for(max_version, name):
+    assert f'{name}"' in repr(td.zeros(1).__dlpack__(max_version=max_version))
+
+
+def test_the_capsule_names_the_device(device):
+    array = td.zeros((2, 3), td.int16)
+    tensor = fields(capsule := array.__dlpack__(max_version=(1, 0)))
+    expected = (2, device.id) if has_cuda_interface() else (1, 0)
+    assert tuple(tensor["device"]) == array.__dlpack_device__() == expected
+    names = ["major", "flags", "data", "ndim", "code", "bits", "lanes"]
+    assert [tensor[name] for name in names] == [1, 0, address(array), 2, 0, 16, 1]
 
 
 def test_read_only_stays_read_only():
-    host = np.arange(3)
-    host.flags.writeable = False
-    array = td.from_dlpack(Foreign(host))
-    for write in (lambda: array[1:].copy_to_device(host[:2]), lambda: array.__setitem__(0, 9)):
-        with pytest.raises(ValueError, match="read-only"):
-            write()
-    assert not np.from_dlpack(array).flags.writeable
+    array = td.from_dlpack(Foreign(read_only(td.zeros(N, td.int32))))
+    assert fields(capsule := array.__dlpack__(max_version=(1, 0)))["flags"] == READ_ONLY
+    with pytest.raises(ValueError, match="read-only"):
+        fill_slowly[1, N](Foreign(array), 1)
     with pytest.raises(BufferError):
         array.__dlpack__()  # An old capsule could not say so.
-    assert td.from_dlpack(host, copy=True).flags["WRITEABLE"]
 
 
-@pytest.mark.parametrize("library", [Foreign, OldForeign])
-def test_the_exporters_deleter_runs_once_when_the_last_view_goes(library):
-    host = np.arange(5)
-    references = sys.getrefcount(host)
-    for _ in range(1000):
-        view = td.from_dlpack(library(host))[1:]
-        assert sys.getrefcount(host) == references + 1
-        del view
-        assert sys.getrefcount(host) == references
+@pytest.mark.parametrize("stream", [None, -1])
+def test_a_copy_is_made_when_asked_for_and_says_so(device, stream):
+    class Copying(Foreign):
+        def __dlpack__(self, **options):
+            capsule = self.array.__dlpack__(max_version=(1, 0), stream=stream, copy=True)
+            assert fields(capsule)["flags"] == IS_COPIED
+            return capsule
+
+    array = td.zeros(N, td.int32)
+    device.sync()
+    fill_slowly[1, N, device.create_stream()](array, 8)
+    copied = td.from_dlpack(Copying(read_only(array[::-2])))
+    copied[0] = 1
+    assert copied.device is device
+    assert (copied.tolist(), array.tolist()) == ([1] + [8] * (N // 2 - 1), [8] * N)
 
 
-@pytest.mark.parametrize("consume", [np.from_dlpack, lambda array: array.__dlpack__()])
-def test_an_export_holds_the_memory_until_it_is_dropped(consume):
-    array = td.arange(5)
-    memory, export = weakref.ref(array._view.base), consume(array)
-    del array
-    assert memory() is not None
-    del export
-    assert memory() is None
+def test_the_host_can_ask_for_the_items():
+    array = td.arange(6)[::2]
+    assert np.from_dlpack(array, device="cpu").tolist() == [0, 2, 4]
+    capsule = array.__dlpack__(max_version=(1, 0), dl_device=(1, 0))
+    assert fields(capsule)["flags"] == (IS_COPIED if has_cuda_interface() else 0)
+    refusal = pytest.raises(BufferError, match="without a copy")
+    with refusal if has_cuda_interface() else contextlib.nullcontext():
+        array.__dlpack__(dl_device=(1, 0), copy=False)
 
 
-def test_export_options():
-    array = td.zeros(3)
-    np.from_dlpack(array, copy=True)[0] = 1
-    np.from_dlpack(array, device="cpu", copy=False)[1] = 1
-    assert array.tolist() == [0, 1, 0]
-    with pytest.raises(BufferError, match=r"to \(2, 0\)"):
-        array.__dlpack__(dl_device=(2, 0))
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"dl_device": (2, 99)}, BufferError, r"to \(2, 99\)"),
+        ({"stream": 0}, ValueError, "stream"),
+        ({"stream": -2}, ValueError, "stream"),
+        ({"stream": 1, "dl_device": (1, 0)}, ValueError, "host memory has no streams"),
+    ],
+)
+def test_bad_export_options(options, error, message):
+    with pytest.raises(error, match=message):
+        td.zeros(1).__dlpack__(**options)
+
+
+def test_records_have_no_dlpack_form():
     with pytest.raises(BufferError):
         td.zeros(1, [("a", "i4")]).__dlpack__()
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, Foreign, memoryview, td.asarray])
-def test_asarray_shares_unless_it_cannot_or_may_not(wrap):
-    host = np.zeros(3)
-    td.asarray(wrap(host))[0] = 1
-    td.asarray(wrap(host), td.float64, copy=False)[1] = 2
-    td.asarray(wrap(host), copy=True)[2] = 3
-    converted = td.asarray(wrap(host), td.int8)
-    converted[2] = 4
-    assert host.tolist() == [1, 2, 0]
-    assert_array_equal(converted.copy_to_host(), np.int8([1, 2, 4]), strict=True)
-    with pytest.raises(ValueError, match="must be copied"):
-        td.asarray(wrap(host), td.int8, copy=False)
-
-
-def test_asarray_of_python_values():
-    assert td.asarray([1, 2], td.uint8).dtype == np.uint8
-    assert td.asarray(2.5) == 2.5
-    with pytest.raises(ValueError, match="the list must be copied"):
-        td.asarray([1], copy=False)
-
-
-def test_an_import_keeps_its_own_layout():
-    host = np.arange(6)
-    array = td.as_cuda_array(host)
-    host.flags.writeable = False
-    array[0] = 9
-    assert host[0] == 9
-
-
-def test_what_is_not_an_array():
-    for value in (1, [1], "text", np.float32(1), np.ndarray, Foreign, td.float32):
-        assert import_array(value) is None
-    for convert in (td.from_dlpack, td.as_cuda_array):
-        with pytest.raises(TypeError, match=r"list .*DLPack"):
-            convert([1])
-    assert (td.is_cuda_array(td.zeros(1)), td.is_cuda_array(np.zeros(1))) == (True, False)
-
-
-def test_memory_of_an_absent_device_is_refused():
-    class OnMetal(Foreign):
+@pytest.mark.parametrize("dlpack_device", [(8, 0), (2, 99)])
+def test_memory_of_an_absent_device_is_refused(dlpack_device):
+    class Elsewhere(Foreign):
         def __dlpack_device__(self):
-            return (8, 0)
+            return dlpack_device
 
-    class OnCuda:
-        __cuda_array_interface__ = {"shape": (1,), "typestr": "<f4", "data": (8, False)}  # noqa: RUF012
-
-    with pytest.raises(UnsupportedError, match=r"DLPack device \(8, 0\)"):
-        td.from_dlpack(OnMetal(np.zeros(1)))
-    with pytest.raises(UnsupportedError, match="no CUDA device"):
-        td.asarray(OnCuda())
+    with pytest.raises(UnsupportedError, match=r"DLPack device \({}, {}\)".format(*dlpack_device)):
+        td.from_dlpack(Elsewhere(np.zeros(1)))
 
 
-def test_mapped_arrays_are_views():
-    first, second = np.zeros(2), np.zeros(2)
-    with td.mapped(first) as array:
-        array[0] = 1
-    with td.mapped(first, second) as (a, b):
-        b[:] = a
-    assert second.tolist() == [1, 0]
-    with pytest.raises(TypeError, match="not list"), td.pinned(first, [1]):
-        pass
+@both_versions
+def test_a_consumer_on_another_stream_sees_a_slow_kernels_work(device, library):
+    warm_up()
+    x, seen = td.zeros(N, td.int32), td.zeros(N, td.int32)
+    first, second = device.create_stream(), device.create_stream()
+    device.sync()
+    fill_slowly[1, N, first](x, 8)
+    copy[1, N, second](library(x), seen)
+    assert_array_equal(seen.copy_to_host(stream=second), 8)
+
+
+@pytest.mark.parametrize("use", ["copy_to_device", "to_device", "current stream"])
+def test_a_copy_is_ordered_on_the_stream_that_runs_it(device, use):
+    x, seen = td.zeros(N, td.int32), td.zeros(N, td.int32)
+    first, second = device.create_stream(), device.create_stream()
+    device.sync()
+    fill_slowly[1, N, first](x, 8)
+    if use == "copy_to_device":
+        seen.copy_to_device(Foreign(x), stream=second)
+    elif use == "to_device":
+        td.to_device(Foreign(x), stream=second, to=seen)
+    else:
+        with td.use_stream(second):
+            seen[:] = Foreign(x)
+    assert_array_equal(seen.copy_to_host(stream=second), 8)
+
+
+@pytest.mark.parametrize(
+    "export", [lambda x: x.__dlpack__(), lambda x: td.from_dlpack(Foreign(x))[1:]]
+)
+def test_an_export_holds_the_memory_until_it_is_dropped(device, export):
+    array, memory = watched(td.arange(5))
+    exported = export(array)
+    del array
+    device.sync()
+    assert memory() is not None
+    del exported
+    device.sync()
+    assert memory() is None
+
+
+def test_importing_large_arrays_takes_no_more_and_more_memory(device):
+    def used():
+        device.sync()
+        if has_cuda_interface():
+            return device.memory_resource.attributes.used_mem_current
+        return psutil.Process().memory_info().vms
+
+    before = used()
+    for _ in range(1000):
+        td.from_dlpack(Foreign(td.empty(100 << 20, td.uint8)))
+    assert used() - before < 1 << 30
+
+
+def test_deleters_run_while_an_exception_is_set(device):
+    array, memory = watched(td.arange(5))
+    holder = [array]
+    del array
+    with pytest.raises(ZeroDivisionError):  # Unwinding drops the first two items.
+        (holder[0].__dlpack__(), td.from_dlpack(Foreign(holder.pop())), 1 / 0)
+    device.sync()
+    assert memory() is None
+
+
+def test_deleters_run_on_other_threads(device, in_threads):
+    array, memory = watched(td.arange(5))
+    exports = [[array.__dlpack__(), td.from_dlpack(Foreign(array))] for _ in range(4)]
+    del array
+    in_threads(4, lambda number: exports[number].clear())
+    device.sync()
+    assert memory() is None
+
+
+def test_exit_is_silent_with_capsules_and_imports_alive(device, run_script):
+    result = run_script(f"""
+        import builtins, types
+        import numpy as np
+        import treadle as td
+
+        td.Device({device.filter_string!r}).set_current()
+        x = td.arange(4)
+        capsule = builtins.kept = x.__dlpack__(max_version=(1, 0))
+        other = types.SimpleNamespace(
+            __dlpack__=x.__dlpack__, __dlpack_device__=x.__dlpack_device__
+        )
+        other.cycle = other, td.from_dlpack(other)
+        np.outlives_us = td.from_dlpack(other), np.from_dlpack(x, device="cpu")
+    """)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -15,7 +15,13 @@ from treadle.arrays.creation import (
     zeros,
     zeros_like,
 )
-from treadle.arrays.interop import as_cuda_array, asarray, from_dlpack, is_cuda_array
+from treadle.arrays.interop import (
+    as_cuda_array,
+    asarray,
+    from_cuda_array_interface,
+    from_dlpack,
+    is_cuda_array,
+)
 from treadle.arrays.pinning import (
     managed_array,
     mapped,
@@ -35,6 +41,7 @@ __all__ = [
     "device_array_like",
     "empty",
     "empty_like",
+    "from_cuda_array_interface",
     "from_dlpack",
     "full",
     "full_like",

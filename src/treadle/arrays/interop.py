@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from treadle.arrays.array import Array, as_source
 from treadle.arrays.creation import DeviceLike, device_for, empty_like
-from treadle.core.storage import Storage, import_array
+from treadle.core.foreign import read_cuda_interface
+from treadle.core.storage import Storage, current_queue, import_array
 
 
 def asarray(
@@ -54,6 +56,17 @@ def as_cuda_array(obj: Any, sync: bool = True) -> Array:
     if storage is None:
         raise TypeError(f"{type(obj).__name__} has neither DLPack nor the CUDA array interface")
     return storage if isinstance(storage, Array) else Array(storage._view, storage._backend)
+
+
+def from_cuda_array_interface(
+    desc: Mapping[str, Any], owner: object = None, sync: bool = True
+) -> Array:
+    """An Array over the memory that a `__cuda_array_interface__` describes. It keeps `owner`.
+
+    Without `sync`, the current stream does not wait for the stream in the description.
+    """
+    tensor, backend = read_cuda_interface(desc, owner, current_queue if sync else lambda _: None)
+    return Array(tensor.view_on(backend), backend)
 
 
 def is_cuda_array(obj: object) -> bool:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
-from treadle.backends.interface import DLPACK_HOST, BackendDevice, View
+from treadle.backends import dlpack
+from treadle.backends.interface import DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, View
+from treadle.backends.memory import Kind
+
+UNORDERED = -1
+"""The stream by which a consumer says that it sees to the ordering itself."""
 
 
 class DLPackExporter:
@@ -15,9 +21,12 @@ class DLPackExporter:
     __slots__ = ()
     _backend: BackendDevice
     _view: View
+    _kind: Kind = "device"
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._backend.dlpack_device
+        if self._kind == "device" or self._backend.shares_host_memory:
+            return self._backend.dlpack_device
+        return dlpack.CUDA_MANAGED if self._kind == "managed" else dlpack.CUDA_HOST, 0
 
     def __dlpack__(
         self,
@@ -27,16 +36,61 @@ class DLPackExporter:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """A capsule in which the consumer sees the results of all the work queued so far."""
+        """A capsule in which the consumer sees the results of all the work queued so far.
+
+        The consumer's `stream` waits for that work. Only if it has none does the host wait.
+        """
+        view, home = self._view, self.__dlpack_device__()
+        wanted = home if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        is_host_accessible = home[0] != dlpack.CUDA
+        must_copy = wanted != home and not is_host_accessible
+        if wanted not in (home, DLPACK_HOST) or (must_copy and copy is False):
+            why = " without a copy" if wanted == DLPACK_HOST else ""
+            raise BufferError(f"cannot export from DLPack device {home} to {wanted}{why}")
+        if stream is not None and stream != UNORDERED:
+            if wanted == DLPACK_HOST:
+                raise ValueError(f"host memory has no streams, so stream is None, not {stream!r}")
+            stream = stream_handle(stream)
+        if stream is None and wanted[0] == dlpack.CUDA:
+            stream = DEFAULT_HANDLE
+        if copy or must_copy:
+            view = self._copy_for(wanted[0])
+            if stream == UNORDERED:  # The consumer cannot order itself after a copy of ours.
+                stream = None
+        capsule = dlpack.make_capsule(view, wanted, max_version, bool(copy or must_copy))
+        self._hand_over(stream)
+        return capsule
+
+    def _hand_over(self, stream: int | None) -> None:
+        """Make a stream wait for all the work queued so far. For None it is the host that waits."""
+        self._backend.memory.is_shared = True
+        if stream == UNORDERED:
+            return
+        if stream is None or self._backend.shares_host_memory:
+            self._backend.synchronize()
+        else:
+            self._backend.order_after_all(self._backend.borrow_queue(stream))
+
+    def _copy_for(self, device_type: int) -> View:
+        """Queue a copy of the items, after all other work, into new memory of a device type."""
         backend, view = self._backend, self._view
-        wanted = backend.dlpack_device if dl_device is None else tuple(dl_device)
-        if wanted == backend.dlpack_device and not copy:
-            return backend.to_dlpack(view, stream, max_version)
-        if wanted != DLPACK_HOST or copy is False:
-            raise BufferError(
-                f"cannot export from DLPack device {backend.dlpack_device} to {wanted}"
-            )
-        backend.synchronize()
-        host = np.empty_like(view)
-        backend.default_queue.download(host, view, wait=True)
-        return host.__dlpack__(stream=stream, max_version=max_version)
+        queue = backend.default_queue
+        self._hand_over(DEFAULT_HANDLE)
+        if device_type == dlpack.HOST:
+            host = np.empty(view.shape, view.dtype)
+            queue.download(host, view, wait=True)
+            return host
+        fresh = backend.memory.default_pool(self._kind).allocate(view.nbytes, queue)
+        target = fresh.view(view.dtype).reshape(view.shape)
+        queue.copy(target, view)
+        return target
+
+
+def stream_handle(stream: Any) -> int:
+    """Check a stream as DLPack and the CUDA array interface both give it."""
+    if (handle := operator.index(stream)) < 1:
+        raise ValueError(
+            f"{stream} does not name a stream: 1 is the legacy default stream, 2 is the per-thread "
+            "one, and a larger number is a handle"
+        )
+    return handle

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from treadle.backends import find_devices
-from treadle.backends.interface import DLPACK_HOST, BackendDevice, View
+from treadle.backends.dlpack import CUDA
+from treadle.backends.interface import DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue, View
 from treadle.compiler.types import array_type, check_dtype
+from treadle.core import foreign
 from treadle.core.device import Device, device_of
 from treadle.core.dlpack import DLPackExporter
-from treadle.core.selection import MissingDeviceError
-
-_DLPACK_PINNED_HOST_TYPE = 3
 
 
 class Descriptor(bytes):
@@ -60,33 +58,45 @@ class Storage(DLPackExporter):
         """The device that holds the items."""
         return device_of(self._backend)
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Version 3. Its stream, the default one, is made to wait for all work queued so far."""
+        if self._backend.dlpack_device[0] != CUDA:
+            raise AttributeError(f"an array on {self.device!r} has no CUDA array interface")
+        self._hand_over(DEFAULT_HANDLE)
+        interface = self._view.__array_interface__
+        address = interface["data"][0] if self._view.size else 0
+        data = address, not self._is_writable
+        return interface | {"data": data, "version": 3, "stream": DEFAULT_HANDLE}
 
-def import_array(obj: Any) -> Storage | None:
-    """View the memory of an array of any library, or return None if `obj` does not share any."""
+
+def import_array(obj: Any, queue: Queue | None = None) -> Storage | None:
+    """View the memory of an array of any library, or return None if `obj` does not share any.
+
+    `queue`, which is about to use the array, is ordered after the array's producer. Where that is
+    no queue of the array's device, the current stream is.
+    """
     if isinstance(obj, Storage):
         return obj
     if isinstance(obj, np.ndarray):  # DLPack has no records, and no strides that split an item.
-        return Storage(obj.view(np.ndarray), _device_at(DLPACK_HOST, obj))
+        return Storage(obj.view(np.ndarray), foreign.device_at(DLPACK_HOST, obj))
     if isinstance(obj, type):  # A class of arrays has their methods.
         return None
+
+    def consumer(backend: BackendDevice) -> Queue:
+        return queue if queue and queue.device is backend else current_queue(backend)
+
     if hasattr(obj, "__dlpack__"):
-        kind, number = map(int, obj.__dlpack_device__())
-        is_host = kind in (DLPACK_HOST[0], _DLPACK_PINNED_HOST_TYPE)
-        backend = _device_at(DLPACK_HOST if is_host else (kind, number), obj)
-        return Storage(backend.from_dlpack(obj, device_of(backend)._queue_for(None)), backend)
-    if hasattr(obj, "__cuda_array_interface__"):
-        raise MissingDeviceError(
-            f"the {type(obj).__name__} is in CUDA memory, and treadle has no CUDA device; "
-            "copy it to the host first"
-        )
-    return None
+        tensor, backend = foreign.read_dlpack(obj, consumer)
+    elif (interface := getattr(obj, "__cuda_array_interface__", None)) is not None:
+        tensor, backend = foreign.read_cuda_interface(interface, obj, consumer)
+    else:
+        return None
+    return Storage(tensor.view_on(backend), backend)
 
 
-def _device_at(dlpack_device: tuple[int, int], obj: object) -> BackendDevice:
-    for backend in find_devices():
-        if backend.dlpack_device == dlpack_device:
-            return backend
-    raise MissingDeviceError(
-        f"the {type(obj).__name__} is on DLPack device {dlpack_device}, which is none of "
-        "treadle's devices; copy it to the host first"
-    )
+def current_queue(backend: BackendDevice) -> Queue:
+    """The queue that an import is ordered on by default."""
+    queue = device_of(backend)._queue_for(None)
+    queue.is_busy = True  # The producer's work counts as its own, so that exports wait for it.
+    return queue
