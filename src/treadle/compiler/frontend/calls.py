@@ -147,7 +147,7 @@ class Translation(Context):
         working = promote(type_, float32)
         operands = [out.convert(arg.ir, working) for arg in args]
         fast = f"fast_{builtin.name}"
-        if out.is_fastmath and working is float32 and fast in self.primitives:
+        if self.options.fastmath and working is float32 and fast in self.primitives:
             result = Scalar(out.emit("call", working, *operands, attr=fast))
         elif builtin.kind == "primitive" or builtin.name in self.primitives:
             result = Scalar(out.emit("call", working, *operands, attr=builtin.name))

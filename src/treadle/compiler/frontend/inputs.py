@@ -37,6 +37,7 @@ from treadle.compiler.frontend.values import (
     settled,
 )
 from treadle.compiler.types import (
+    SHORT,
     ArrayType,
     ScalarType,
     boolean,
@@ -305,8 +306,11 @@ class Inputs:
     def _array(self, obj: object, path: Path, type_: ArrayType) -> ArrayView:
         self._probe(obj, path, "array", type_)
         base, axes = self._param(ir.address, path), range(type_.ndim)
-        shape = tuple(self._param(int64, path, f"shape{n}").within(0, ir.MAX_EXTENT) for n in axes)
+        longest = SHORT if type_.is_short else ir.MAX_EXTENT
+        shape = tuple(self._param(int64, path, f"shape{n}").within(0, longest) for n in axes)
         strides = [self._param(int64, path, f"stride{n}") for n in axes]
+        if type_.is_short:
+            strides = [stride.within(-SHORT, SHORT) for stride in strides]
         if type_.unit_axis is not None:
             strides[type_.unit_axis] = index(type_.dtype.itemsize)
         access = ir.Access("global", type_.is_aligned)
