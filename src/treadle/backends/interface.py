@@ -8,13 +8,17 @@ it may touch its items, since the host may be unable to.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from treadle.errors import UnsupportedError
+
 if TYPE_CHECKING:
     from treadle.backends.code import Executable, Function
+    from treadle.backends.loading import Library
+    from treadle.backends.memory import Memory
     from treadle.compiler import ir
 
 HostArray: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
@@ -22,6 +26,11 @@ View: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
 
 DLPACK_HOST = (1, 0)
 """DLPack's device type and number for ordinary host memory."""
+DEFAULT_HANDLE = 1
+PER_THREAD_HANDLE = 2
+"""CUDA's names for its two default streams, which every back end uses. 0 is the first as well."""
+EXIT_SECONDS = 1.0
+"""At exit, queued work has this long to finish."""
 
 
 class Limits(NamedTuple):
@@ -35,6 +44,8 @@ class Limits(NamedTuple):
     max_local_bytes: int = 512 << 10
     max_cluster_blocks: int = 16
     """0 where there are no clusters."""
+    has_short_arrays: bool = False
+    """Whether lengths and strides that fit in 32 bits are worth code of their own."""
 
 
 class Hardware(NamedTuple):
@@ -62,7 +73,9 @@ class KernelFailure(Exception):
 
 
 class Marker(ABC):
-    """A point in a queue."""
+    """A point in a queue, which `Queue.mark` moves. Until then it counts as done."""
+
+    handle: int
 
     @property
     @abstractmethod
@@ -70,7 +83,7 @@ class Marker(ABC):
         """Whether the work before this point has finished."""
 
     @abstractmethod
-    def synchronize(self) -> None:
+    def synchronize(self, mode: str = "auto") -> None:
         """Wait for the work before this point, then raise a kernel's pending error."""
 
     @abstractmethod
@@ -83,7 +96,19 @@ class Queue(ABC):
 
     A kernel's error is kept, and raised once by the next call that is documented to raise it.
     In every copy the source broadcasts to the target's shape, and the two may overlap.
+    A wait's `mode` is a value of `core.typing.SyncMode`.
     """
+
+    is_busy: bool
+    """Whether work may be pending. Whoever queues work by the handle sets it afterwards."""
+
+    def __init__(
+        self, device: BackendDevice, handle: int, is_blocking: bool, priority: int
+    ) -> None:
+        self.device = device
+        self.handle = handle
+        self.is_blocking = is_blocking
+        self.priority = priority
 
     @abstractmethod
     def launch(
@@ -107,15 +132,33 @@ class Queue(ABC):
         """
 
     @abstractmethod
-    def record(self, is_timed: bool) -> Marker:
-        """Mark the end of the work queued so far."""
+    def call(self, function: Callable[[], object]) -> None:
+        """Run a Python function on the host, through `host_functions.run`."""
+
+    def call_compiled(self, function: Any, data: Any) -> None:
+        """Run a `host_functions.HostFunction` on a ctypes pointer or array."""
+        self.call(lambda: function(data))
+
+    @abstractmethod
+    def retain(self, view: View) -> None:
+        """Count memory as used by the work queued so far. This is safe in any finalizer."""
+
+    @abstractmethod
+    def mark(self, marker: Marker) -> None:
+        """Move a marker of this device to the end of the work queued so far."""
+
+    def record(self, is_timed: bool = False) -> Marker:
+        """A new marker at the end of the work queued so far."""
+        marker = self.device.create_marker(is_timed, is_blocking=False)
+        self.mark(marker)
+        return marker
 
     @abstractmethod
     def wait_for(self, marker: Marker) -> None:
-        """Hold later work back until `marker` is done."""
+        """Hold later work back until the point where `marker`, of this back end, is now."""
 
     @abstractmethod
-    def synchronize(self) -> None:
+    def synchronize(self, mode: str = "auto") -> None:
         """Wait for the work queued so far, then raise a pending error."""
 
 
@@ -127,6 +170,9 @@ class BackendDevice(ABC):
     dlpack_device: tuple[int, int]
     limits: Limits
     default_queue: Queue
+    memory: Memory
+    code_formats: frozenset[str] = frozenset()
+    """The formats of object code that `load` takes."""
 
     @property
     def shares_host_memory(self) -> bool:
@@ -140,45 +186,72 @@ class BackendDevice(ABC):
 
     @property
     @abstractmethod
+    def uuid(self) -> bytes:
+        """Sixteen bytes that name the device in every process."""
+
+    @property
+    def pci_bus_id(self) -> str:
+        """The device's address on the PCI bus, if it has one."""
+        return ""
+
+    @property
+    def context_handle(self) -> int | None:
+        """The driver's context, if there is such a thing."""
+        return None
+
+    @property
+    @abstractmethod
+    def priorities(self) -> range:
+        """The priorities that a queue may have. The lowest runs first."""
+
+    @property
+    @abstractmethod
     def primitives(self) -> frozenset[str]:
         """The names of the math builtins that the target spells itself."""
+
+    @abstractmethod
+    def attribute(self, name: str) -> int:
+        """A fact by CUDA's name for it, such as "WARP_SIZE". An unknown one is a KeyError."""
+
+    def can_access(self, peer: BackendDevice) -> bool:
+        """Whether kernels here can be given the use of another device's memory."""
+        return peer is self
+
+    @abstractmethod
+    def make_current(self) -> None:
+        """Make this the thread's device for other libraries too."""
 
     @abstractmethod
     def compile(self, program: ir.Program) -> Executable:
         """Compile a program, or fetch it from the disk cache."""
 
+    def load(self, image: bytes) -> Library:
+        """Load object code in one of `code_formats`."""
+        raise UnsupportedError(f"the {self.backend} back end cannot load object code")
+
     @abstractmethod
-    def create_queue(self, is_blocking: bool) -> Queue:
+    def create_queue(self, is_blocking: bool, priority: int = 0) -> Queue:
         """A new queue. A blocking one and the default queue wait for each other."""
 
     @abstractmethod
-    def synchronize(self) -> None:
+    def borrow_queue(self, handle: int, owner: object = None) -> Queue:
+        """The queue that a handle names, which may be another device's of this back end.
+
+        Another library's handle is used only during calls on the queue, which keeps `owner`.
+        """
+
+    @abstractmethod
+    def create_marker(self, is_timed: bool, is_blocking: bool) -> Marker:
+        """A new marker. A thread that waits for a blocking one sleeps from the start."""
+
+    @abstractmethod
+    def order_after_all(self, queue: Queue) -> None:
+        """Hold a queue's later work back until the work now in every queue is done."""
+
+    @abstractmethod
+    def synchronize(self, mode: str = "auto") -> None:
         """Wait for the work in every queue, then raise a pending error."""
-
-    @abstractmethod
-    def allocate(self, size: int, queue: Queue, is_zeroed: bool = False) -> View:
-        """Bytes of device memory, ready for the work that `queue` is given next."""
-
-    @abstractmethod
-    def allocate_pinned(self, size: int) -> HostArray:
-        """Bytes of host memory that kernels can use and copies need not wait for."""
-
-    @abstractmethod
-    def pin(self, array: HostArray) -> AbstractContextManager[View]:
-        """Pin a host array for the length of a `with`, which gives the device's view of it."""
-
-    @abstractmethod
-    def memory_info(self) -> MemoryInfo:
-        """How much memory the device has."""
 
     @abstractmethod
     def set_profiling(self, is_on: bool) -> None:
         """Tell the vendor's profiler, if one is attached, to start or to stop collecting."""
-
-    @abstractmethod
-    def from_dlpack(self, exporter: Any, queue: Queue) -> View:
-        """View another library's array on this device, ready for the next work of `queue`."""
-
-    @abstractmethod
-    def to_dlpack(self, view: View, stream: Any, max_version: tuple[int, int] | None) -> Any:
-        """A capsule of `view`, in which the consumer's `stream` sees all work queued so far."""

@@ -6,8 +6,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
+from typing import TYPE_CHECKING
 
 from treadle.core.stream import Stream, StreamLike
+
+if TYPE_CHECKING:
+    from treadle.core.device import Device
 
 
 class _FirstStream:
@@ -27,21 +31,40 @@ class _Current(threading.local):
     stream: Stream = _FirstStream()  # type: ignore[assignment]
 
     def __init__(self) -> None:
-        self.outer_streams: list[Stream] = []
-        """What each open `with device:` goes back to."""
+        self.outer_streams: list[Stream | None] = []
+        """What each open `with` goes back to."""
+
+    def peek(self) -> Stream | None:
+        """The stream, if the thread has one yet. Finding its first one may start a driver."""
+        return vars(self).get("stream")
+
+    def restore(self, stream: Stream | None) -> None:
+        """Go back to what `peek` gave."""
+        if stream is None:
+            vars(self).pop("stream", None)
+        else:
+            self.stream = stream
 
 
 current = _Current()
 
 
-def resolve_stream(stream_like: StreamLike) -> Stream:
-    """The stream that an argument means: 0 and None are the current one."""
+def resolve_stream(stream_like: StreamLike, device: Device | None = None) -> Stream:
+    """The stream that an argument means: 0 and None are the current one.
+
+    Another library's default stream is that of `device`, or else of the current device.
+    """
     if isinstance(stream_like, Stream):
         stream_like._check_open()
         return stream_like
+    if hasattr(stream_like, "__cuda_stream__"):
+        return Stream._wrap(device, stream_like)  # type: ignore[arg-type]
     if means_current(stream_like):
         return current.stream
-    raise TypeError(f"expected a treadle Stream, or 0 for the current one, not {stream_like!r}")
+    raise TypeError(
+        "expected a treadle Stream, an object with __cuda_stream__, or 0 for the current stream, "
+        f"not {stream_like!r}"
+    )
 
 
 def means_current(stream_like: object) -> bool:
@@ -52,8 +75,9 @@ def means_current(stream_like: object) -> bool:
 @contextmanager
 def use_stream(stream: StreamLike) -> Iterator[Stream]:
     """Send this thread's launches and array operations to `stream` for the length of a `with`."""
-    outer, current.stream = current.stream, resolve_stream(stream)
+    outer, chosen = current.peek(), resolve_stream(stream)
+    current.stream = chosen._for(chosen.device)
     try:
         yield current.stream
     finally:
-        current.stream = outer
+        current.restore(outer)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.backends import find_devices
 from treadle.backends.interface import BackendDevice, Queue
 from treadle.core import selection
-from treadle.core.buffer import Buffer
+from treadle.core.context import Context
 from treadle.core.current import current, means_current, resolve_stream
 from treadle.core.event import Event, EventOptions
 from treadle.core.resource import as_options
-from treadle.core.stream import Stream, StreamLike, StreamOptions
-from treadle.core.typing import BackendType, DeviceType
-from treadle.errors import UnsupportedError
+from treadle.core.stream import ForeignStream, Stream, StreamLike, StreamOptions
+from treadle.core.typing import BackendType, DeviceType, ObjectCodeFormatType, SyncMode
+
+if TYPE_CHECKING:
+    from treadle.core.buffer import Buffer
+    from treadle.core.memory import MemoryResource
+    from treadle.core.properties import DeviceProperties
 
 _devices: dict[BackendDevice, Device] = {}
 
@@ -28,26 +33,6 @@ class ComputeCapability(NamedTuple):
     minor: int
 
 
-class DeviceProperties(NamedTuple):
-    """A device's sizes and limits. Memory is in bytes."""
-
-    max_threads_per_block: int
-    max_block_dim_x: int
-    max_block_dim_y: int
-    max_block_dim_z: int
-    max_grid_dim_x: int
-    max_grid_dim_y: int
-    max_grid_dim_z: int
-    max_shared_memory_per_block: int
-    max_shared_memory_per_block_optin: int
-    compute_capability_major: int
-    compute_capability_minor: int
-    multiprocessor_count: int
-    max_threads_per_multiprocessor: int
-    integrated: bool
-    warp_size: int = 32
-
-
 class Device:
     """Something that runs kernels. There is one object for each.
 
@@ -56,9 +41,12 @@ class Device:
     The properties can also be read in numba.cuda's capitals, as in `device.WARP_SIZE`.
     """
 
-    __slots__ = ("_backend", "_default_stream")
+    __slots__ = ("_backend", "_default_stream", "_default_pool", "_memory_resource")
     _backend: BackendDevice
     _default_stream: Stream
+    _default_pool: MemoryResource | None
+    _memory_resource: MemoryResource | None
+    """None while it is the default pool, to which arrays have a shorter way."""
 
     def __new__(cls, device_id: Device | int | str | None = None) -> Device:
         if device_id is None:
@@ -90,6 +78,18 @@ class Device:
         return self._backend.hardware.name
 
     @property
+    def uuid(self) -> str:
+        """What names the device in every process, in the usual five groups of hex digits."""
+        from uuid import UUID
+
+        return str(UUID(bytes=self._backend.uuid))
+
+    @property
+    def pci_bus_id(self) -> str:
+        """The address on the PCI bus, as domain:bus:device.function. The CPU's is empty."""
+        return self._backend.pci_bus_id
+
+    @property
     def backend(self) -> BackendType:
         """The back end that drives the device."""
         return BackendType(self._backend.backend)
@@ -110,46 +110,90 @@ class Device:
         return ComputeCapability(*self._backend.hardware.compute_capability)
 
     @property
+    def arch(self) -> str:
+        """The compute capability as digits, such as "90"."""
+        return "{}{}".format(*self.compute_capability)
+
+    @property
     def properties(self) -> DeviceProperties:
-        """The device's sizes and limits."""
-        limits, hardware = self._backend.limits, self._backend.hardware
-        return DeviceProperties(
-            limits.max_threads_per_block,
-            *limits.max_block_dim,
-            *limits.max_grid_dim,
-            limits.max_static_shared_bytes,
-            limits.max_shared_bytes,
-            *hardware.compute_capability,
-            hardware.multiprocessor_count,
-            hardware.max_threads_per_multiprocessor,
-            self._backend.shares_host_memory,
-        )
+        """The device's sizes, limits and features."""
+        from treadle.core.properties import DeviceProperties
+
+        return DeviceProperties(self._backend)
+
+    @property
+    def context(self) -> Context:
+        """The device's one context."""
+        return Context(self)
+
+    @property
+    def memory_resource(self) -> MemoryResource:
+        """Where `allocate` gets its memory: the device's default pool, until another is set."""
+        from treadle.core.pools import DeviceMemoryResource
+
+        if self._default_pool is None:
+            self._default_pool = DeviceMemoryResource(self)
+        return self._default_pool if self._memory_resource is None else self._memory_resource
+
+    @memory_resource.setter
+    def memory_resource(self, mr: MemoryResource) -> None:
+        from treadle.core.memory import MemoryResource
+
+        if not isinstance(mr, MemoryResource):
+            raise TypeError(f"expected a MemoryResource, not {type(mr).__name__}")
+        self._memory_resource = None if mr is self._default_pool else mr
 
     @property
     def default_stream(self) -> Stream:
         """The stream that work goes to unless another is named."""
         return self._default_stream
 
-    def set_current(self) -> None:
-        """Make this the thread's device. If it was not, its default stream becomes current."""
-        stream = vars(current).get("stream")  # A thread may have none yet.
-        if stream is None or stream.device is not self:
-            current.stream = self.default_stream
+    def can_access_peer(self, peer: Device | int | str) -> bool:
+        """Whether kernels on this device can be given the use of another's memory."""
+        return self._backend.can_access(Device(peer)._backend)
+
+    def can_load(self, code_type: ObjectCodeFormatType | str) -> bool:
+        """Whether the device runs object code of a format."""
+        return ObjectCodeFormatType(code_type) in self._backend.code_formats
+
+    def set_current(self, ctx: Context | None = None) -> Context | None:
+        """Make this the thread's device, and its context current for other libraries too.
+
+        If it was not current, its default stream becomes the current stream. With `ctx`, that
+        context's device is chosen instead, and the context that was current is returned.
+        """
+        if ctx is None:
+            self._backend.make_current()
+            self._select()
+            return None
+        if not isinstance(ctx, Context):
+            raise TypeError(f"expected a Context, not {type(ctx).__name__}")
+        previous = current.peek()
+        ctx.device.set_current()
+        return None if previous is None else previous.context
 
     def create_stream(
-        self, obj: object = None, options: StreamOptions | Mapping[str, Any] | None = None
+        self,
+        obj: ForeignStream | None = None,
+        options: StreamOptions | Mapping[str, Any] | None = None,
     ) -> Stream:
         """A new stream, which by default does not wait for the default stream.
 
-        `obj` is another library's stream to wrap, on a device that has such streams.
+        With `obj`, it is that stream of another library, which it keeps alive.
         """
         if obj is not None:
-            raise UnsupportedError(
-                f"{self.filter_string} cannot wrap {obj!r} as a stream; "
-                "options are given as create_stream(options=...)"
-            )
-        chosen = as_options(StreamOptions, options)
-        return Stream._create(self, self._backend.create_queue(not chosen.nonblocking), chosen)
+            if options is not None:
+                raise ValueError("a stream that already exists takes no options")
+            if not hasattr(obj, "__cuda_stream__"):
+                raise TypeError(
+                    f"{obj!r} has no __cuda_stream__; give options as create_stream(options=...)"
+                )
+            return Stream._create(self, self._queue_for(obj))
+        nonblocking, priority = as_options(StreamOptions, options)
+        priority = operator.index(priority or 0)
+        if priority and priority not in (valid := self._backend.priorities):
+            raise ValueError(f"a priority must be from {valid[0]} to {valid[-1]}, not {priority}")
+        return Stream._create(self, self._backend.create_queue(not nonblocking, priority))
 
     def create_event(self, options: EventOptions | Mapping[str, Any] | None = None) -> Event:
         """A new event, which by default is not timed."""
@@ -157,28 +201,31 @@ class Device:
 
     def allocate(self, size: int, *, stream: StreamLike = None) -> Buffer:
         """A buffer of `size` uninitialised bytes, ready for the next work of `stream`."""
-        return Buffer._create(self, size, stream)
+        return self.memory_resource.allocate(size, stream=self._stream_for(stream))
 
-    def sync(self) -> None:
+    def sync(self, mode: SyncMode | str = SyncMode.AUTO) -> None:
         """Wait for the work in every stream of the device, then raise a kernel's pending error."""
-        self._backend.synchronize()
+        self._backend.synchronize(SyncMode(mode))
 
     def reset(self) -> None:
         """Wait for the device. Arrays and streams stay valid, and are freed when dropped."""
         self.sync()
 
     def __enter__(self) -> Device:
-        current.outer_streams.append(current.stream)
-        self.set_current()
+        current.outer_streams.append(current.peek())
+        self._select()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        current.stream = current.outer_streams.pop()
+        current.restore(current.outer_streams.pop())
+
+    def __int__(self) -> int:
+        return self.device_id
 
     def __getattr__(self, name: str) -> int:
         field = name.lower().replace("multi_processor", "multiprocessor")
-        if name.isupper() and field in DeviceProperties._fields:
-            return int(getattr(self.properties, field))
+        if name.isupper() and (value := getattr(self.properties, field, None)) is not None:
+            return int(value)
         raise AttributeError(f"'Device' object has no attribute {name!r}", name=name, obj=self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -187,14 +234,23 @@ class Device:
     def __repr__(self) -> str:
         return f"<Device {self.filter_string}, {self.name}>"
 
-    def _queue_for(self, stream_like: StreamLike) -> Queue:
-        """The queue for work on this device's memory, even while another device is current."""
-        stream = resolve_stream(stream_like)
-        if stream.device is self:
-            return stream._queue
+    def _select(self) -> None:
+        stream = current.peek()
+        if stream is None or stream.device is not self:
+            current.stream = self.default_stream
+
+    def _stream_for(self, stream_like: StreamLike) -> Stream:
+        """The stream for work on this device's memory, even while another device is current."""
         if means_current(stream_like):
-            return self._backend.default_queue
-        raise ValueError(f"{stream!r} cannot run work for {self!r}")
+            stream = current.peek()
+            return stream if stream and stream._device is self else self._default_stream
+        stream = resolve_stream(stream_like, self)._for(self)
+        if stream._device is not self:
+            raise ValueError(f"{stream!r} cannot run work for {self!r}")
+        return stream
+
+    def _queue_for(self, stream_like: StreamLike) -> Queue:
+        return self._stream_for(stream_like)._queue
 
 
 def device_of(backend: BackendDevice) -> Device:
@@ -202,8 +258,8 @@ def device_of(backend: BackendDevice) -> Device:
     if backend not in _devices:
         device = object.__new__(Device)
         device._backend = backend
-        options = StreamOptions(nonblocking=False)
-        device._default_stream = Stream._create(device, backend.default_queue, options)
+        device._default_pool = device._memory_resource = None
+        device._default_stream = Stream._create(device, backend.default_queue)
         _devices.setdefault(backend, device)  # Of two threads that get here, the first wins.
     return _devices[backend]
 

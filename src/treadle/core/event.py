@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from treadle.backends.interface import Marker
 from treadle.core.resource import Resource
+from treadle.core.typing import SyncMode
 
 if TYPE_CHECKING:
     from treadle.core.device import Device
@@ -17,6 +18,8 @@ class EventOptions(NamedTuple):
 
     timing_enabled: bool = False
     """Whether the event can be subtracted from another."""
+    blocking_sync: bool = False
+    """Whether an automatic wait for the event sleeps from the start."""
 
 
 class Event(Resource):
@@ -24,12 +27,14 @@ class Event(Resource):
 
     _factory = "Device.create_event(), Stream.record() or event()"
     _options: EventOptions
-    _marker: Marker | None = None
+    _marker: Marker
+    _is_recorded = False
 
     @classmethod
     def _create(cls, device: Device, options: EventOptions) -> Event:
         event = cls._on(device)
-        event._options = options
+        event._options = options = EventOptions(*map(bool, options))
+        event._marker = device._backend.create_marker(options.timing_enabled, options.blocking_sync)
         return event
 
     @property
@@ -38,10 +43,21 @@ class Event(Resource):
         return self._options.timing_enabled
 
     @property
+    def is_blocking_sync(self) -> bool:
+        """Whether an automatic wait for the event sleeps from the start."""
+        return self._options.blocking_sync
+
+    @property
+    def handle(self) -> int:
+        """The number that names the event: on a GPU, its `CUevent`."""
+        self._check_open()
+        return self._marker.handle
+
+    @property
     def is_done(self) -> bool:
         """Whether the work before the event has finished."""
         self._check_open()
-        return self._marker is None or self._marker.is_done
+        return self._marker.is_done
 
     def query(self) -> bool:
         """`is_done`, as numba.cuda spells it."""
@@ -50,19 +66,27 @@ class Event(Resource):
     def record(self, stream: StreamLike = 0) -> None:
         """Move the event to the end of the work queued in `stream`."""
         self._check_open()
-        self._marker = self.device._queue_for(stream).record(self.is_timing_enabled)
+        self.device._queue_for(stream).mark(self._marker)
+        self._is_recorded = True
 
     def wait(self, stream: StreamLike = 0) -> None:
-        """Hold the later work of `stream` back until the event is done."""
-        self._check_open()
-        if self._marker is not None:
-            self.device._queue_for(stream).wait_for(self._marker)
+        """Hold the later work of `stream` back until the event is done.
 
-    def sync(self) -> None:
+        The stream may be another device's. If that is of another back end, the host waits instead.
+        """
+        from treadle.core.current import resolve_stream
+
+        self._check_open()
+        waiter = resolve_stream(stream)
+        if waiter._backend.backend == self.device._backend.backend:
+            waiter._queue.wait_for(self._marker)
+        else:
+            self.sync()
+
+    def sync(self, mode: SyncMode | str = SyncMode.AUTO) -> None:
         """Wait until the event is done, then raise a kernel's pending error."""
         self._check_open()
-        if self._marker is not None:
-            self._marker.synchronize()
+        self._marker.synchronize(SyncMode(mode))
 
     synchronize = sync
 
@@ -81,13 +105,13 @@ class Event(Resource):
     def close(self) -> None:
         """Give the event up. Streams that already wait for it still do."""
         self._is_closed = True
-        self._marker = None
+        vars(self).pop("_marker", None)
 
     def _timed_marker(self) -> Marker:
         self._check_open()
         if not self.is_timing_enabled:
             raise RuntimeError("the event is not timed: create it with timing_enabled=True")
-        if self._marker is None:
+        if not self._is_recorded:
             raise RuntimeError("the event was never recorded")
         if not self._marker.is_done:
             raise RuntimeError("the event is not done yet: call its sync() first")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple, overload
+from typing import overload
 
-from treadle.backends.interface import MemoryInfo
+from treadle.backends.interface import PER_THREAD_HANDLE
+from treadle.core.context import Context
 from treadle.core.device import Device, get_devices
 from treadle.core.event import Event, EventOptions
 from treadle.core.stream import Stream, StreamOptions
@@ -19,6 +20,7 @@ __all__ = [
     "detect",
     "event",
     "event_elapsed_time",
+    "external_stream",
     "get_current_device",
     "gpus",
     "is_available",
@@ -58,24 +60,6 @@ class DeviceList(Sequence[Device]):
         return Device()
 
 
-class DeviceContext(NamedTuple):
-    """A device, as numba.cuda's `current_context()` presents it."""
-
-    device: Device
-
-    def get_memory_info(self) -> MemoryInfo:
-        """The device's free and total bytes."""
-        return self.device._backend.memory_info()
-
-    def synchronize(self) -> None:
-        """Wait for the device, then raise a kernel's pending error."""
-        self.device.sync()
-
-    def reset(self) -> None:
-        """Wait for the device. Arrays and streams stay valid, and are freed when dropped."""
-        self.device.reset()
-
-
 gpus = DeviceList()
 
 
@@ -109,9 +93,9 @@ def get_current_device() -> Device:
     return Device()
 
 
-def current_context(devnum: int | None = None) -> DeviceContext:
+def current_context(devnum: int | None = None) -> Context:
     """The context of the current device, or of one of `list_devices()`."""
-    return DeviceContext(Device() if devnum is None else gpus[devnum])
+    return (Device() if devnum is None else gpus[devnum]).context
 
 
 def synchronize() -> None:
@@ -155,8 +139,13 @@ def legacy_default_stream() -> Stream:
 
 
 def per_thread_default_stream() -> Stream:
-    """The current device's default stream, which keeps every order that a thread's own would."""
-    return default_stream()
+    """The calling thread's own stream on the current device. It waits for the default stream."""
+    return Stream.from_handle(PER_THREAD_HANDLE)
+
+
+def external_stream(ptr: int) -> Stream:
+    """Borrow the stream of a handle, which must stay valid while the result is used."""
+    return Stream.from_handle(ptr)
 
 
 def event(timing: bool = True) -> Event:

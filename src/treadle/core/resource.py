@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 if TYPE_CHECKING:
+    from treadle.core.context import Context
     from treadle.core.device import Device
 
 Options = TypeVar("Options")
@@ -32,6 +33,11 @@ class Resource(ABC):
     def device(self) -> Device:
         """The device that this belongs to."""
         return self._device
+
+    @property
+    def context(self) -> Context:
+        """The context of the device."""
+        return self.device.context
 
     @property
     def is_closed(self) -> bool:

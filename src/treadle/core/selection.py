@@ -17,15 +17,9 @@ class MissingDeviceError(UnsupportedError, ValueError):
 def matching(backend: BackendType | str, device_type: DeviceType | str) -> list[BackendDevice]:
     """The devices of a back end and a type, the best first."""
     backend, device_type = BackendType(backend), DeviceType(device_type)
-    devices = find_devices()
     if device_type is DeviceType.AUTOMATIC:
-        device_type = DeviceType(devices[0].device_type)
-    return [
-        device
-        for device in devices
-        if backend in (BackendType.ALL, device.backend)
-        and device_type in (DeviceType.ALL, device.device_type)
-    ]
+        device_type = DeviceType(find_devices()[0].device_type)
+    return list(find_devices(backend, device_type))
 
 
 def select(selector: str, origin: str = "") -> BackendDevice:
@@ -35,9 +29,11 @@ def select(selector: str, origin: str = "") -> BackendDevice:
     found = []
     for backend, device_type, number in filters:
         found += matching(backend, device_type)[number : number + 1]
+    if len(set(found)) == 1:  # Ranking would start every driver.
+        return found[0]
     if found:
         return min(found, key=find_devices().index)
-    reasons = [explain_absence(backend) for backend, _, _ in filters if backend != BackendType.ALL]
+    reasons = list(dict.fromkeys(explain_absence(backend, kind) for backend, kind, _ in filters))
     reasons.append(f"the devices present are {', '.join(map(filter_string, find_devices()))}")
     raise MissingDeviceError(f"no device matches {label}: {'; '.join(filter(None, reasons))}")
 

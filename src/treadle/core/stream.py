@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeAlias, cast
 
 from treadle.backends.interface import BackendDevice, Queue
 from treadle.core.event import Event, EventOptions
 from treadle.core.resource import Resource
+from treadle.core.typing import SyncMode
+from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
+    from asyncio import Future
+
     from treadle.core.device import Device
+
+
+class ForeignStream(Protocol):
+    """Another library's stream, such as PyTorch's or CuPy's."""
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        """The protocol's version, which is 0, and the stream's handle."""
 
 
 class StreamOptions(NamedTuple):
@@ -19,6 +31,8 @@ class StreamOptions(NamedTuple):
 
     nonblocking: bool = True
     """False makes the stream and the default stream wait for each other."""
+    priority: int | None = None
+    """Lower runs first. The default is the last to run, which is 0."""
 
 
 class _ClosedQueue:
@@ -34,24 +48,63 @@ class Stream(Resource):
     _factory = "Device.create_stream() or stream()"
     _backend: BackendDevice
     _queue: Queue
-    _options: StreamOptions
 
-    @classmethod
-    def _create(cls, device: Device, queue: Queue, options: StreamOptions) -> Stream:
-        stream = cls._on(device)
+    @staticmethod
+    def _create(device: Device, queue: Queue) -> Stream:
+        stream = Stream._on(device)
         stream._backend = device._backend
         stream._queue = queue
-        stream._options = options
         return stream
+
+    @staticmethod
+    def _borrow(device: Device | None, handle: int, owner: object = None) -> Stream:
+        """The stream of a handle. `device` settles whose default stream, and which back end."""
+        from treadle.core.device import Device, device_of
+
+        if not 0 <= (handle := operator.index(handle)) < 2**64:
+            raise ValueError(f"{handle} is not the handle of a stream")
+        queue = Device(device)._backend.borrow_queue(handle, owner)
+        home = device_of(queue.device)
+        if queue is queue.device.default_queue:
+            return home.default_stream
+        return Stream._create(home, queue)
+
+    @staticmethod
+    def _wrap(device: Device | None, foreign: ForeignStream) -> Stream:
+        match foreign.__cuda_stream__():
+            case (0, handle):
+                return Stream._borrow(device, handle, foreign)
+            case other:
+                raise TypeError(f"__cuda_stream__ must return (0, handle), not {other!r}")
+
+    @staticmethod
+    def from_handle(handle: int) -> Stream:
+        """Borrow the stream of a handle, which must stay valid while the result is used."""
+        return Stream._borrow(None, handle)
+
+    @property
+    def handle(self) -> int:
+        """The number that names the stream: on a GPU, its `CUstream`."""
+        return self._queue.handle
 
     @property
     def is_nonblocking(self) -> bool:
         """Whether the stream is free of the default stream."""
-        return self._options.nonblocking
+        return not self._queue.is_blocking
 
-    def sync(self) -> None:
+    @property
+    def priority(self) -> int:
+        """Where streams compete for a GPU, the one with the lower number runs first."""
+        return self._queue.priority
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        if self._backend.context_handle is None:  # The handle would crash whoever asked.
+            raise UnsupportedError(f"{self!r} is not a CUDA stream")
+        return 0, self.handle
+
+    def sync(self, mode: SyncMode | str = SyncMode.AUTO) -> None:
         """Wait for the work queued so far, then raise a kernel's pending error."""
-        self._queue.synchronize()
+        self._queue.synchronize(SyncMode(mode))
 
     synchronize = sync
 
@@ -72,12 +125,37 @@ class Stream(Resource):
         event.record(self)
         return event
 
-    def wait(self, event_or_stream: Event | Stream) -> None:
+    def wait(self, event_or_stream: Event | Stream | ForeignStream) -> None:
         """Hold later work back until an event, or all that a stream holds now, is done."""
-        event = event_or_stream.record() if isinstance(event_or_stream, Stream) else event_or_stream
-        if not isinstance(event, Event):
-            raise TypeError(f"expected an Event or a Stream, not {type(event).__name__}")
+        if isinstance(event_or_stream, Event):
+            event = event_or_stream
+        elif isinstance(event_or_stream, Stream):
+            event = event_or_stream.record()
+        elif hasattr(event_or_stream, "__cuda_stream__"):
+            event = Stream._wrap(self.device, event_or_stream).record()
+        else:
+            raise TypeError(f"expected an Event or a Stream, not {type(event_or_stream).__name__}")
         event.wait(self)
+
+    def add_callback(self, callback: Callable[[Stream, int, Any], object], arg: Any = None) -> None:
+        """Call `callback(stream, 0, arg)` in the stream's order, as `host_launch` does."""
+        if not callable(callback):
+            raise TypeError(f"a callback must be callable, not {type(callback).__name__}")
+        self._queue.call(lambda: callback(self, 0, arg))
+
+    def async_done(self) -> Future[Stream]:
+        """A future of the running event loop, which gives this stream once its work is done."""
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        future: Future[Stream] = loop.create_future()
+
+        def resolve() -> None:
+            if not future.cancelled():
+                future.set_result(self)
+
+        self._queue.call(lambda: loop.is_closed() or loop.call_soon_threadsafe(resolve))
+        return future
 
     def close(self) -> None:
         """Refuse further work; what is queued still runs. The default stream stays open."""
@@ -85,10 +163,14 @@ class Stream(Resource):
             self._is_closed = True
             self._queue = cast(Queue, _ClosedQueue())
 
+    def _for(self, device: Device) -> Stream:
+        """What this means on a device. Only CUDA's two default streams depend on that."""
+        return self
+
     def __repr__(self) -> str:
         name = "default" if self is self.device.default_stream else f"{id(self):#x}"
         return f"<Stream {name} on {self.device.filter_string}>"
 
 
-StreamLike: TypeAlias = Stream | int | None
-"""A stream, or 0 or None for the current one."""
+StreamLike: TypeAlias = Stream | ForeignStream | int | None
+"""A stream of any library, or 0 or None for the current one."""

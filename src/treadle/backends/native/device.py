@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import os
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+import threading
+from typing import TYPE_CHECKING
 
+from treadle.backends import Census, failures
 from treadle.backends.interface import (
+    DEFAULT_HANDLE,
     DLPACK_HOST,
+    PER_THREAD_HANDLE,
     BackendDevice,
     Hardware,
-    HostArray,
     Limits,
-    MemoryInfo,
+    Marker,
     Queue,
-    View,
 )
-from treadle.backends.native import memory
-from treadle.backends.native.queue import InlineQueue, ThreadQueue, synchronize_all
+from treadle.backends.native import queue as queues
+from treadle.backends.native.memory import NativeMemory
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
@@ -47,7 +48,12 @@ class NativeDevice(BackendDevice):
     device_type = "cpu"
     dlpack_device = DLPACK_HOST
     limits = Limits()
-    default_queue = InlineQueue()
+    priorities = range(-5, 1)  # They are advice, and the system's scheduler takes none.
+
+    def __init__(self) -> None:
+        self.default_queue = queues.InlineQueue(self)
+        self.memory = NativeMemory()
+        self._per_thread = threading.local()
 
     @property
     def hardware(self) -> Hardware:
@@ -61,47 +67,63 @@ class NativeDevice(BackendDevice):
         )
 
     @property
+    def uuid(self) -> bytes:
+        import platform
+        import uuid
+
+        return uuid.uuid5(uuid.NAMESPACE_DNS, f"cpu.{platform.node()}").bytes
+
+    @property
     def primitives(self) -> frozenset[str]:
         from treadle.backends.native.target import PRIMITIVES
 
         return PRIMITIVES
+
+    def attribute(self, name: str) -> int:
+        from treadle.backends.native.attributes import attribute
+
+        return attribute(self, name)
+
+    def make_current(self) -> None:
+        """Other libraries have no such state for the CPU."""
 
     def compile(self, program: ir.Program) -> Executable:
         from treadle.backends.native.compiler import compile_program
 
         return compile_program(program)
 
-    def create_queue(self, is_blocking: bool) -> Queue:
-        return ThreadQueue(is_blocking)
+    def create_queue(self, is_blocking: bool, priority: int = 0) -> Queue:
+        return queues.ThreadQueue(self, is_blocking, priority)
 
-    def synchronize(self) -> None:
-        synchronize_all()
+    def borrow_queue(self, handle: int, owner: object = None) -> Queue:
+        if handle in (0, DEFAULT_HANDLE):
+            return self.default_queue
+        if handle == PER_THREAD_HANDLE:
+            own: dict[str, Queue] = vars(self._per_thread)
+            return own.get("queue") or own.setdefault("queue", self.create_queue(is_blocking=True))
+        if queue := queues.created.get(handle):
+            return queue
+        raise ValueError(f"{handle:#x} is not a stream of the CPU: make its device current first")
 
-    def allocate(self, size: int, queue: Queue, is_zeroed: bool = False) -> View:
-        return memory.allocate(size, is_zeroed)
+    def create_marker(self, is_timed: bool, is_blocking: bool) -> Marker:
+        return queues.NativeMarker(self.default_queue)
 
-    def allocate_pinned(self, size: int) -> HostArray:
-        return memory.allocate_pinned(size)
+    def order_after_all(self, queue: Queue) -> None:
+        for other in queues.busy_queues() - {queue}:
+            queue.wait_for(other.record())
 
-    def pin(self, array: HostArray) -> AbstractContextManager[View]:
-        return memory.pin(array)
-
-    def memory_info(self) -> MemoryInfo:
-        import psutil
-
-        host = psutil.virtual_memory()
-        return MemoryInfo(host.available, host.total)
+    def synchronize(self, mode: str = "auto") -> None:
+        queues.drain_all(mode)
+        self.memory.collect()
+        failures.raise_after_device_wait(self)
 
     def set_profiling(self, is_on: bool) -> None:
         """The CPU has no vendor's profiler to tell."""
 
-    def from_dlpack(self, exporter: Any, queue: Queue) -> View:
-        return memory.from_dlpack(exporter)
-
-    def to_dlpack(self, view: View, stream: Any, max_version: tuple[int, int] | None) -> Any:
-        # The consumer has no stream to order on the CPU, so the host does the waiting.
-        self.synchronize()
-        return view.__dlpack__(stream=stream, max_version=max_version)
-
 
 CPU = NativeDevice()
+
+
+def census() -> Census:
+    """The CPU is always there."""
+    return Census((CPU,))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import ctypes
-import sys
 import threading
 import time
 import weakref
@@ -12,13 +11,25 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treadle.backends.interface import HostArray, KernelFailure, Marker, Queue, View
+from treadle.backends import failures, host_functions
+from treadle.backends.interface import (
+    DEFAULT_HANDLE,
+    EXIT_SECONDS,
+    HostArray,
+    KernelFailure,
+    Marker,
+    Queue,
+    View,
+)
 from treadle.backends.native.memory import is_pinned
 from treadle.compiler.cache import at_fork
+
+if TYPE_CHECKING:
+    from treadle.backends.native.device import NativeDevice
 
 MAX_PENDING_TASKS = 4096
 """A host that gets this far ahead of a queue waits for it, which bounds the memory held."""
@@ -26,27 +37,26 @@ IDLE_SECONDS = 0.1
 """A queue's thread ends after this long without work, so a dropped queue leaves nothing behind."""
 POLL_SECONDS = 0.05
 """Waits wake this often, because not every system interrupts them for Ctrl-C."""
-EXIT_SECONDS = 1.0
-"""At exit, queued work has this long to finish, and then as long again to obey its cancellation."""
 
-_queues: weakref.WeakSet[ThreadQueue] = weakref.WeakSet()
+created: weakref.WeakValueDictionary[int, ThreadQueue] = weakref.WeakValueDictionary()
+"""The live queues that have threads, by handle."""
 _busy: set[ThreadQueue] = set()
 _busy_blocking: set[ThreadQueue] = set()
-# The first error of each thread in each queue, oldest first, until it is raised.
-_errors: dict[tuple[threading.Thread, Queue], BaseException] = {}
 
 
-class Task(Marker):
-    """A piece of queued work, and the marker of its end."""
+class Task:
+    """A piece of queued work."""
 
     def __init__(self, queue: ThreadQueue | None, action: Callable[[], object] | None) -> None:
         self.queue = queue
         self.action = action
+        self.retained: list[View] = []
         self.author = threading.current_thread()
         self.end_time: float | None = None
 
     def finish(self) -> None:
         self.action = None  # Frees the operands.
+        self.retained.clear()
         self.end_time = time.perf_counter()
 
     @property
@@ -60,17 +70,41 @@ class Task(Marker):
         with self.queue.changed:
             return self.queue.changed.wait_for(lambda: self.is_done, seconds)
 
-    def synchronize(self) -> None:
-        _wait([self])
-        _raise_error_for(self.queue)
 
-    def milliseconds_since(self, start: Task) -> float:
-        assert self.end_time is not None and start.end_time is not None
-        return 1000 * (self.end_time - start.end_time)
+class NativeMarker(Marker):
+    """The end of a task."""
+
+    def __init__(self, queue: Queue) -> None:
+        self.handle = id(self)
+        self.place_now(queue)
+
+    def place_now(self, queue: Queue) -> None:
+        """Mark a queue that has no work."""
+        task = Task(None, None)
+        task.finish()
+        self.queue, self.task = queue, task
+
+    @property
+    def is_done(self) -> bool:
+        return self.task.is_done
+
+    def synchronize(self, mode: str = "auto") -> None:
+        host_functions.refuse_to_wait()
+        _wait([self.task], mode)
+        _conclude_wait(self.queue)
+
+    def milliseconds_since(self, start: NativeMarker) -> float:
+        assert self.task.end_time is not None and start.task.end_time is not None
+        return 1000 * (self.task.end_time - start.task.end_time)
 
 
 class InlineQueue(Queue):
     """The default queue. Its work is done when a call returns, so nothing has to wait for it."""
+
+    is_busy = False
+
+    def __init__(self, device: NativeDevice) -> None:
+        super().__init__(device, DEFAULT_HANDLE, is_blocking=True, priority=0)
 
     def launch(
         self, executable: Any, geometry: bytes, arguments: tuple[Any, ...], wait: bool
@@ -80,9 +114,9 @@ class InlineQueue(Queue):
         try:
             executable.run(geometry, arguments, 0)
         except KernelFailure as failure:
-            _errors.setdefault((threading.current_thread(), self), failure.error)
-        if wait and _errors:
-            _raise_own_error()
+            failures.post(threading.current_thread(), self, failure.error)
+        if wait and failures.pending:
+            failures.raise_after_launch(self)
 
     def copy(self, target: View, source: View) -> None:
         _drain(_busy_blocking)
@@ -95,29 +129,39 @@ class InlineQueue(Queue):
         self.synchronize()
         _copy(target, source)
 
-    def record(self, is_timed: bool) -> Task:
+    def call(self, function: Callable[[], object]) -> None:
         _drain(_busy_blocking)
-        task = Task(None, None)
-        task.finish()
-        return task
+        host_functions.run(function)
+
+    def retain(self, view: View) -> None:
+        for queue in _busy_blocking.copy():
+            queue.retain(view)
+
+    def mark(self, marker: Any) -> None:
+        _drain(_busy_blocking)
+        marker.place_now(self)
 
     def wait_for(self, marker: Any) -> None:
-        _wait([marker])
+        _wait([marker.task])
 
-    def synchronize(self) -> None:
-        _drain(_busy_blocking)
-        _raise_error_for(None)
+    def synchronize(self, mode: str = "auto") -> None:
+        host_functions.refuse_to_wait()
+        _drain(_busy_blocking, mode)
+        _conclude_wait(self)
 
 
 class ThreadQueue(Queue):
     """A created queue. It has a thread for as long as it has work."""
 
-    def __init__(self, is_blocking: bool) -> None:
+    is_busy = True  # Only its thread could tell.
+
+    def __init__(self, device: NativeDevice, is_blocking: bool, priority: int) -> None:
+        super().__init__(device, id(self), is_blocking, priority)
         self._memberships = (_busy, _busy_blocking) if is_blocking else (_busy,)
         self._tasks: deque[Task] = deque()  # The first is the one that runs.
         self._cancel = ctypes.c_int64()
         self.reset()
-        _queues.add(self)
+        created[self.handle] = self
 
     def launch(
         self, executable: Any, geometry: bytes, arguments: tuple[Any, ...], wait: bool
@@ -126,7 +170,7 @@ class ThreadQueue(Queue):
         task = self._submit(partial(executable.run, geometry, arguments, cancel))
         if wait:
             _wait([task])
-            _raise_own_error()
+            failures.raise_after_launch(self)
 
     def copy(self, target: View, source: View) -> None:
         self._submit(partial(_copy, target, source))
@@ -146,19 +190,23 @@ class ThreadQueue(Queue):
         if wait or not is_pinned(target):
             self.synchronize()
 
-    def record(self, is_timed: bool) -> Task:
-        return self._submit(None)
+    def call(self, function: Callable[[], object]) -> None:
+        self._submit(partial(host_functions.run, function))
+
+    def retain(self, view: View) -> None:
+        with suppress(IndexError):
+            self._tasks[-1].retained.append(view)
+
+    def mark(self, marker: Any) -> None:
+        marker.queue, marker.task = self, self._submit(None)
 
     def wait_for(self, marker: Any) -> None:
-        def hold() -> None:
-            while not (marker.wait(POLL_SECONDS) or self._cancel.value):
-                pass
+        self._submit(partial(self._hold, marker.task))
 
-        self._submit(hold)
-
-    def synchronize(self) -> None:
-        _drain({self})
-        _raise_error_for(self)
+    def synchronize(self, mode: str = "auto") -> None:
+        host_functions.refuse_to_wait()
+        _drain({self}, mode)
+        _conclude_wait(self)
 
     def last_task(self) -> Task | None:
         """The task that will finish last, if any is pending."""
@@ -178,6 +226,10 @@ class ThreadQueue(Queue):
         self._thread: threading.Thread | None = None
         while self._tasks:
             self._tasks.pop().finish()
+
+    def _hold(self, task: Task) -> None:
+        while not (task.wait(POLL_SECONDS) or self._cancel.value):
+            pass
 
     def _submit(self, action: Callable[[], object] | None) -> Task:
         task = Task(self, action)
@@ -219,15 +271,23 @@ class ThreadQueue(Queue):
         except BaseException as raised:
             if not self._cancel.value:
                 error = raised.error if isinstance(raised, KernelFailure) else raised
-                _errors.setdefault((task.author, self), error)
+                failures.post(task.author, self, error)
 
 
-def synchronize_all() -> None:
-    """Wait for every queue. The main thread then answers for the errors of all threads."""
-    _drain(_busy)
-    if threading.current_thread() is threading.main_thread():
-        _raise_error(lambda author, queue: True)
-    _raise_error_for(None)
+def busy_queues() -> set[ThreadQueue]:
+    """The queues that have work now."""
+    return _busy.copy()
+
+
+def drain_all(mode: str) -> None:
+    """Wait for the work in every queue."""
+    host_functions.refuse_to_wait()
+    _drain(_busy, mode)
+
+
+def _conclude_wait(waited: Any) -> None:
+    waited.device.memory.collect()
+    failures.raise_after_wait(waited)
 
 
 def _copy(target: View, source: View) -> None:
@@ -238,17 +298,24 @@ def _last_tasks(queues: set[ThreadQueue]) -> list[Task]:
     return [task for queue in queues.copy() if (task := queue.last_task())]
 
 
-def _drain(queues: set[ThreadQueue]) -> None:
+def _drain(queues: set[ThreadQueue], mode: str = "auto") -> None:
     if queues:
-        _wait(_last_tasks(queues))
+        _wait(_last_tasks(queues), mode)
 
 
-def _wait(tasks: list[Task]) -> None:
-    """Wait for tasks. Ctrl-C abandons the work of the queues that hold them."""
+def _wait(tasks: list[Task], mode: str = "auto") -> None:
+    """Wait for tasks. Ctrl-C abandons the work of the queues that hold them.
+
+    Only polling spins, since that takes a core from the work.
+    """
     try:
         for task in tasks:
-            while not task.wait(POLL_SECONDS):
-                pass
+            while not task.is_done:
+                host_functions.refuse_to_wait()
+                if mode == "polling":
+                    time.sleep(0)  # The queue's thread needs the GIL.
+                else:
+                    task.wait(POLL_SECONDS)
     except KeyboardInterrupt:
         _cancel(task.queue for task in tasks if task.queue and not task.is_done)
         raise
@@ -268,42 +335,18 @@ def _linger(queues: set[ThreadQueue]) -> None:
         task.wait(deadline - time.monotonic())
 
 
-def _raise_own_error() -> None:
-    """Raise the pending error of this thread's launches."""
-    _raise_error(lambda author, queue: author is threading.current_thread())
-
-
-def _raise_error_for(waited: Queue | None) -> None:
-    """Raise the pending error of this thread, of a thread that has ended, or of a created queue."""
-    if _errors:
-        others = set(threading.enumerate()) - {threading.current_thread()}
-        _raise_error(lambda author, queue: author not in others or queue is waited)
-
-
-def _raise_error(is_due: Callable[[threading.Thread, Queue], bool]) -> None:
-    """Raise the oldest of the errors that are due, and forget the rest of them."""
-    claimed = [_errors.pop(key, None) for key in _errors.copy() if is_due(*key)]
-    for error in claimed:
-        if error is not None:
-            raise error
-
-
 @atexit.register
 def _shut_down() -> None:
     with suppress(KeyboardInterrupt):
         _linger(_busy)
     _cancel(_busy.copy())
-    for error in _errors.copy().values():
-        message = f"{type(error).__name__}: {error}"
-        print(f"treadle: a kernel failed, and nothing waited for it\n{message}", file=sys.stderr)
 
 
 def _leave_work_to_parent() -> None:
-    for queue in _queues:
+    for queue in created.values():
         queue.reset()
     _busy.clear()
     _busy_blocking.clear()
-    _errors.clear()
 
 
 at_fork(after_in_child=_leave_work_to_parent)

@@ -1,0 +1,77 @@
+"""Host functions in CUDA streams, which a thread of the driver's calls."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from treadle.backends import host_functions
+from treadle.backends.cuda import lifetime
+from treadle.backends.cuda.driver import check, cu
+
+if TYPE_CHECKING:
+    from treadle.backends.cuda.queue import CudaQueue
+
+_tickets = itertools.count(1)
+_queued: dict[int, Callable[[], object]] = {}
+_started: dict[int, Callable[[], object]] = {}
+_finished: list[Callable[[], object]] = []
+"""Dropped by `collect`, since what they hold may call the driver when it is freed."""
+
+
+@host_functions.HostFunction
+def _dispatch(ticket: int) -> None:
+    _started[ticket] = _queued.pop(ticket)
+    try:
+        host_functions.run(_started[ticket])
+    finally:
+        _finished.append(_started.pop(ticket))
+
+
+# The driver may hold its address for longer than the interpreter holds this module.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_dispatch))
+
+
+def call(queue: CudaQueue, function: Callable[[], object]) -> None:
+    """Queue a Python function."""
+    collect()
+    _queued[ticket := next(_tickets)] = function
+    try:
+        _launch(queue, _dispatch, ticket)
+    except Exception:
+        del _queued[ticket]
+        raise
+
+
+def call_compiled(queue: CudaQueue, function: Any, data: Any) -> None:
+    """Queue a C function, which needs no GIL, and keep it and its data until it has run."""
+    _launch(queue, function, ctypes.cast(data, ctypes.c_void_p).value or 0)
+    queue.is_busy = True
+    lifetime.release_later([function, data].clear)
+
+
+def collect() -> None:
+    """Drop the functions that have run."""
+    _finished.clear()
+
+
+def abandon(is_working: Callable[[], bool]) -> None:
+    """At exit, skip the functions that have not started.
+
+    The driver would crash the process by calling one once the interpreter is gone, so this stays
+    until it has called them all, unless they are stuck behind one that does not return.
+    """
+    for ticket in _queued.copy():
+        _queued[ticket] = lambda: None
+    stuck = set(_started)
+    while _queued and not stuck & set(_started) and is_working():
+        time.sleep(0.001)
+
+
+def _launch(queue: CudaQueue, function: Any, data: int) -> None:
+    address = ctypes.cast(function, ctypes.c_void_p).value
+    with queue.device.context:
+        check(cu.cuLaunchHostFunc(queue.handle, cu.CUhostFn(address), data))

@@ -1,0 +1,275 @@
+"""An NVIDIA GPU, behind the back-end interface."""
+
+from __future__ import annotations
+
+import atexit
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from treadle.backends import failures
+from treadle.backends.cuda import callbacks, discovery, lifetime, mailbox
+from treadle.backends.cuda.driver import Context, check, cu
+from treadle.backends.cuda.memory import CudaMemory
+from treadle.backends.cuda.queue import BorrowedQueue, CudaMarker, CudaQueue
+from treadle.backends.interface import (
+    DEFAULT_HANDLE,
+    EXIT_SECONDS,
+    PER_THREAD_HANDLE,
+    BackendDevice,
+    Hardware,
+    Limits,
+    Queue,
+)
+from treadle.compiler.cache import at_fork
+from treadle.errors import CUDAError
+
+if TYPE_CHECKING:
+    from treadle.backends.code import Executable
+    from treadle.backends.loading import Library
+    from treadle.compiler import ir
+
+DLPACK_CUDA = 2
+KEPT_QUEUES = 16
+"""With more busy queues than this, a new one first looks for those that have become idle."""
+
+_started: set[CudaDevice] = set()
+"""The devices whose context this process has made."""
+_is_forked = False
+
+
+class CudaDevice(BackendDevice):
+    """One GPU. Its context takes time and memory to make, so describing it needs none."""
+
+    backend = "cuda"
+    device_type = "gpu"
+    code_formats = frozenset({"cubin", "fatbin", "ptx"})
+    default_queue: CudaQueue
+    memory: CudaMemory
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.handle = check(cu.cuDeviceGet(ordinal))
+        self.dlpack_device = (DLPACK_CUDA, ordinal)
+        self._attributes: dict[str, int] = {}
+        self.limits = self._read_limits()
+        self._hardware = self._read_hardware()
+        self.arch = "sm_{}{}".format(*self.hardware.compute_capability)
+        self.kept_queues: set[CudaQueue] = set()
+        """Holds the busy queues, so that dropping one hides no work from those who free memory."""
+        self.default_queue = CudaQueue(self, DEFAULT_HANDLE, is_blocking=True, priority=0)
+        self._queues = weakref.WeakValueDictionary({DEFAULT_HANDLE: self.default_queue})
+        self._watched: dict[weakref.ref[Any], tuple[Callable[[int], Any], int]] = {}
+        self._dropped: deque[weakref.ref[Any]] = deque()
+        self.memory = CudaMemory(self)
+
+    @cached_property
+    def context(self) -> Context:
+        """The primary context."""
+        if _is_forked:
+            raise CUDAError(discovery.AFTER_FORK)
+        context = Context(self.handle)
+        _started.add(self)
+        return context
+
+    @property
+    def hardware(self) -> Hardware:
+        return self._hardware
+
+    @property
+    def context_handle(self) -> int:
+        return int(self.context.handle)
+
+    @property
+    def queues(self) -> list[CudaQueue]:
+        """The queues of our own that are in use or busy."""
+        return [queue for reference in self._queues.valuerefs() if (queue := reference())]
+
+    @cached_property
+    def follower(self) -> CudaQueue:
+        """The queue that waits behind the work that we put in borrowed streams."""
+        return self.create_queue(is_blocking=False)
+
+    @cached_property
+    def uuid(self) -> bytes:
+        return bytes(check(cu.cuDeviceGetUuid(self.handle)).bytes)
+
+    @cached_property
+    def pci_bus_id(self) -> str:
+        return _text(check(cu.cuDeviceGetPCIBusId(32, self.handle)))
+
+    @cached_property
+    def priorities(self) -> range:
+        with self.context:
+            least, greatest = check(cu.cuCtxGetStreamPriorityRange())
+        return range(greatest, least + 1)
+
+    @property
+    def primitives(self) -> frozenset[str]:
+        from treadle.backends.cuda.emitter import PRIMITIVES
+
+        return PRIMITIVES
+
+    def attribute(self, name: str) -> int:
+        if name not in self._attributes:
+            if (
+                code := getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}", None)
+            ) is None:
+                raise KeyError(name)
+            self._attributes[name] = check(cu.cuDeviceGetAttribute(code, self.handle))
+        return self._attributes[name]
+
+    def can_access(self, peer: BackendDevice) -> bool:
+        if peer is self or not isinstance(peer, CudaDevice):
+            return peer is self
+        return bool(check(cu.cuDeviceCanAccessPeer(self.handle, peer.handle)))
+
+    def make_current(self) -> None:
+        check(cu.cuCtxSetCurrent(self.context.handle))
+
+    def compile(self, program: ir.Program) -> Executable:
+        from treadle.backends.cuda.compiler import compile_program
+
+        return compile_program(program, self)
+
+    def load(self, image: bytes) -> Library:
+        from treadle.backends.cuda.library import CudaLibrary
+
+        return CudaLibrary(self, image)
+
+    def create_queue(self, is_blocking: bool, priority: int = 0) -> CudaQueue:
+        if len(self.kept_queues) > KEPT_QUEUES:
+            for queue in self.kept_queues.copy():
+                queue.notice_idleness()
+        flags = 0 if is_blocking else int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        with self.context:
+            handle = int(check(cu.cuStreamCreateWithPriority(flags, priority)))
+        queue = self._queues[handle] = CudaQueue(self, handle, is_blocking, priority)
+        self.destroy_after(queue, cu.cuStreamDestroy, handle)
+        return queue
+
+    def borrow_queue(self, handle: int, owner: object = None) -> CudaQueue:
+        if queue := self._queues.get(handle or DEFAULT_HANDLE):
+            return queue
+        if handle == PER_THREAD_HANDLE:
+            return BorrowedQueue(self, handle, owner=self)
+        with self.context:
+            context = check(cu.cuStreamGetCtx(handle))
+        check(cu.cuCtxPushCurrent(context))
+        try:
+            home = discovery.gpus()[int(check(cu.cuCtxGetDevice()))]
+        finally:
+            cu.cuCtxPopCurrent()
+        if int(context) != home.context_handle:
+            raise ValueError(f"the stream {handle:#x} is not in its GPU's primary context")
+        return home._queues.get(handle) or BorrowedQueue(home, handle, owner)
+
+    def create_marker(self, is_timed: bool, is_blocking: bool) -> CudaMarker:
+        return CudaMarker(self, is_timed, is_blocking)
+
+    def order_after_all(self, queue: Queue) -> None:
+        for other in self._working_queues():
+            if other is not queue:
+                queue.wait_for(other.record())
+
+    def synchronize(self, mode: str = "auto") -> None:
+        for queue in self._working_queues():
+            queue.drain(mode)
+        with self.context:
+            check(cu.cuCtxSynchronize())  # Other libraries' streams.
+        self.collect()
+        failures.raise_after_device_wait(self)
+
+    def set_profiling(self, is_on: bool) -> None:
+        with self.context:
+            check(cu.cuProfilerStart() if is_on else cu.cuProfilerStop())
+
+    def collect(self) -> None:
+        """After a wait, take what kernels reported and free what their work was holding."""
+        mailbox.collect(self)
+        callbacks.collect()
+        lifetime.collect()
+        self._destroy_dropped()
+
+    def destroy_after(self, owner: object, destroy: Callable[[int], Any], handle: int) -> None:
+        """Destroy a stream or an event some time after its owner has been dropped.
+
+        Not at once, since that may be in a host function, in a forked child or at exit.
+        """
+        self._watched[weakref.ref(owner, self._dropped.append)] = destroy, handle
+        self._destroy_dropped()
+
+    def _destroy_dropped(self) -> None:
+        while self._dropped:
+            with suppress(IndexError), self.context:  # Another thread may take the last.
+                destroy, handle = self._watched.pop(self._dropped.pop())
+                check(destroy(handle))
+
+    def _working_queues(self) -> list[CudaQueue]:
+        """The busy queues, and the default one, which other libraries use too."""
+        return [queue for queue in self.queues if queue.is_busy or queue is self.default_queue]
+
+    def _read_limits(self) -> Limits:
+        def dims(kind: str) -> tuple[int, int, int]:
+            x, y, z = (self.attribute(f"MAX_{kind}_DIM_{axis}") for axis in "XYZ")
+            return x, y, z
+
+        limits = Limits(
+            self.attribute("MAX_THREADS_PER_BLOCK"),
+            dims("BLOCK"),
+            dims("GRID"),
+            self.attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
+            self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            has_short_arrays=True,
+        )
+        return limits if self.attribute("CLUSTER_LAUNCH") else limits._replace(max_cluster_blocks=0)
+
+    def _read_hardware(self) -> Hardware:
+        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        return Hardware(
+            _text(check(cu.cuDeviceGetName(256, self.handle))),
+            (major, minor),
+            self.attribute("MULTIPROCESSOR_COUNT"),
+            self.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        )
+
+
+def all_devices() -> tuple[CudaDevice, ...]:
+    """A new object for each GPU that the driver shows."""
+    return tuple(map(CudaDevice, range(check(cu.cuDeviceGetCount()))))
+
+
+def _text(padded: bytes) -> str:
+    return padded.partition(b"\0")[0].decode()
+
+
+def _is_working() -> bool:
+    queues = [queue for device in _started.copy() for queue in device.kept_queues.copy()]
+    for queue in queues:
+        queue.notice_idleness()
+    return any(queue.is_busy for queue in queues)
+
+
+@atexit.register
+def _shut_down() -> None:
+    deadline = time.monotonic() + EXIT_SECONDS
+    with suppress(KeyboardInterrupt, CUDAError):  # Another library may have reset the context.
+        while _is_working() and time.monotonic() < deadline:
+            time.sleep(0.001)
+        callbacks.abandon(_is_working)
+        for device in _started.copy():
+            mailbox.collect(device)
+
+
+def _leave_driver_to_parent() -> None:
+    global _is_forked
+    _is_forked = True
+    while _started:
+        del _started.pop().context
+
+
+at_fork(after_in_child=_leave_driver_to_parent)

@@ -1,0 +1,190 @@
+"""CUDA's streams and events, behind the back-end interface."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from treadle.backends import failures, host_functions
+from treadle.backends.cuda import callbacks, copies, lifetime, waiting
+from treadle.backends.cuda.driver import check, cu
+from treadle.backends.interface import HostArray, Marker, Queue, View
+
+if TYPE_CHECKING:
+    from treadle.backends.cuda.device import CudaDevice
+
+_EVENT = cu.CUevent_flags
+
+
+class CudaMarker(Marker):
+    """A CUDA event."""
+
+    def __init__(self, device: CudaDevice, is_timed: bool, is_blocking: bool) -> None:
+        self.device = device
+        self.queue: Queue = device.default_queue
+        self.is_blocking = is_blocking
+        flags = 0 if is_timed else int(_EVENT.CU_EVENT_DISABLE_TIMING)
+        flags |= int(_EVENT.CU_EVENT_BLOCKING_SYNC) if is_blocking else 0
+        with device.context:
+            self.handle = int(check(cu.cuEventCreate(flags)))
+        device.destroy_after(self, cu.cuEventDestroy, self.handle)
+
+    @property
+    def is_done(self) -> bool:
+        with self.device.context:
+            return waiting.is_done(cu.cuEventQuery, self.handle)
+
+    def wait(self, mode: str) -> None:
+        """Wait, and do nothing else."""
+        if mode == "blocking" and not self.is_blocking:  # The driver would spin on this event.
+            relay = self.device.create_queue(is_blocking=False)
+            relay.wait_for(self)
+            relay.wait(mode)
+            return
+        with self.device.context:
+            if mode == "polling":
+                waiting.spin(cu.cuEventQuery, self.handle, math.inf)
+            elif mode == "auto" and (
+                self.is_blocking or not waiting.spin(cu.cuEventQuery, self.handle)
+            ):
+                waiting.doze(cu.cuEventQuery, self.handle)
+            check(cu.cuEventSynchronize(self.handle))
+
+    def synchronize(self, mode: str = "auto") -> None:
+        host_functions.refuse_to_wait()
+        self.wait(mode)
+        self.device.collect()
+        failures.raise_after_wait(self.queue)
+
+    def milliseconds_since(self, start: CudaMarker) -> float:
+        with self.device.context:
+            return float(check(cu.cuEventElapsedTime(start.handle, self.handle)))
+
+
+class CudaQueue(Queue):
+    """A CUDA stream of our own, or the legacy default stream."""
+
+    device: CudaDevice
+
+    def __init__(self, device: CudaDevice, handle: int, is_blocking: bool, priority: int) -> None:
+        super().__init__(device, handle, is_blocking, priority)
+        # Each piece of work leaves a new token, and a wait settles the one that it saw at its
+        # start. So no lock is needed to notice work that another thread queued meanwhile.
+        self._newest = self._settled = object()
+        self._keep = device.kept_queues.add
+
+    @property
+    def is_busy(self) -> bool:
+        return self._newest is not self._settled
+
+    @is_busy.setter
+    def is_busy(self, _: bool) -> None:
+        self._note_work()
+
+    def launch(self, function: Any, config: Any, arguments: tuple[Any, ...], wait: bool) -> None:
+        function.launch(self, config, arguments)
+        self._note_work()
+        if wait:
+            self.wait()
+            failures.raise_after_launch(self)
+
+    def copy(self, target: View, source: View) -> None:
+        copies.copy(self, target, source)
+
+    def upload(self, target: View, source: HostArray, wait: bool) -> None:
+        is_pinned = copies.upload(self, target, source)
+        if wait and (is_pinned or self is self.device.default_queue):
+            self.wait()
+
+    def download(self, target: HostArray, source: View, wait: bool) -> None:
+        wait = wait or self.device.memory.mapped(target) is None
+        if wait:  # First, because Ctrl-C cannot reach a copy that is waiting in the driver.
+            self.synchronize()
+        copies.download(self, target, source)
+        if wait:
+            self.synchronize()
+
+    def call(self, function: Callable[[], object]) -> None:
+        callbacks.call(self, function)
+        self._note_work()
+
+    def call_compiled(self, function: Any, data: Any) -> None:
+        callbacks.call_compiled(self, function, data)
+
+    def retain(self, view: View) -> None:
+        self._note_work()  # Other libraries may have used the handle.
+
+    def mark(self, marker: Any) -> None:
+        with self.device.context:
+            check(cu.cuEventRecord(marker.handle, self.handle))
+        marker.queue = self
+
+    def wait_for(self, marker: Any) -> None:
+        with self.device.context:
+            check(cu.cuStreamWaitEvent(self.handle, marker.handle, 0))
+        self._note_work()
+
+    def wait(self, mode: str = "auto") -> None:
+        """Wait for the work queued so far and tidy up behind it, but raise no kernel's error."""
+        self.drain(mode)
+        self.device.collect()
+
+    def drain(self, mode: str) -> None:
+        """Wait for the work queued so far, and do nothing else."""
+        host_functions.refuse_to_wait()
+        newest = self._newest
+        with self.device.context:
+            if mode != "blocking" and waiting.spin(cu.cuStreamQuery, self.handle):
+                check(cu.cuStreamSynchronize(self.handle))
+            else:  # An event, so that other threads cannot prolong the wait by adding work.
+                end = CudaMarker(self.device, is_timed=False, is_blocking=mode != "polling")
+                self.mark(end)
+                end.wait(mode)
+        self._settle(newest)
+
+    def synchronize(self, mode: str = "auto") -> None:
+        self.wait(mode)
+        failures.raise_after_wait(self)
+
+    def notice_idleness(self) -> None:
+        """Stop counting as busy if the work is done, without waiting for it."""
+        newest = self._newest
+        with self.device.context:
+            if waiting.is_done(cu.cuStreamQuery, self.handle):
+                self._settle(newest)
+
+    def _note_work(self) -> None:
+        self._newest = object()
+        self._keep(self)
+
+    def _settle(self, token: object) -> None:
+        self._settled = token
+        self.device.kept_queues.discard(self)
+        if self.is_busy:
+            self._keep(self)
+
+
+class BorrowedQueue(CudaQueue):
+    """A stream whose handle may be useless later: another library's, or a thread's own.
+
+    It is never busy. Instead, a queue of ours waits behind each piece of its work, and whatever is
+    freed is freed behind that one.
+    """
+
+    def __init__(self, device: CudaDevice, handle: int, owner: object) -> None:
+        with device.context:
+            flags = check(cu.cuStreamGetFlags(handle))
+            priority = check(cu.cuStreamGetPriority(handle))
+        super().__init__(device, handle, not flags, priority)
+        self._owner = owner
+
+    def retain(self, view: View) -> None:
+        if self._owner is not None:  # Or else the stream may be gone.
+            lifetime._attempt(self._note_work)
+
+    def _note_work(self) -> None:
+        with self.device.context:
+            if check(cu.cuStreamIsCapturing(self.handle)):
+                return  # The owner is recording a graph, so nothing has been queued.
+        self.device.follower.wait_for(self.record())
