@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -41,10 +42,12 @@ def build(name, builder, folder):
         path = folder / f"{name}.{builder}.cubin"
         path.write_bytes(cubin)
         path.with_suffix(".cu").write_text(source)
-        if shutil.which("nvdisasm"):
-            listing = subprocess.check_output(["nvdisasm", "--print-code", path])
-            path.with_suffix(".sass").write_bytes(listing)
     return cost_of(cubin)
+
+
+def disassemble(cubin):
+    with cubin.with_suffix(".sass").open("wb") as listing:
+        subprocess.run(["nvdisasm", "--print-code", cubin], stdout=listing, check=False)
 
 
 def run(options):
@@ -54,6 +57,10 @@ def run(options):
         for name in options.kernels
     }
     worker.close()
+    if options.dump and shutil.which("nvdisasm"):
+        cubins = [path for name in results for path in options.dump.glob(f"{name}.*.cubin")]
+        with ThreadPoolExecutor(options.jobs) as pool:
+            list(pool.map(disassemble, cubins))
 
     rows, growth = [], {}
     for name, costs in results.items():

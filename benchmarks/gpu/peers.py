@@ -19,7 +19,7 @@ def present(contestants):
 
 def numba_cuda():
     # numba-cuda 0.30 compiles nothing without this alias, which NumPy 2.5 has dropped.
-    vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
+    vars(np).setdefault("row_stack", np.vstack)
     from numba import cuda
 
     return cuda
