@@ -5,24 +5,74 @@ from __future__ import annotations
 import ctypes
 import struct
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from treadle.backends.loading import Entry, ParamInfo
+from treadle.compiler.cache import Cache
 from treadle.core.buffer import Buffer
 from treadle.core.device import Device
 from treadle.core.storage import Storage
+from treadle.core.stream import Stream
 from treadle.errors import ArgumentError, LaunchError
 
-POINTER_SIZE = struct.calcsize("P")
-
+_POINTER_SIZE = struct.calcsize("P")
 _C_VALUES = (ctypes._SimpleCData, ctypes._Pointer, ctypes.Structure, ctypes.Union)
 
+# Straight-line code takes a third of the time of a loop over the arguments.
+_LAUNCHER = """
+def bind(submit, entry, config, backend, name, device):
+    def launch(*values):
+        try:
+            [{names}] = values
+        except ValueError:
+            raise count_error(name, entry, values) from None
+        submit(entry, config, ({packed}), False)
+    return launch
+"""
+_ANY_VALUE = "pack_argument(name, {n}, v{n}, {size}, device)"
+_BUFFER = "type(v{n}) is Buffer and v{n}._backend is backend and v{n}._pointer"  # b"" if closed.
+_binders: Cache[tuple[ParamInfo, ...], Any] = Cache("argument layouts", 256)
 
-def pack(value: Any, size: int, device: Device) -> bytes:
+
+def launcher(name: str, entry: Entry, config: Any, stream: Stream) -> Callable[..., None]:
+    """A function that checks and packs its arguments, and queues a launch with them."""
+    if (bind := _binders.get(entry.parameters)) is None:
+        _binders.put(entry.parameters, bind := _binder(entry.parameters))
+    device = stream.device
+    launch: Callable[..., None]
+    launch = bind(stream._queue.launch, entry, config, device._backend, name, device)
+    return launch
+
+
+def _binder(parameters: tuple[ParamInfo, ...]) -> Any:
+    names = packed = ""
+    for n, (_, size) in enumerate(parameters, 1):
+        form = f"{_BUFFER} or {_ANY_VALUE}" if size == _POINTER_SIZE else _ANY_VALUE
+        names += f"v{n}, "
+        packed += form.format(n=n, size=size) + ", "
+    scope = {"Buffer": Buffer, "count_error": _count_error, "pack_argument": _pack_argument}
+    exec(_LAUNCHER.format(names=names, packed=packed), scope)
+    return scope["bind"]
+
+
+def _count_error(name: str, entry: Entry, values: tuple[Any, ...]) -> ArgumentError:
+    return ArgumentError(f"{name} takes {len(entry.parameters)} arguments, not {len(values)}")
+
+
+def _pack_argument(name: str, number: int, value: Any, size: int, device: Device) -> bytes:
+    try:
+        return _pack(value, size, device)
+    except LaunchError as error:
+        raise type(error)(f"argument {number} of {name}: {error}") from None
+
+
+def _pack(value: Any, size: int, device: Device) -> bytes:
     """A value as the `size` bytes that a kernel on `device` reads."""
     if isinstance(value, int):
-        if not -(1 << 8 * size - 1) <= value < 1 << 8 * size or size > POINTER_SIZE:
+        if not -(1 << 8 * size - 1) <= value < 1 << 8 * size or size > _POINTER_SIZE:
             raise ArgumentError(f"the int {value} does not suit a parameter of {size} bytes")
         return value.to_bytes(size, sys.byteorder, signed=value < 0)
     if isinstance(value, np.generic) and value.dtype.kind in "biufcV":
@@ -31,7 +81,7 @@ def pack(value: Any, size: int, device: Device) -> bytes:
         packed = struct.pack("d", value)
     elif isinstance(value, Storage):
         _check_reach(value, device)
-        packed = value._descriptor[:POINTER_SIZE]
+        packed = value._descriptor[:_POINTER_SIZE]
     elif isinstance(value, Buffer):
         value._check_open()
         _check_reach(value, device)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import bisect
+import ctypes
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 from treadle.backends.code import Function
 from treadle.backends.geometry import Geometry, whole_number
 from treadle.backends.loading import Entry, ParamInfo
 from treadle.compiler.cache import Cache
-from treadle.core.arguments import pack
-from treadle.core.buffer import Buffer
+from treadle.core.arguments import launcher
 from treadle.core.current import resolve_stream
 from treadle.core.device import Device
 from treadle.core.stream import Stream, StreamLike
-from treadle.errors import ArgumentError, LaunchError
+from treadle.errors import LaunchError
 
 if TYPE_CHECKING:
     from treadle.core.launching import LaunchConfig
@@ -101,6 +101,8 @@ class KernelOccupancy:
         The shared memory may be a function of the block's size. A limit of 0 means none.
         """
         device, needed = Device(), dynamic_shared_memory_needed
+        if hasattr(needed, "getPtr"):  # A C function, as cuda.bindings wraps it.
+            needed = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(int(cast(int, needed)))
         largest = self._function_for(device).attributes.max_threads_per_block
         largest = min(largest, whole_number(block_size_limit, "block_size_limit", 0) or largest)
         warp = device.properties.warp_size
@@ -221,27 +223,4 @@ class Kernel:
         if (config := self._configs.get((device, geometry))) is None:
             config = entry.configure(geometry)
             self._configs.put((device, geometry), config)
-        name, parameters = self._symbol, entry.parameters
-        backend, submit = device._backend, stream._queue.launch
-
-        def launch(*values: Any) -> None:
-            if len(values) != len(parameters):
-                raise ArgumentError(f"{name} takes {len(parameters)} arguments, not {len(values)}")
-            packed: tuple[bytes, ...] = ()
-            for value in values:
-                size = parameters[len(packed)][1]
-                # The usual argument skips the call. A closed buffer's pointer is empty.
-                if (
-                    type(value) is Buffer
-                    and value._backend is backend
-                    and len(value._pointer) == size
-                ):
-                    packed += (value._pointer,)
-                    continue
-                try:
-                    packed += (pack(value, size, device),)
-                except LaunchError as error:
-                    raise type(error)(f"argument {len(packed) + 1} of {name}: {error}") from None
-            submit(entry, config, packed, False)
-
-        return launch
+        return launcher(self._symbol, entry, config, stream)

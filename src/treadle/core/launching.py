@@ -6,13 +6,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from treadle.backends.geometry import Dims, Geometry, geometry, whole_number
+from treadle.backends.geometry import Dims, Geometry, dims, geometry, whole_number
 from treadle.compiler.cache import Cache
 from treadle.core.current import resolve_stream
 from treadle.core.device import Device
 from treadle.core.stream import Stream, StreamLike
 from treadle.core.typing import ClusterSchedulingPolicyType
-from treadle.errors import LaunchError
 
 _Sizes: TypeAlias = int | Sequence[int] | None
 
@@ -62,9 +61,9 @@ class LaunchConfig:
     ) -> None:
         policy = cluster_scheduling_policy_preference
         vars(self).update(
-            grid=_dims(grid, "grid"),
-            cluster=None if cluster is None else _dims(cluster, "cluster"),
-            block=_dims(block, "block"),
+            grid=dims(grid, "grid"),
+            cluster=None if cluster is None else dims(cluster, "cluster"),
+            block=dims(block, "block"),
             shmem_size=0 if shmem_size is None else whole_number(shmem_size, "shmem_size", 0),
             is_cooperative=bool(is_cooperative),
             programmatic_stream_serialization=bool(programmatic_stream_serialization),
@@ -114,26 +113,17 @@ class LaunchConfig:
         return checked
 
 
-def _dims(value: Any, role: str) -> Dims:
-    if type(value) is int and value > 0:
-        return value, 1, 1
-    sizes = value if isinstance(value, tuple | list) else [value]
-    if not 1 <= len(sizes) <= 3:
-        raise LaunchError(f"a {role} has 1, 2 or 3 sizes, not {value!r}")
-    x, y, z = (whole_number(size, f"a {role} size", 1) for size in (*sizes, 1, 1)[:3])
-    return x, y, z
-
-
 def launch(stream: StreamLike, config: LaunchConfig, kernel: Launchable, *kernel_args: Any) -> None:
     """Queue a `Kernel` from object code, or a `@treadle.jit` kernel, on a stream.
 
     A `Kernel` takes Buffers and Arrays as their addresses, and Python, NumPy and ctypes scalars.
     """
-    if not isinstance(config, LaunchConfig):
-        raise TypeError(f"expected a LaunchConfig, not {type(config).__name__}")
-    last_stream, queue, last_kernel, launcher = config._last
+    try:
+        last_stream, queue, last_kernel, launcher = config._last
+    except AttributeError:
+        raise TypeError(f"expected a LaunchConfig, not {type(config).__name__}") from None
     # A stream has another queue once it is closed, or if it follows the current device.
-    if stream is not last_stream or kernel is not last_kernel or last_stream._queue is not queue:
+    if kernel is not last_kernel or last_stream._queue is not queue or stream is not last_stream:
         launcher = _prepare(resolve_stream(stream), config, kernel)
     launcher(*kernel_args)
 

@@ -66,9 +66,9 @@ class Linker(Tool):
         """Link to "cubin", or to "ptx" with link-time optimisation."""
         self._check_open()
         target = target_format(target_type, ("cubin", "ptx"), self._options["arch"])
-        options = self._options | {"ptx": target == "ptx"}
+        options: dict[str, Any] = self._options | {"ptx": target == "ptx"}
         is_optimized = options["link_time_optimization"]
-        if not is_optimized and "ltoir" in (piece.code_type for piece in self._pieces):
+        if not is_optimized and any(piece.code_type == "ltoir" for piece in self._pieces):
             raise ValueError("linking LTO IR needs link_time_optimization=True")
         if not is_optimized and target == "ptx":
             raise ValueError("linking to PTX needs link_time_optimization=True")

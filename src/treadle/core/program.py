@@ -151,7 +151,7 @@ class Program(Tool):
         target = target_format(target_type, _LANGUAGES[self._language][1], self._options["arch"])
         if isinstance(name_expressions, str):
             raise TypeError(f"name_expressions is a sequence, such as [{name_expressions!r}]")
-        options = self._options | {"link_time_optimization": target == "ltoir"}
+        options: dict[str, Any] = self._options | {"link_time_optimization": target == "ltoir"}
         if self._language == SourceCodeType.CXX:
             store = _DiskStore() if cache is None else cache
             compiled = self._compile_cxx(options, target, tuple(name_expressions), store)

@@ -87,7 +87,7 @@ NVJITLINK = _SHARED | {
 
 def spell(spellings: Mapping[str, str], options: Mapping[str, Any]) -> list[str]:
     """A tool's command line for the options that are set."""
-    flags = []
+    flags: list[str] = []
     for name, spelling in spellings.items():
         value = options.get(name)
         if value is None or ("{" not in spelling and not value):

@@ -6,6 +6,7 @@ import ctypes
 import math
 import struct
 import threading
+import weakref
 from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -51,7 +52,8 @@ class Module:
             lines = f"the GPU cannot load this code: {error}", toolkit.text_of(log), hint
             raise type(error)("\n".join(filter(None, lines)))
         self.handle = handle
-        self._release = partial(lifetime.release_later, partial(_unload, device.context, handle))
+        unload = partial(_unload, device.context, handle)
+        weakref.finalize(self, lifetime.release_later, unload).atexit = False
 
     def function_handle(self, name: str) -> int:
         """The CUfunction of a kernel's symbol."""
@@ -64,18 +66,14 @@ class Module:
             )
         return int(check(outcome))
 
-    def __del__(self) -> None:
-        if hasattr(self, "_release"):
-            self._release()
-
 
 def _unload(context: Context, handle: Any) -> None:
     with context:
         check(cu.cuModuleUnload(handle))
 
 
-class Config(dict[int, bytes]):
-    """The CUlaunchConfig of a launch for each stream, packed when it is first asked for."""
+class Config:
+    """A launch as the driver takes it."""
 
     def __init__(self, geometry: Geometry, attributes: dict[str, tuple[int, ...]]) -> None:
         packed = b"".join(
@@ -88,12 +86,15 @@ class Config(dict[int, bytes]):
         self._shape = (*geometry.grid, *geometry.block, geometry.shared_bytes)
         self._attributes = (ctypes.c_uint64 * (len(packed) // 8)).from_buffer_copy(packed)
         self._count = len(attributes)
+        self.packed: dict[int, bytes] = {}
 
-    def __missing__(self, stream: int) -> bytes:
-        if len(self) >= _STREAMS_KEPT:
-            self.clear()
+    def pack(self, stream: int) -> bytes:
+        """The CUlaunchConfig for a stream, which `packed` then holds."""
+        if len(self.packed) >= _STREAMS_KEPT:
+            self.packed.clear()
         attributes = ctypes.addressof(self._attributes)
-        packed = self[stream] = _LAUNCH_CONFIG.pack(*self._shape, stream, attributes, self._count)
+        packed = _LAUNCH_CONFIG.pack(*self._shape, stream, attributes, self._count)
+        self.packed[stream] = packed
         return packed
 
 
@@ -149,7 +150,7 @@ class CudaFunction(Function):
         config = Config(geometry._replace(grid=cluster), {"cluster_dimension": cluster})
         count, ask = ctypes.c_int(), _direct("cuOccupancyMaxActiveClusters")
         with self.device.context:
-            status = ask(ctypes.byref(count), self._function_pointer, config[0])
+            status = ask(ctypes.byref(count), self._function_pointer, config.pack(0))
         if status == cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE:
             return 0
         check((status,))
@@ -168,9 +169,11 @@ class CudaFunction(Function):
                 f"{geometry.shared_bytes + allowed.shared_size_bytes} bytes of shared memory are "
                 f"over the limit of {self.device.limits.max_shared_bytes}"
             )
-        attributes = {name: (self._hint(name, value),) for name, value in geometry.hints}
-        if not self.device.limits.max_cluster_blocks:  # The other hints came with clusters.
-            attributes = {name: words for name, words in attributes.items() if name == "priority"}
+        attributes: dict[str, tuple[int, ...]] = {
+            name: (self._hint(name, value),)
+            for name, value in geometry.hints
+            if name == "priority" or self.device.limits.max_cluster_blocks  # The rest need sm_90.
+        }
         if cluster := self._cluster(geometry):
             attributes["cluster_dimension"] = cluster
         if geometry.is_cooperative:
@@ -179,8 +182,9 @@ class CudaFunction(Function):
         return Config(geometry, attributes)
 
     def start(self, queue: CudaQueue, config: Config, params: Any) -> None:
-        """Queue a launch. `params` is the address of a table of pointers to the arguments."""
-        packed, table = config[queue.handle], _as_pointer(params)
+        """Queue a launch. `params` is a table of pointers to the arguments, or its address."""
+        packed = config.packed.get(queue.handle) or config.pack(queue.handle)
+        table = _as_pointer(params) if type(params) is int else params
         # Asking for the current context would add a third to the cost. If another library has
         # switched it since the last launch, the driver refuses the function and queues nothing.
         if _thread.context is self._context and not self._launch(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import struct
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -38,8 +37,7 @@ class CudaEntry(CudaFunction, Entry):
         super().__init__(module, name)
         with self.device.context:
             self.parameters = tuple(self._list_parameters())
-        self._pack_into = struct.Struct("".join(f"{p.size}s" for p in self.parameters)).pack_into
-        self._spare_frames: list[tuple[bytearray, Any]] = []
+        self._spare_frames: list[tuple[Any, Any]] = []
 
     def launch(self, queue: CudaQueue, config: Config, arguments: tuple[bytes, ...]) -> None:
         # The driver reads a frame without the GIL, so each launch in progress has its own.
@@ -47,15 +45,16 @@ class CudaEntry(CudaFunction, Entry):
             frame = self._spare_frames.pop()
         except IndexError:
             frame = self._new_frame()
-        self._pack_into(frame[0], 0, *arguments)
-        self.start(queue, config, frame[1])
+        values, table = frame
+        values.raw = b"".join(arguments)
+        self.start(queue, config, table)
         self._spare_frames.append(frame)
 
-    def _new_frame(self) -> tuple[bytearray, Any]:
+    def _new_frame(self) -> tuple[Any, Any]:
         """Room for the arguments, and the table of pointers to them."""
         sizes = [parameter.size for parameter in self.parameters]
-        values = bytearray(sum(sizes))
-        first = ctypes.addressof((ctypes.c_char * len(values)).from_buffer(values))
+        values = ctypes.create_string_buffer(sum(sizes))
+        first = ctypes.addressof(values)
         table = (ctypes.c_void_p * (len(sizes) + 1))(*itertools.accumulate(sizes, initial=first))
         return values, ctypes.byref(table)
 

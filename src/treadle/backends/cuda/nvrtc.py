@@ -60,7 +60,7 @@ def _call(name: str, *arguments: Any) -> list[Any]:
     status, *values = getattr(toolkit.load("nvrtc"), f"nvrtc{name}")(*arguments)
     if status:
         raise NVRTCError(f"nvrtc{name} failed with {status.name}")
-    return values
+    return list(values)
 
 
 def _output(program: Any, kind: str) -> bytes:
