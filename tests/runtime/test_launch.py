@@ -146,6 +146,23 @@ def test_a_python_kernel(device):
         launch(stream, config, count, out)
 
 
+def test_a_python_kernel_has_attributes_and_occupancy(device):
+    @td.jit
+    def rotate(x):
+        staged = td.shared.array(64, td.float32)
+        staged[td.threadIdx.x] = x[td.threadIdx.x]
+        td.syncthreads()
+        x[td.threadIdx.x] = staged[td.threadIdx.x - 1]
+
+    rotate[1, 64](td.zeros(64, np.float32))
+    assert rotate.attributes[device].shared_size_bytes == 256
+    resident = rotate.occupancy.max_active_blocks_per_multiprocessor
+    grid, block = rotate.occupancy.max_potential_block_size(0, 64)
+    assert grid == resident(block, 0) * device.properties.multiprocessor_count > 0
+    size = rotate.occupancy.available_dynamic_shared_memory_per_block(1, 64)
+    assert (resident(64, size), resident(64, size + 1)) == (1, 0)
+
+
 def test_arrays_views_and_addresses(code, stream, rng):
     a, b = rng.random((2, 100), np.float32)
     inputs, out = td.to_device(np.stack([a, b])), td.zeros(100, np.float32)

@@ -6,7 +6,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from treadle.core.device import Device
 from treadle.core.storage import Storage
 from treadle.core.stream import Stream
 from treadle.errors import ArgumentError, LaunchError
+
+_Binder: TypeAlias = Callable[..., Callable[..., None]]
 
 _POINTER_SIZE = struct.calcsize("P")
 _C_VALUES = (ctypes._SimpleCData, ctypes._Pointer, ctypes.Structure, ctypes.Union)
@@ -34,7 +36,7 @@ def bind(submit, entry, config, backend, name, device):
 """
 _ANY_VALUE = "pack_argument(name, {n}, v{n}, {size}, device)"
 _BUFFER = "type(v{n}) is Buffer and v{n}._backend is backend and v{n}._pointer"  # b"" if closed.
-_binders: Cache[tuple[ParamInfo, ...], Any] = Cache("argument layouts", 256)
+_binders: Cache[tuple[ParamInfo, ...], _Binder] = Cache("argument layouts", 256)
 
 
 def launcher(name: str, entry: Entry, config: Any, stream: Stream) -> Callable[..., None]:
@@ -42,12 +44,10 @@ def launcher(name: str, entry: Entry, config: Any, stream: Stream) -> Callable[.
     if (bind := _binders.get(entry.parameters)) is None:
         _binders.put(entry.parameters, bind := _binder(entry.parameters))
     device = stream.device
-    launch: Callable[..., None]
-    launch = bind(stream._queue.launch, entry, config, device._backend, name, device)
-    return launch
+    return bind(stream._queue.launch, entry, config, device._backend, name, device)
 
 
-def _binder(parameters: tuple[ParamInfo, ...]) -> Any:
+def _binder(parameters: tuple[ParamInfo, ...]) -> _Binder:
     names = packed = ""
     for n, (_, size) in enumerate(parameters, 1):
         form = f"{_BUFFER} or {_ANY_VALUE}" if size == _POINTER_SIZE else _ANY_VALUE
@@ -55,7 +55,7 @@ def _binder(parameters: tuple[ParamInfo, ...]) -> Any:
         packed += form.format(n=n, size=size) + ", "
     scope = {"Buffer": Buffer, "count_error": _count_error, "pack_argument": _pack_argument}
     exec(_LAUNCHER.format(names=names, packed=packed), scope)
-    return scope["bind"]
+    return cast(_Binder, scope["bind"])
 
 
 def _count_error(name: str, entry: Entry, values: tuple[Any, ...]) -> ArgumentError:
