@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+SHORT = 1 << 30
 _LARGEST_FLOAT = {16: 2**16 - 2**5, 32: 2**128 - 2**104, 64: 2**1024 - 2**971}
 
 
@@ -64,6 +65,8 @@ class ArrayType(NamedTuple):
     unit_axis: int | None = None
     """The axis along which items are known to be adjacent."""
     is_aligned: bool = True
+    is_short: bool = False
+    """Whether no length or stride is over SHORT, so that indices fit in 32 bits with room to add."""
 
     def __repr__(self) -> str:
         axes = ("::1" if axis == self.unit_axis else ":" for axis in range(self.ndim))
@@ -131,13 +134,18 @@ def check_dtype(dtype: np.dtype[Any]) -> None:
 
 
 def array_type(
-    dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int], is_aligned: bool
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    strides: Sequence[int],
+    is_aligned: bool,
+    may_be_short: bool = False,
 ) -> ArrayType:
     """The type of an array with this layout. Strides are in bytes."""
     ndim = len(shape)
     candidates = (ndim - 1, *range(ndim - 1)) if ndim else ()
     adjacent = (n for n in candidates if strides[n] == dtype.itemsize or shape[n] < 2 or 0 in shape)
-    return ArrayType(dtype, ndim, next(adjacent, None), is_aligned)
+    is_short = may_be_short and max(map(abs, (0, *shape, *strides))) <= SHORT
+    return ArrayType(dtype, ndim, next(adjacent, None), is_aligned, is_short)
 
 
 def widen(type_: ScalarType) -> ScalarType:

@@ -43,12 +43,12 @@ _TESTS = {
 }
 
 
-def array_type_of(obj: Any) -> ArrayType | None:
+def array_type_of(obj: Any, may_be_short: bool) -> ArrayType | None:
     if isinstance(obj, np.ndarray):
         if hasattr(obj, "_mask"):
             raise TypeError("a kernel would ignore the mask of a masked array; pass its .data")
         check_dtype(obj.dtype)
-        return array_type(obj.dtype, obj.shape, obj.strides, obj.flags.aligned)
+        return array_type(obj.dtype, obj.shape, obj.strides, obj.flags.aligned, may_be_short)
     storage = import_array(obj)
     return None if storage is None else storage._type
 
@@ -149,8 +149,10 @@ class _Writer:
 
     def numpy_array(self, type_: ArrayType, value: str) -> None:
         self.guards.append(f"{value}flags = {value}.flags")
-        test = f"{self.constant(array_type_of)}({value}) == {self.constant(type_)}"
-        if type_.is_aligned and type_.unit_axis == type_.ndim - 1:  # The usual case, quickly.
+        may_be_short = self.backend.limits.has_short_arrays
+        test = f"{self.constant(array_type_of)}({value}, {may_be_short}) == {self.constant(type_)}"
+        is_usual = type_.is_aligned and type_.unit_axis == type_.ndim - 1
+        if is_usual and not may_be_short:  # Then a quicker test comes first.
             test = (
                 f"{value}.dtype is {self.constant(type_.dtype)} and {value}flags.aligned"
                 f" and len(strides := {value}.strides) == {type_.ndim}"

@@ -11,6 +11,7 @@ import gc
 import sys
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -23,6 +24,8 @@ from treadle.compiler.frontend import Request, Translated, translate
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.values import Path
 from treadle.compiler.passes import specialize
+from treadle.compiler.types import ArrayType
+from treadle.core.storage import Storage
 from treadle.errors import CompileError, LaunchError
 from treadle.kernel.binder import array_type_of, make_binding
 
@@ -72,7 +75,11 @@ def translate_once(
     function: FunctionType, options: Options, args: tuple[Any, ...], primitives: frozenset[str]
 ) -> ir.Program:
     """A program for no device that is here, with the captured integers as they are now."""
-    request = Request(function, options, args, primitives, array_type_of, lambda path, value: False)
+
+    def type_of(obj: object) -> ArrayType | None:
+        return array_type_of(obj._view if isinstance(obj, Storage) else obj, may_be_short=True)
+
+    request = Request(function, options, args, primitives, type_of, lambda path, value: False)
     program = translate(request).program
     _checked_shared_bytes(program, Limits())
     return program
@@ -123,9 +130,8 @@ def find_variant(
         if (words := variant.bind(function, args, queue)) is not None:
             return variant, words
     with compiling():
-        request = Request(
-            function, options, args, backend.primitives, array_type_of, family.is_changing
-        )
+        type_of = partial(array_type_of, may_be_short=backend.limits.has_short_arrays)
+        request = Request(function, options, args, backend.primitives, type_of, family.is_changing)
         for _ in range(_ATTEMPTS):
             variant = Variant(translate(request), len(args), backend)
             if (words := variant.bind(function, args, queue)) is not None:

@@ -8,7 +8,7 @@ GPU handles in halves, be held in 32 bits.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 
@@ -69,20 +69,44 @@ def _fits(value: ir.Value, type_: ScalarType) -> bool:
     return type_.min <= value.lo and value.hi <= type_.max
 
 
+def _global_offsets(operations: list[ir.Value]) -> set[ir.Value]:
+    """The sums and products that become addresses. They stay in 64 bits whatever their bounds,
+    since one instruction widens, scales and adds an index."""
+    found: set[ir.Value] = set()
+    pending = [op.args[1] for op in operations if getattr(op.attr, "space", "") == "global"]
+    while pending:
+        if (value := pending.pop()).op in ("add", "mul") and value not in found:
+            found.add(value)
+            pending += value.args if value.op == "add" else ()
+    return found
+
+
+def _single_precision_params(program: ir.Program) -> set[ir.Value]:
+    """The floats that are only ever read as float32. The host rounds them once for all threads."""
+    found = {param for param in program.params if param.type.kind == "f"}
+    for user in ir.walk([program.root]):
+        if not (isinstance(user, ir.Value) and user.op == "convert" and user.type is float32):
+            found.difference_update(user.args)
+    return found
+
+
 class Expressions:
     def __init__(
-        self, dialect: Dialect, text_of: Callable[[ir.Value], str], wide: Collection[ir.Value]
+        self, dialect: Dialect, text_of: Callable[[ir.Value], str], program: ir.Program
     ) -> None:
         self.dialect = dialect
         self.text_of = text_of
-        self.wide = wide
-        """The values that are best left in 64 bits, whatever their bounds."""
-        self.fuses = False
+        operations = list(ir.operations([program.root]))
+        self.wide = _global_offsets(operations)
+        self.single = _single_precision_params(program)
+        self.fuses = any(value.attr == "fast" for value in operations)
         """Whether the compiler will fuse products that are not marked against it."""
 
     def held(self, value: ir.Value) -> ScalarType:
         """The type of the C variable or expression that holds a value."""
-        is_long = value.type.kind in "iu" and value.type.bits == 64 and value.op != "param"
+        if value in self.single:
+            return float32
+        is_long = value.type.kind in "iu" and value.type.bits == 64
         return int32 if is_long and _fits(value, int32) and value not in self.wide else value.type
 
     def operand(self, value: ir.Value, type_: ScalarType | None = None) -> str:
@@ -195,11 +219,13 @@ class Expressions:
             text, source = spell("widen", int32, text), int32
         return self.cast(text, source, result)
 
-    def word(self, value: ir.Value) -> str:
+    def word(self, value: ir.Value, is_cold: bool = False) -> str:
         """The bits of a value, as the 64-bit word in which it is reported."""
-        if value.type.kind != "f":
-            return self.operand(value, int64)
-        unsigned = sized("u", value.type.bits)
-        return self.cast(
-            self.dialect.spell("bitcast", unsigned, self.operand(value)), unsigned, int64
-        )
+        type_ = value.type if value.type.kind == "f" else self.held(value)
+        text = self.operand(value, type_)
+        if type_.kind == "f":
+            type_ = sized("u", type_.bits)
+            text = self.dialect.spell("bitcast", type_, text)
+        if is_cold and not value.is_constant:
+            return self.dialect.spell("cold word", type_, text)
+        return self.cast(text, type_, int64)

@@ -7,12 +7,13 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from treadle.backends.c.checks import gather_checks
 from treadle.backends.c.dialect import Dialect, type_name
 from treadle.backends.c.expressions import Expressions
 from treadle.backends.c.text import Lines, identifier
 from treadle.compiler import ir
 from treadle.compiler.passes.waiting import has_divergent_barrier, waiting_loops
-from treadle.compiler.types import int32, int64, sized, uint32, uint64
+from treadle.compiler.types import ScalarType, int32, int64, sized, uint32, uint64
 from treadle.errors import Span
 
 _INDICES = frozenset({"thread_idx", "block_idx", "grid_dim", "global_idx"})
@@ -23,6 +24,8 @@ _MAX_INLINED = 60
 class Printed(NamedTuple):
     text: str
     symbol: str
+    param_types: list[ScalarType]
+    """An integer may be declared as the low half of its word, and a float as a float32."""
     sites: list[ir.Value]
     """The operations that report, by the numbers that the code sends."""
     has_mailbox: bool
@@ -32,18 +35,9 @@ class Printed(NamedTuple):
 
 
 def print_program(program: ir.Program, dialect: Dialect) -> Printed:
+    """The source of a specialised program, which this changes on the way."""
+    gather_checks(program)
     return _Printer(program, dialect).function()
-
-
-def _global_offsets(operations: list[ir.Value]) -> set[ir.Value]:
-    """The sums and products that become addresses. One instruction widens and scales an index."""
-    found: set[ir.Value] = set()
-    pending = [op.args[1] for op in operations if getattr(op.attr, "space", "") == "global"]
-    while pending:
-        if (value := pending.pop()).op in ("add", "mul") and value not in found:
-            found.add(value)
-            pending += value.args if value.op == "add" else ()
-    return found
 
 
 class _Printer:
@@ -55,10 +49,7 @@ class _Printer:
         self.ops = {value.op for value in self.operations}
         self.uses = Counter(arg for s in ir.walk([program.root]) for arg in s.args)
         self.texts: dict[ir.Value, str] = {}
-        self.expressions = Expressions(
-            dialect, self.texts.__getitem__, _global_offsets(self.operations)
-        )
-        self.expressions.fuses = any(value.attr == "fast" for value in self.operations)
+        self.expressions = Expressions(dialect, self.texts.__getitem__, program)
         self.operand, self.held = self.expressions.operand, self.expressions.held
         self.out = Lines()
         self.sites: list[ir.Value] = []
@@ -81,10 +72,11 @@ class _Printer:
         heading = self.spell("kernel", ir.void, name=symbol, params=listed, threads=threads)
         with self.out.block(heading, span):
             self.prologue(span)
-            self.body(program.root.bodies[0], program.root)
+            self.root(span)
         code = "\n".join(self.out.lines)
         text = "\n\n".join((*self.dialect.definitions_for(code), code)) + "\n"
-        return Printed(text, symbol, self.sites, has_mailbox, self.expressions.fuses)
+        types = list(map(self.held, program.params))
+        return Printed(text, symbol, types, self.sites, has_mailbox, self.expressions.fuses)
 
     def name(self, value: ir.Value, stem: str = "v") -> str:
         """A new variable. The number keeps it apart from every other name."""
@@ -92,7 +84,9 @@ class _Printer:
         return self.texts[value]
 
     def parameter(self, param: ir.Value) -> str:
-        return f"{type_name(param.type)} {self.name(param, identifier(param.attr or 'p') + '_')}"
+        return (
+            f"{type_name(self.held(param))} {self.name(param, identifier(param.attr or 'p') + '_')}"
+        )
 
     def prologue(self, span: Span | None) -> None:
         accesses = [value for value in self.operations if isinstance(value.attr, ir.Access)]
@@ -110,9 +104,29 @@ class _Printer:
 
     # Control flow
 
+    def root(self, span: Span | None) -> None:
+        root = self.program.root
+        if not self.can_fail:
+            self.body(root.bodies[0], root)
+            return
+        count = max(len(op.args) for op in self.operations if op.op in ("index", "check"))
+        words = [f"word{n}" for n in range(count)]
+        self.out.add(f"i64 site, {', '.join(f'{word} = 0' for word in words)};")
+        with self.out.block(""):
+            self.body(root.bodies[0], root)
+        self.out.add("return;", span)
+        self.out.add(f"failed: {self.spell('fail', ir.void, words=', '.join(words))};", span)
+
     def body(self, body: ir.Body, owner: ir.Construct) -> None:
         users = {arg: statement for statement in body for arg in statement.args}
+        group: list[ir.Value] = []
         for statement in body:
+            if isinstance(statement, ir.Value) and statement.op == "index":
+                group.append(statement)
+                continue
+            if group:
+                self.indices(group)
+                group = []
             if isinstance(statement, ir.Construct):
                 self.construct(statement)
             elif isinstance(statement, ir.Jump):
@@ -205,6 +219,9 @@ class _Printer:
             self.out.add(f"{declaration} = {text};", value.span)
 
     def pure(self, value: ir.Value, user: ir.Statement | None) -> None:
+        if value.op == "convert" and self.held(value.args[0]) is self.held(value):
+            self.texts[value] = self.operand(value.args[0], self.held(value))
+            return
         if value.op == "allocate":
             self.texts[value] = f"{value.attr.space}{value.attr.number}"
             return
@@ -231,8 +248,10 @@ class _Printer:
 
     def effect(self, value: ir.Value) -> None:
         op = value.op
-        if isinstance(value.attr, ir.Report):
-            self.report(value)
+        if op == "print":
+            self.print(value)
+        elif op == "check":
+            self.check(value)
         elif isinstance(value.attr, ir.Access):
             self.define(value, self.access(value))
         else:
@@ -268,35 +287,47 @@ class _Printer:
             return self.spell(f"hinted {op}", type_, pointer, *operands, hint=access.kind)
         return self.spell(op, type_, pointer, *operands)
 
-    def report(self, value: ir.Value) -> None:
-        words = list(map(self.expressions.word, value.args))
-        if value.op == "check":
-            words[0] = "0LL"  # The test is known to be false, and may have been inlined.
-        listed = "".join(f", {word}" for word in words)
-        key = "print" if value.op == "print" else "fail"
-        send = self.spell(key, ir.void, site=len(self.sites), words=listed)
-        self.sites.append(value)
-        if value.op == "print":
-            self.out.add(f"{send};", value.span)
-        elif value.op == "check":
-            is_bad = self.spell("not", value.args[0].type, self.operand(value.args[0]))
-            self.out.add(f"if ({is_bad}) {send};", value.span)
-        else:
-            self.index(value, send)
+    # Reports
 
-    def index(self, value: ir.Value, failure: str) -> None:
+    def print(self, value: ir.Value) -> None:
+        words = "".join(f", {self.expressions.word(arg)}" for arg in value.args)
+        self.out.add(
+            f"{self.spell('print', ir.void, site=len(self.sites), words=words)};", value.span
+        )
+        self.sites.append(value)
+
+    def failure(self, value: ir.Value) -> str:
+        """The statements that take a thread to the kernel's one failing exit."""
+        first = int(value.op == "check")  # Its test is known to be false.
+        moves = [
+            f"word{n} = {self.expressions.word(arg, is_cold=True)}; "
+            for n, arg in enumerate(value.args[first:], first)
+        ]
+        self.sites.append(value)
+        return f"site = {len(self.sites) - 1}; {''.join(moves)}goto failed;"
+
+    def check(self, value: ir.Value) -> None:
+        is_bad = self.spell("not", value.args[0].type, self.operand(value.args[0]))
+        self.out.add(f"if (unlikely({is_bad})) {{ {self.failure(value)} }}", value.span)
+
+    def indices(self, group: list[ir.Value]) -> None:
+        tests = list(map(self.is_out_of_bounds, group))
+        any_test = " | ".join(f"({test})" for test in tests) if len(tests) > 1 else tests[0]
+        with self.out.block(f"if (unlikely({any_test}))", group[0].span):
+            for value, test in zip(group[:-1], tests, strict=False):
+                self.out.add(f"if ({test}) {{ {self.failure(value)} }}", value.span)
+            self.out.add(self.failure(group[-1]), group[-1].span)
+
+    def is_out_of_bounds(self, value: ir.Value) -> str:
         position, extent = value.args[:2]
         is_short = self.held(position) is int32 and self.held(extent) is int32
         signed, unsigned = (int32, uint32) if is_short else (int64, uint64)
         text, length = self.operand(position, signed), self.operand(extent, signed)
         if position.lo < 0:
-            wrapped = self.spell("wrap", signed, text, length)
-            self.out.add(
-                f"const {type_name(signed)} {(text := self.name(value))} = {wrapped};", value.span
-            )
-        sides = (self.expressions.cast(side, signed, unsigned) for side in (length, text))
-        self.out.add(f"if ({self.spell('le', unsigned, *sides)}) {failure};", value.span)
-        if position.lo < 0:
+            wrapped, text = self.spell("wrap", signed, text, length), self.name(value)
+            self.out.add(f"const {type_name(signed)} {text} = {wrapped};", value.span)
             self.texts[value] = self.expressions.cast(text, signed, self.held(value))
         else:
             self.texts[value] = self.operand(position, self.held(value))
+        sides = (self.expressions.cast(side, signed, unsigned) for side in (length, text))
+        return self.spell("le", unsigned, *sides)

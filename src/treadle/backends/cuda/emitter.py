@@ -155,7 +155,8 @@ _THREADS = {
 
 _REPORTS = {
     "hidden parameters": "Launch launch",
-    "fail": "return fail(launch, {site}{words})",
+    "fail": "fail(launch, site, {words})",
+    "cold word": "cold({0})",
     "print": "print(launch, {site}{words})",
     "watchful loop": "for (u32 pass = 1;; pass++)",
     "watch": "if (has_failed(launch, pass)) return",

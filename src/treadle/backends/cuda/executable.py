@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 import threading
 import weakref
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +19,14 @@ from treadle.backends.cuda.mailbox import Reader, Sender
 from treadle.backends.geometry import Geometry
 from treadle.backends.memory import Finalizer
 from treadle.compiler import ir
+from treadle.compiler.types import float32
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.device import CudaDevice
     from treadle.backends.cuda.queue import CudaQueue
 
 _CODES = {"i": "q", "u": "Q", "f": "d"}
+_SINGLE = "f4x"
 
 
 class _ThisThread(threading.local):
@@ -32,7 +36,11 @@ class _ThisThread(threading.local):
         words = np.empty(compiler.MAX_PARAMETER_WORDS + 3, np.uint64)
         self.table = np.arange(words.size, dtype=np.uint64) * 8 + words.ctypes.data
         senders: weakref.WeakKeyDictionary[CudaQueue, Sender] = weakref.WeakKeyDictionary()
-        self.state = words.data.cast("B"), self.table.ctypes.data, senders
+        self.state = (
+            words.data.cast("B"),
+            ctypes.byref(ctypes.c_char.from_buffer(self.table)),
+            senders,
+        )
 
 
 _this_thread = _ThisThread()
@@ -45,7 +53,10 @@ class CudaExecutable(CudaFunction, Executable):
             Module(device, compiler.build(source, device.arch, "cubin")), source.symbol
         )
         self._is_cooperative = program.is_cooperative
-        self._codes = [_CODES[param.type.kind] for param in program.params]
+        self._codes = [
+            _SINGLE if held is float32 else _CODES[param.type.kind]
+            for param, held in zip(program.params, source.param_types, strict=True)
+        ] + ["Q"] * 3
         self._pack: Any = None
         self._prints = any(site.op == "print" for site in source.sites)
         self._has_mailbox = source.has_mailbox
@@ -66,24 +77,30 @@ class CudaExecutable(CudaFunction, Executable):
 
     def launch(self, queue: CudaQueue, config: Config, arguments: tuple[Any, ...]) -> None:
         words, table, senders = _this_thread.state
-        pack = self._pack or self._learn_layout(arguments)
-        if not self._has_mailbox:
-            pack(words, 0, *arguments)
-            self.start(queue, config, table)
-            return
-        sender = senders.get(queue) or senders.setdefault(queue, Sender(queue))
-        pack(words, 0, *arguments, sender.address, self._number, next(sender.numbers))
+        if self._has_mailbox:
+            sender = senders.get(queue) or senders.setdefault(queue, Sender(queue))
+            arguments += sender.address, self._number, next(sender.numbers)
+        try:
+            (self._pack or self._learn_layout(arguments))(words, 0, *arguments)
+        except OverflowError:  # Unlike a conversion, `struct` does not round to infinity.
+            with np.errstate(over="ignore"):
+                pairs = zip(arguments, self._codes_of(arguments), strict=True)
+                self._pack(
+                    words, 0, *(np.float32(a) if code == _SINGLE else a for a, code in pairs)
+                )
         if self._prints:
             sender.mailbox.launch_printing(queue, partial(self.start, queue, config, table))
         else:
             self.start(queue, config, table)
 
     def _learn_layout(self, arguments: tuple[Any, ...]) -> Any:
+        self._pack = struct.Struct("=" + "".join(self._codes_of(arguments))).pack_into
+        return self._pack
+
+    def _codes_of(self, arguments: tuple[Any, ...]) -> Iterator[str]:
         """Only the arguments tell which words arrive together, as an array's descriptor."""
-        codes, word = [], 0
+        word = 0
         for argument in arguments:
             is_array = isinstance(argument, bytes)
-            codes.append(f"{len(argument)}s" if is_array else self._codes[word])
+            yield f"{len(argument)}s" if is_array else self._codes[word]
             word += len(argument) // 8 if is_array else 1
-        self._pack = struct.Struct("=" + "".join(codes) + "3Q" * self._has_mailbox).pack_into
-        return self._pack

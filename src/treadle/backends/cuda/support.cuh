@@ -121,25 +121,40 @@ __device__ i32 count_barrier(bool is_counted) {
 // Mailbox: how the kernels that one thread launches in one stream reach the host.
 struct Mailbox {
   u64 failed_launch, grid_barrier, log_length;
-  volatile u64 *failure, *log;  // In the host's memory. A record starts with its site, plus 1.
+  u64 *failure, *log;  // In the host's memory. A record starts with its site, plus 1.
   u64 log_capacity;
 };
 
 // Launch: the hidden parameter of a kernel that reports.
 struct Launch { Mailbox* mailbox; u64 kernel, number; };
 
-// fail: of a launch's failing threads the first reports, unless an earlier failure is unread.
+// unlikely
+#define unlikely(test) __builtin_expect(test, false)
+
+// fail: of a launch's failing threads the first does, unless a report is still unread.
 template <class... Words>
-__device__ __noinline__ void fail(Launch launch, u32 site, Words... words) {
+__device__ void fail(Launch launch, u32 site, Words... words) {
   if (atomicExch(&launch.mailbox->failed_launch, launch.number) == launch.number) return;
-  volatile u64 *record = launch.mailbox->failure, *word = record;
-  if (*record) return;
+  u64 *record = launch.mailbox->failure, *word = record;
+  if (*(volatile u64*)record) return;
   *++word = launch.kernel;
   *++word = blockIdx.x, *++word = blockIdx.y, *++word = blockIdx.z;
   *++word = threadIdx.x, *++word = threadIdx.y, *++word = threadIdx.z;
   ((*++word = words), ...);
   __threadfence_system();
-  *record = site + 1;
+  *(volatile u64*)record = site + 1;
+}
+
+// cold: keeps the widening and moving of a reported value out of the path that passes the check.
+template <class T> __device__ i64 cold(T value) {
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+    return value;
+  } else {
+    i32 half = value;
+    asm volatile("" : "+r"(half));
+    return half;
+  }
 }
 
 // has_failed: a loop may be waiting for a thread that has failed, so now and then it asks.
@@ -156,7 +171,7 @@ __device__ __noinline__ void print(Launch launch, u32 site, Words... words) {
     if (start < mailbox->log_capacity - 1) mailbox->log[mailbox->log_capacity - 1] = 1;
     return;
   }
-  volatile u64* word = mailbox->log + start;
+  u64* word = mailbox->log + start;
   *word = site + 1, *++word = launch.kernel;
   ((*++word = words), ...);
 }
