@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import treadle as td
+from treadle.core import Buffer
 
 
 def contents(buffer):
@@ -51,3 +52,54 @@ def test_a_closed_buffer_is_refused_but_its_views_live_on(device):
     assert view.tolist() == [9] * 4
     with pytest.raises(RuntimeError, match="the buffer is closed"):
         buffer.fill(0, stream=0)
+    for use in (lambda: buffer.handle, lambda: device.allocate(4).copy_from(buffer, stream=0)):
+        with pytest.raises(RuntimeError, match="the buffer is closed"):
+            use()
+
+
+def test_an_empty_buffer(device):
+    for buffer in (device.allocate(0), Buffer.from_handle(0, 0)):
+        buffer.fill(b"ab", stream=0)
+        assert (buffer.copy_to(stream=0).size, buffer.device) == (0, device)
+
+
+def test_a_buffer_over_part_of_another(device):
+    whole = device.allocate(8)
+    whole.fill(0, stream=0)
+    head, tail = (Buffer.from_handle(whole.handle + at, 5, owner=whole) for at in (0, 3))
+    assert (tail.owner, tail.memory_resource, tail.device_id) == (whole, None, device.device_id)
+    assert tail.is_host_accessible == whole.is_host_accessible
+    head.fill(1, stream=0)
+    tail.copy_from(head, stream=0)
+    head.close()
+    assert contents(whole) == b"\1" * 8
+
+
+@pytest.mark.parametrize("make", [np.empty, td.pinned_array, td.managed_array])
+def test_a_buffer_over_host_memory(device, make):
+    host, stream = make(4, np.uint8), device.create_stream()
+    buffer = Buffer.from_handle(host.ctypes.data, 4, owner=host)
+    assert buffer.is_host_accessible
+    source = device.allocate(4, stream=stream)
+    source.fill(7, stream=stream)
+    source.copy_to(buffer, stream=stream)
+    stream.sync()
+    assert host.tolist() == [7] * 4
+
+
+def test_bad_handles(device):
+    buffer = device.allocate(4)
+    for arguments, error, message in [
+        ((buffer.handle, 4, device.memory_resource, buffer), ValueError, "not both"),
+        ((buffer.handle, 4, "pool"), TypeError, "must be a MemoryResource"),
+        ((buffer.handle, -4), ValueError, "-4 bytes"),
+        ((0, 4), ValueError, "null address"),
+        ((-1, 4), ValueError, "not an address"),
+        (("0x10", 4), TypeError, "not str"),
+    ]:
+        with pytest.raises(error, match=message):
+            Buffer.from_handle(*arguments)
+    with pytest.raises(TypeError, match="not None"):
+        buffer.set_deallocation_stream(None)
+    with pytest.raises(RuntimeError, match="from_handle"):
+        Buffer()

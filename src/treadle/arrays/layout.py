@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -72,18 +71,16 @@ class Layout(NamedTuple):
         strides, step = [0] * len(shape), dtype.itemsize
         for axis in axes:
             strides[axis] = step
-            step *= max(shape[axis], 1)
+            step *= shape[axis] or 1
         return cls(shape, dtype, tuple(strides))
 
     def place(self, allocate: Callable[[int], View]) -> View:
         """Lay the items out in the bytes that `allocate(size)` gives."""
-        reaches = [
-            (length - 1) * step for length, step in zip(self.shape, self.strides, strict=True)
-        ]
-        if math.prod(self.shape):
-            offset = -sum(min(reach, 0) for reach in reaches)
-            size = sum(map(abs, reaches)) + self.dtype.itemsize
-        else:
+        offset, size = 0, self.dtype.itemsize
+        for length, step in zip(self.shape, self.strides, strict=True):
+            size += (length - 1) * abs(step)
+            offset -= (length - 1) * step if step < 0 else 0
+        if 0 in self.shape:
             offset = size = 0
         if size > sys.maxsize // 2:
             raise MemoryError(f"an array of shape {self.shape} would take {size} bytes")
@@ -124,6 +121,8 @@ def _axis_index(part: Any) -> Any:
 
 
 def _integers(name: str, value: Any) -> tuple[int, ...]:
+    if type(value) is int:
+        return (value,)
     try:
         is_many = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
         return tuple(map(operator.index, value if is_many else (value,)))

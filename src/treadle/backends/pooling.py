@@ -32,12 +32,13 @@ def size_class(size: int) -> int:
 class BlockPool(Pool):
     """A block is reused only once the work that could use it is done, so it suits any queue.
 
+    `reserve(size, wants_zeros)` gives a new block, zeroed only if that is cheaper than clearing it.
     Every step is one atomic operation, so there is no lock that a fork could inherit or a
     finalizer could deadlock on.
     """
 
     def __init__(
-        self, memory: Memory, reserve: Callable[[int], Block], options: PoolOptions
+        self, memory: Memory, reserve: Callable[[int, bool], Block], options: PoolOptions
     ) -> None:
         super().__init__(memory)
         self._reserve = reserve
@@ -62,7 +63,7 @@ class BlockPool(Pool):
                 f"and {self.used_mem_current} are in use"
             )
         capacity = size_class(size)
-        block = self._pop(capacity) or self._grow(capacity)
+        block = self._pop(capacity) or self._grow(capacity, is_zeroed)
         self.used_mem_current += size
         if self.used_mem_current > self.used_mem_high:
             self.used_mem_high = self.used_mem_current
@@ -78,11 +79,11 @@ class BlockPool(Pool):
         except LookupError:
             return None
 
-    def _grow(self, capacity: int) -> Block:
+    def _grow(self, capacity: int, wants_zeros: bool) -> Block:
         limit = min(self.release_threshold, self._max_size or self.release_threshold)
         if self.reserved_mem_current + capacity > limit:
             self.trim(0)  # The idle blocks are of sizes that are no longer asked for.
-        block = self._reserve(capacity)
+        block = self._reserve(capacity, wants_zeros)
         self.reserved_mem_current += capacity
         self.reserved_mem_high = max(self.reserved_mem_high, self.reserved_mem_current)
         return block

@@ -10,6 +10,9 @@ from treadle.core.buffer import Buffer, as_address, as_size
 from treadle.core.current import resolve_stream
 from treadle.core.stream import Stream, StreamLike
 
+# What the built-in resources have given, by address. Several of them can share a pool.
+_buffers: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
+
 
 class MemoryResource:
     """Allocates and frees buffers. Subclass it to use an allocator of your own.
@@ -54,13 +57,11 @@ class BuiltinResource(MemoryResource):
     """A resource over a back end's pools, whose memory frees itself when its buffer lets go."""
 
     _kind: Kind
-    # Of all resources, since several can share a pool.
-    _buffers: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
 
     def deallocate(self, ptr: SupportsInt, size: int, *, stream: StreamLike = None) -> None:
         """Close the buffer that `allocate` gave at `ptr`, behind the work of `stream`."""
         address = as_address(ptr)
-        buffer = self._buffers.get(address)
+        buffer = _buffers.get(address)
         if buffer is None or buffer.is_closed or (buffer.size, buffer._kind) != (size, self._kind):
             name = type(self).__name__
             raise ValueError(f"{name} has no open buffer of {size} bytes at {address:#x}")
@@ -89,7 +90,7 @@ class BuiltinResource(MemoryResource):
     def _allocate(self, pool: Pool, size: int, stream: Stream) -> Buffer:
         memory = pool.allocate(as_size(size), stream._queue)
         buffer = Buffer._from_pool(memory, self._kind, self, stream)
-        self._buffers[buffer.handle] = buffer
+        _buffers[buffer.handle] = buffer
         return buffer
 
 

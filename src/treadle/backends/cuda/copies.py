@@ -66,7 +66,8 @@ def upload(queue: CudaQueue, target: View, source: HostArray) -> bool:
         return False
     if target.nbytes <= _SMALL:
         items = source
-    packed = _on_host(target[(*map(slice, items.shape), ...)], target.dtype)
+    corner: Any = (*map(slice, items.shape), ...)
+    packed = _on_host(target[corner], target.dtype)
     np.copyto(packed, items, casting="unsafe")
     if not _copy_directly(queue, target, packed):
         staged = _on_device(queue, packed)

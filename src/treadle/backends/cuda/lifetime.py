@@ -46,18 +46,18 @@ def watch(device: CudaDevice) -> None:
 
 def release_later(action: Callable[[], object]) -> None:
     """Run `action` once the work queued so far on every GPU is done: at once if there is none."""
-    _attempt(partial(_release, action))
+    attempt(partial(_release, action))
 
 
 def free(device: CudaDevice, address: int) -> None:
     """Free a pool's memory in stream order, behind the work queued so far on its device."""
-    _attempt(partial(_free, device, address))
+    attempt(partial(_free, device, address))
 
 
 def collect() -> None:
     """Run the releases that have fallen due."""
-    if _waiting or _postponed:
-        _attempt(_collect)
+    if (_waiting or _postponed) and not _is_forked:
+        attempt(_collect)
 
 
 def wait_for_all() -> None:
@@ -68,16 +68,18 @@ def wait_for_all() -> None:
     collect()
 
 
-def _attempt(step: Callable[[], object]) -> None:
-    if _is_forked:  # The child has no driver, and the parent's memory is not its to free.
-        return
-    if host_functions.is_running():  # Such a thread may not call the driver.
+def attempt(step: Callable[[], object]) -> None:
+    """Call the driver from a finalizer: now if this thread may, and else after a later wait."""
+    if _is_forked or host_functions.is_running():  # Neither may call the driver.
         _postponed.append(step)
         return
     try:
         step()
     except CUDAError as error:
         warnings.warn(f"a clean-up failed: {error}", CUDAWarning, stacklevel=1)
+
+
+_attempt = attempt
 
 
 def _release(action: Callable[[], object]) -> None:
@@ -98,7 +100,7 @@ def _free(device: CudaDevice, address: int) -> None:
     with device.context:
         # Freeing in the one stream that has work lets its next allocation reuse the memory.
         if len(busy) > 1:
-            busy = _unfinished(busy)
+            busy = _unfinished(busy) or busy[-1:]
         if len(busy) > 1:
             stream = _stream_behind(device, busy)
         else:
@@ -108,12 +110,12 @@ def _free(device: CudaDevice, address: int) -> None:
 
 def _collect() -> None:
     while step := _take_first(_postponed):
-        _attempt(step)
+        attempt(step)
     while release := _take_first(_waiting):
         if not _is_due(release):
             _waiting.appendleft(release)
             return
-        _attempt(release.action)
+        attempt(release.action)
 
 
 def _take_first(items: deque[Any]) -> Any:

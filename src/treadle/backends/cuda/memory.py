@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from numpy.lib.array_utils import byte_bounds
 
@@ -45,6 +45,8 @@ _ATTRIBUTES = [
     for name in _Pointer._fields
 ]
 _HOST = int(cu.CUmemorytype.CU_MEMORYTYPE_HOST)
+_NO_DEVICE = 1 << 31
+"""The bindings give the negative ordinal of memory that belongs to no device as unsigned."""
 _EVERYWHERE = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP
 
 # What `pin` has registered, by the driver's buffer id. Every view of it keeps it registered.
@@ -98,7 +100,8 @@ class CudaMemory(Memory):
         # These three need no context, so asking every GPU in turn starts none of them.
         status, values = cu.cuPointerGetAttributes(3, _ATTRIBUTES[:3], address)
         memory_type, is_managed, ordinal = (0, 0, 0) if status else map(int, values)
-        if not memory_type or 0 <= ordinal != self._device.ordinal:
+        is_elsewhere = ordinal != self._device.ordinal and 0 <= ordinal < _NO_DEVICE
+        if not memory_type or is_elsewhere:
             return None
         return "managed" if is_managed else "pinned" if memory_type == _HOST else "device"
 
@@ -151,7 +154,6 @@ class CudaMemory(Memory):
 
         with context:
             check(cu.cuMemHostRegister(low, high - low, _EVERYWHERE))
-        registration = _registrations[self._pointer(low).buffer_id] = Finalizer(unregister)
-        view = self.mapped(array)
-        assert view is not None and registration
-        return view
+        registration = Finalizer(unregister)
+        _registrations[self._pointer(low).buffer_id] = registration
+        return cast(View, self.mapped(array))

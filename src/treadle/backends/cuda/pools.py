@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -42,7 +43,7 @@ def _statistic(name: str) -> Any:
 
 
 class DriverPool(Pool):
-    """A pool of our own, since the settings of the driver's default one are other libraries' too."""
+    """A pool of our own, since other libraries share the settings of the default one."""
 
     release_threshold = _statistic("RELEASE_THRESHOLD")
     reserved_mem_current = _statistic("RESERVED_MEM_CURRENT")
@@ -65,8 +66,9 @@ class DriverPool(Pool):
             self._closer = closing(device, cu.cuMemPoolDestroy, self._pool)
             if options.location:
                 check(cu.cuMemPoolSetAccess(self._pool, [access], 1))
-            self._capacity = self._max_size or check(cu.cuMemGetInfo())[1]
         self.handle = int(self._pool)
+        total = sys.maxsize if options.location else self.memory.memory_info().total
+        self._capacity = self._max_size or total
         self.release_threshold = options.release_threshold
 
     def trim(self, keep: int) -> None:
@@ -104,7 +106,9 @@ class DriverPool(Pool):
         )
 
 
-def reserve(device: CudaDevice, kind: Kind, location: Location | None, size: int) -> Block:
+def reserve(
+    device: CudaDevice, kind: Kind, location: Location | None, size: int, wants_zeros: bool
+) -> Block:
     """A block from outside the driver's pools. Freeing it waits for the whole device."""
     allocate, free = _RESERVE_AND_FREE[kind]
     with device.context:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import gc
+import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import get_args
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from treadle.backends import host_functions
 from treadle.backends.interface import HostArray, MemoryInfo, Queue, View
 from treadle.backends.memory import Finalizer, Kind, Memory, Pool, PoolOptions, address_of, bytes_at
 from treadle.backends.pooling import HOST_DEFAULTS, Block, BlockPool
@@ -27,6 +30,7 @@ class NativeMemory(Memory):
 
     def __init__(self) -> None:
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self._postponed: deque[Finalizer] = deque()
         self._default_pools = {k: self.create_pool(k, HOST_DEFAULTS) for k in get_args(Kind)}
 
     def clear(self, fresh: View, queue: Queue | None) -> None:
@@ -47,6 +51,23 @@ class NativeMemory(Memory):
     def view_at(self, address: int, size: int, owner: object) -> View:
         return bytes_at(address, size, owner)
 
+    def adopt(self, address: int, size: int, free: Callable[[], object]) -> View:
+        home = threading.current_thread()
+
+        def release() -> None:
+            if threading.current_thread() is home and not host_functions.is_running():
+                free()
+            else:  # Perhaps on a queue's thread, where a `free` that waits would wait for itself.
+                self._postponed.append(Finalizer(free))
+
+        return bytes_at(address, size, Finalizer(release))
+
+    def collect(self) -> None:
+        """After a wait, free what other threads have let go of."""
+        with suppress(IndexError):
+            while self._postponed:
+                self._postponed.popleft()
+
     def kind_at(self, address: int) -> None:
         return None
 
@@ -63,6 +84,7 @@ class NativeMemory(Memory):
 
         gc.collect()
         drain_all("auto")
+        self.collect()
         for pool in self._pools.copy():
             pool.trim(0)
 
@@ -79,17 +101,17 @@ def is_pinned(array: HostArray) -> bool:
     return any(start <= low and high <= end for start, end in _pinned_bounds.copy().values())
 
 
-def _reserve(size: int) -> Block:
-    """Bytes that start on a cache line. When there are many, they are huge pages, zeroed on use."""
+def _reserve(size: int, wants_zeros: bool) -> Block:
+    """Bytes that start on a cache line. NumPy asks for huge pages when there are many."""
     try:
-        padded = np.zeros(size + ALIGNMENT, np.uint8)
+        padded = (np.zeros if wants_zeros else np.empty)(size + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
         raise MemoryError(f"cannot allocate {size} bytes of host memory") from None
-    return Block(-(-address_of(padded) // ALIGNMENT) * ALIGNMENT, padded, is_zeroed=True)
+    return Block(-(-address_of(padded) // ALIGNMENT) * ALIGNMENT, padded, wants_zeros)
 
 
-def _reserve_pinned(size: int) -> Block:
-    block = _reserve(size)
+def _reserve_pinned(size: int, wants_zeros: bool) -> Block:
+    block = _reserve(size, wants_zeros)
     token = object()
     _pinned_bounds[token] = block.address, block.address + size
     return block._replace(owner=(block.owner, Finalizer(partial(_pinned_bounds.pop, token))))

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+import treadle as td
+from tests.runtime.holding import hold
+
+
+@td.jit
+def double(x):
+    x[td.grid(1)] *= 2
+
+
+@pytest.mark.parametrize("make", [td.pinned_array, td.mapped_array, td.managed_array])
+def test_kernels_use_the_array_in_place(device, make):
+    host = make(6, np.int32)
+    host[:] = range(6)
+    double[1, 3](host[::-2])
+    assert (type(host), host.tolist()) == (np.ndarray, [0, 2, 2, 6, 4, 10])
+    assert device._backend.memory.mapped(host[1:]).ctypes.data == host[1:].ctypes.data
+
+
+def test_mapping_gives_arrays_over_the_hosts_memory(device):
+    first, second = np.arange(4), np.arange(6).reshape(2, 3).T
+    with td.mapped(first, second) as (x, y), td.mapped(first[1:]) as inner:
+        double[1, 4](x)
+        y[0] = inner[:2]
+        td.synchronize()
+    assert (first.tolist(), second.tolist()) == ([0, 2, 4, 6], [[2, 4], [1, 4], [2, 5]])
+
+
+def test_a_mapped_array_outlives_its_with(device):
+    host = np.arange(4)
+    with td.mapped(host) as first:
+        pass
+    with td.mapped(host) as second:
+        del first
+    double[1, 4](second)
+    assert second.tolist() == host.tolist() == [0, 2, 4, 6]
+
+
+def test_pinning_lasts_for_its_with(device):
+    stream, host = device.create_stream(), np.zeros(1000, np.int64)
+    array = td.to_device(np.ones_like(host), stream)
+    with td.pinned(host, np.zeros(0)):
+        with hold(stream):
+            array.copy_to_host(host, stream)
+            assert not host.any()
+        stream.sync()
+    assert host.all()
+    array.copy_to_device(np.arange(1000), stream)
+    assert array.copy_to_host(host, stream)[-1] == 999
+
+
+def test_only_numpy_arrays_are_pinned(device):
+    with pytest.raises(TypeError, match="not list"), td.pinned([1, 2]):
+        pass
