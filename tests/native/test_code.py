@@ -98,6 +98,16 @@ def test_lanes_lie_along_the_axis_that_is_contiguous(order, axis):
     assert plan.max_run > 1
 
 
+@pytest.mark.parametrize("target", [AVX2, AVX512, NEON, APPLE, WINDOWS], ids=lambda t: t.cpu)
+def test_code_between_grid_barriers_is_vector_code(target):
+    def kernel(x, steps):
+        for _ in range(steps):
+            x[td.grid(1)] = x[td.grid(1)] * x[0] + 1
+            td.cg.this_grid().sync()
+
+    assert re.search(r"vfmadd\d+ps|fmla(\.4s|\s+v\d+\.4s)", assembly(target, kernel, X, 3))
+
+
 def test_clamped_and_periodic_indices_are_not_gathered():
     def kernel(x, y):
         i, n = td.grid(1), x.size

@@ -143,9 +143,8 @@ class ClusterExecutable(NativeExecutable):
 
     def configure(self, geometry: Geometry) -> Any:
         size, distance = math.prod(geometry.cluster), teams.distance(self._layout, geometry)
-        return self._describe("run_clusters", size * distance, size), teams.words(
-            geometry, distance
-        )
+        kernel = self._describe("run_clusters", size * distance, size)
+        return kernel, teams.words(geometry, distance)
 
 
 class CooperativeExecutable(NativeExecutable):
