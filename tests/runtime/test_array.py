@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treadle as td
-from treadle.compiler.types import ArrayType
 
 PACKED = np.dtype([("tag", "u1"), ("value", "f8"), ("pair", "i2", 2)])
 
@@ -50,9 +49,14 @@ def test_what_a_kernel_is_told_about_a_view(device):
     (start,) = struct.unpack_from("q", array._descriptor)
     view = array[::-2, 1:]
     assert struct.unpack("5q", view._descriptor) == (start + 3 * 24 + 4, 2, 5, -48, 4)
-    assert view._type == ArrayType(np.dtype("f4"), 2, unit_axis=1)
+    assert (view._type.dtype, view._type.ndim, view._type.unit_axis) == (np.float32, 2, 1)
     assert (view.T._type.unit_axis, view[:, ::2]._type.unit_axis) == (0, None)
     assert not td.zeros(3, PACKED)["value"]._type.is_aligned
+
+
+def test_a_failing_test_can_print_a_view(device):
+    view = td.full(3, 7)[::-1]._view
+    assert ("7, 7, 7" in repr(view)) == device._backend.shares_host_memory
 
 
 def test_memory_lives_as_long_as_a_descriptor_and_needs_no_collector(device):

@@ -168,6 +168,19 @@ def test_a_device_pool_describes_itself(device):
         assert thing.device_id == device.device_id
 
 
+def test_a_gpu_whose_driver_has_no_pools(device, monkeypatch):
+    if not device.memory_resource.handle:
+        pytest.skip("the device never uses a driver's pools")
+    monkeypatch.setitem(device._backend._attributes, "MEMORY_POOLS_SUPPORTED", 0)
+    pool = DeviceMemoryResource(device, {})
+    with pool.allocate(4, stream=0) as buffer:
+        buffer.fill(3, stream=0)
+        assert (td.from_dlpack(buffer).tolist(), pool.handle) == ([3] * 4, 0)
+        address = buffer.handle
+    device.sync()
+    assert pool.allocate(4, stream=0).handle == address
+
+
 def test_legacy_pinned_memory_needs_no_stream(device):
     buffer = LegacyPinnedMemoryResource().allocate(3)
     ctypes.memmove(buffer.handle, b"abc", 3)

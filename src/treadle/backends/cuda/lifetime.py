@@ -79,9 +79,6 @@ def attempt(step: Callable[[], object]) -> None:
         warnings.warn(f"a clean-up failed: {error}", CUDAWarning, stacklevel=1)
 
 
-_attempt = attempt
-
-
 def _release(action: Callable[[], object]) -> None:
     events = []
     for device in _devices:
