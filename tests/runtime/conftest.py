@@ -10,6 +10,16 @@ import pytest
 
 
 @pytest.fixture
+def cu(device):
+    """NVIDIA's driver, for a test that plays another library on the same device."""
+    if device.context.handle is None:
+        pytest.skip("the device has no CUDA context")
+    from cuda.bindings import driver
+
+    return driver
+
+
+@pytest.fixture
 def in_threads():
     """Call a function with 0, 1, ... on so many threads, which have ended on return."""
 

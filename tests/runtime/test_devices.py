@@ -1,9 +1,11 @@
 import pickle
+import re
+import uuid
 
 import pytest
 
 import treadle as td
-from treadle.core import Buffer, Device, Event, Stream
+from treadle.core import Buffer, Device, Event, MemoryResource, Stream
 from treadle.core.typing import BackendType, DeviceType
 from treadle.errors import UnsupportedError
 
@@ -65,7 +67,8 @@ def test_import_looks_for_no_device(run_script, monkeypatch):
     result = run_script("""
         import sys, treadle
         treadle.zeros
-        print({"psutil", "platformdirs", "treadle.backends.native.device"} & set(sys.modules))
+        unwanted = {"psutil", "platformdirs", "cuda", "treadle.backends.native.device"}
+        print(unwanted & set(sys.modules))
     """)
     assert (result.stdout, result.stderr) == ("set()\n", "")
 
@@ -80,6 +83,106 @@ def test_the_cpu_has_the_limits_of_an_h100():
     assert cpu.MAX_THREADS_PER_MULTI_PROCESSOR == cpu.properties.max_threads_per_multiprocessor
     assert cpu.MULTIPROCESSOR_COUNT >= 1
     assert not hasattr(cpu, "NO_SUCH_THING")
+
+
+def test_properties_agree_with_the_rest_of_the_device(device):
+    properties = device.properties
+    for name, kind in type(properties).__annotations__.items():
+        assert type(getattr(properties, name)).__name__ == kind
+        assert getattr(device, name.upper()) == getattr(properties, name) >= 0
+    major, minor = properties.compute_capability_major, properties.compute_capability_minor
+    assert (device.compute_capability, device.arch) == ((major, minor), f"{major}{minor}")
+    assert properties.cluster_launch == (major >= 9)
+    assert properties.cooperative_launch
+    assert "warp_size=32" in repr(properties)
+    assert not hasattr(properties, "no_such_thing")
+    with pytest.raises(AttributeError):
+        properties.warp_size = 64
+
+
+def test_a_gpu_has_every_attribute_of_its_driver(device, cu):
+    code = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK
+    expected = cu.cuDeviceGetAttribute(code, device.id)[1]
+    assert device.properties.max_registers_per_block == expected
+    assert uuid.UUID(device.uuid).bytes == cu.cuDeviceGetUuid(device.id)[1].bytes
+    assert re.fullmatch(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d", device.pci_bus_id.lower())
+
+
+def test_devices_are_told_apart():
+    devices, cpu = td.get_devices(), Device("cpu")
+    assert len({uuid.UUID(device.uuid) for device in devices}) == len(devices)
+    assert [int(device) for device in devices] == list(range(len(devices)))
+    assert (devices[-1], cpu.pci_bus_id) == (cpu, "")
+    for device in devices:
+        assert device.can_access_peer(device.device_id)
+        assert device.can_access_peer(cpu) == cpu.can_access_peer(device) == (device is cpu)
+
+
+def test_a_context_leads_back_to_its_device(device):
+    context = device.context
+    assert context == td.current_context() == td.stream().context == td.event().context
+    with Device("cpu") as cpu:
+        assert cpu.set_current(context) == cpu.context
+        assert Device() is device
+    with pytest.raises(TypeError, match="expected a Context"):
+        device.set_current(device)
+
+
+def test_only_set_current_changes_the_threads_context(device, cu, in_threads):
+    @td.jit
+    def double(x):
+        x[td.grid(1)] *= 2
+
+    def work(_):
+        flags = (0, device.id) if cu.CUDA_VERSION < 13000 else (None, 0, device.id)
+        theirs = cu.cuCtxCreate(*flags)[1]
+        with device, td.use_stream(td.stream()) as stream:
+            x = td.to_device([1, 2])
+            double[1, 2](x)
+            stream.record().sync()
+            assert x.tolist() == [2, 4]
+            del x
+            device.sync("blocking")
+        before = int(cu.cuCtxGetCurrent()[1])
+        device.set_current()
+        after = int(cu.cuCtxGetCurrent()[1])
+        cu.cuCtxDestroy(theirs)
+        return before == int(theirs), after
+
+    assert in_threads(1, work) == [(True, device.context.handle)]
+
+
+def test_each_thread_has_its_own_device(in_threads):
+    devices = td.get_devices()
+
+    def work(number):
+        devices[number % len(devices)].set_current()
+        x = td.to_device([number], td.stream())
+        return x.device, x.tolist()
+
+    assert in_threads(6, work) == [(devices[n % len(devices)], [n]) for n in range(6)]
+
+
+def test_allocate_asks_the_memory_resource(device):
+    class Recording(MemoryResource):
+        def allocate(self, size, *, stream):
+            calls.append((size, stream))
+            return default.allocate(size, stream=stream)
+
+        def deallocate(self, ptr, size, *, stream):
+            raise AssertionError("its buffers are the default pool's")
+
+    calls, default, stream = [], device.memory_resource, device.create_stream()
+    assert device.allocate(8, stream=stream).memory_resource is default
+    with pytest.raises(TypeError, match="expected a MemoryResource"):
+        device.memory_resource = None
+    device.memory_resource = Recording()
+    try:
+        device.allocate(24, stream=stream)
+    finally:
+        device.memory_resource = default
+    device.allocate(8)
+    assert calls == [(24, stream)]
 
 
 def test_numba_device_calls(device, capsys):

@@ -1,9 +1,9 @@
-"""Real kernels on streams: order, errors, lifetimes, Ctrl-C, threads, fork and exit."""
+"""Real kernels on streams: order, errors, lifetimes, Ctrl-C, threads and fork."""
 
 import gc
 import signal
 import threading
-import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treadle as td
+from tests.runtime.holding import hold, hold_briefly
+from treadle.core import LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM
 
 
 @td.jit
@@ -38,41 +40,22 @@ def spin(flag):
         pass
 
 
-@pytest.fixture
-def hold(device):
-    """Keep a stream busy until the function that this returns is called, or the test ends."""
-    releases = []
-
-    def start(stream):
-        flag, control = td.zeros(1, td.int32), device.create_stream()
-        spin[1, 1, stream](flag)
-        releases.append(lambda: flag.copy_to_device(np.ones(1, np.int32), control))
-        return releases[-1]
-
-    yield start
-    for release in releases:
-        release()
-
-
-@pytest.fixture
-def hold_briefly(hold):
-    return lambda stream: threading.Timer(0.05, hold(stream)).start()
-
-
-def test_a_stream_runs_beside_the_host_and_the_default_stream(device, hold):
-    stream, x, y = device.create_stream(), td.zeros(100_000), td.zeros(100_000)
-    release = hold(stream)
-    fill[400, 256, stream](x, 1)
-    end = stream.record()
-    fill[400, 256](y, 2)
-    assert_array_equal(y, 2)
-    assert not end.is_done
-    release()
+def test_a_stream_runs_beside_the_host_and_the_default_stream(device):
+    stream, x, y = device.create_stream(), td.zeros(1000), td.zeros(1000)
+    for where in (0, stream):  # A GPU may be unable to load code while a stream is held.
+        fill[4, 256, where](x, 0)
+        device.sync()
+    with hold(stream):
+        fill[4, 256, stream](x, 1)
+        end = stream.record()
+        fill[4, 256](y, 2)
+        assert_array_equal(y, 2)
+        assert not end.is_done
     end.sync()
     assert_array_equal(x, 1)
 
 
-def test_the_default_stream_and_a_blocking_stream_keep_one_order(device, hold_briefly):
+def test_the_default_stream_and_a_blocking_stream_keep_one_order(device):
     stream, x, total = td.stream(), td.zeros(64), td.zeros(1)
     fill[1, 64](x, 1)
     add_up[1, 64, stream](x, total)
@@ -82,24 +65,37 @@ def test_the_default_stream_and_a_blocking_stream_keep_one_order(device, hold_br
     assert total[0] == 64 * 3
 
 
-def test_a_launch_goes_to_the_stream_that_is_current_when_it_is_called(device, hold):
+def test_a_launch_goes_to_the_stream_that_is_current_when_it_is_called(device):
     stream, x, launch = device.create_stream(), td.zeros(4), fill[1, 4]
-    launch(x, 1)
-    release = hold(stream)
-    with td.use_stream(stream):
-        launch(x, 2)
-    assert_array_equal(x, 1)
-    release()
+    for where in (stream, 0):
+        device.sync()
+        with td.use_stream(where):
+            launch(x, 1)
+    with hold(stream):
+        assert_array_equal(x, 1)
+        with td.use_stream(stream):
+            launch(x, 2)
+        assert_array_equal(x, 1)
     stream.sync()
     assert_array_equal(x, 2)
 
 
-def test_a_launch_with_a_host_array_returns_when_it_is_done(device, hold_briefly):
+def test_a_launch_with_a_host_array_returns_when_it_is_done(device):
     stream, host = device.create_stream(), np.zeros(4)
     fill[1, 4, stream](host, 1)
     hold_briefly(stream)
     fill[1, 4, stream](host, 2)
     assert_array_equal(host, 2)
+
+
+@pytest.mark.parametrize("token", [LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM], ids=repr)
+def test_one_launch_on_a_default_stream_follows_the_current_device(token):
+    launch = fill[1, 4, token]
+    for number, device in enumerate(td.get_devices() * 2, 1):
+        with device:
+            x = td.zeros(4)
+            launch(x, number)
+            assert_array_equal(x, number)
 
 
 def test_a_closed_stream_refuses_a_launch(device):
@@ -109,23 +105,23 @@ def test_a_closed_stream_refuses_a_launch(device):
         launch(td.zeros(1), 1)
 
 
-def test_a_queued_launch_keeps_its_arrays(device, hold):
+def test_a_queued_launch_outlives_its_array_and_its_stream(device):
     stream, x, total = device.create_stream(), td.ones(100), td.zeros(1)
-    release = hold(stream)
+    device.sync()
     add_up[1, 128, stream](x[::-1], total)
-    memory = weakref.ref(x._view.base)
-    del x
-    gc.collect()
-    td.full(100, 9.0)
-    assert memory() is not None
-    release()
-    stream.sync()
-    assert (total[0], memory()) == (100, None)
+    with hold(stream):
+        add_up[1, 128, stream](x[::-1], total)
+        del x, stream
+        gc.collect()
+        td.full(100, 9.0)
+    device.sync()
+    assert total[0] == 200
 
 
-def test_an_export_needs_no_synchronisation(device, hold_briefly):
+def test_an_export_needs_no_synchronisation(device):
     stream, x = device.create_stream(), td.zeros(1000)
     fill[4, 256](x, 0)
+    device.sync()
     hold_briefly(stream)
     fill[4, 256, stream](x, 8)
     assert_array_equal(np.from_dlpack(x, device="cpu"), 8)
@@ -151,25 +147,76 @@ def test_a_kernel_may_only_read_a_read_only_array():
 
 
 @pytest.mark.parametrize("make_stream", [td.default_stream, td.stream])
-@pytest.mark.parametrize("wait", [lambda x: td.synchronize(), td.Array.copy_to_host, str])
-def test_an_error_comes_at_the_next_wait_and_the_device_stays_usable(device, make_stream, wait):
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda stream, x: stream.sync(),
+        lambda stream, x: stream.sync("blocking"),
+        lambda stream, x: stream.record().sync(),
+        lambda stream, x: fill[1, 1, stream](np.zeros(1), 1),
+        lambda stream, x: td.synchronize(),
+        lambda stream, x: x.copy_to_host(),
+        lambda stream, x: float(x[0]),
+        lambda stream, x: str(x),
+    ],
+)
+def test_the_first_error_comes_once_at_the_next_wait(device, make_stream, wait):
     stream, x = make_stream(), td.zeros(3)
     poke[1, 1, stream](x, 41)
     poke[1, 1, stream](x, 42)
+    td.to_device([1])
     with pytest.raises(IndexError, match="41"):
-        wait(x)
+        wait(stream, x)
+    wait(stream, x)
     poke[1, 1, stream](x, 2)
     assert x.tolist() == [0, 0, 1]
+
+
+def fail(stream, index):
+    with td.use_stream(stream):
+        poke[1, 1](td.zeros(1), index)
+
+
+@pytest.mark.parametrize("make_stream", [td.default_stream, td.stream])
+def test_an_error_waits_for_the_thread_that_caused_it(device, make_stream):
+    stream = make_stream()
+    with ThreadPoolExecutor(1) as culprit:
+        culprit.submit(fail, stream, 41).result()
+        fill[1, 1, stream](np.zeros(1), 1)
+        td.zeros(1).copy_to_host()
+        with pytest.raises(IndexError, match="41"):
+            culprit.submit(device.sync).result()
+
+
+def test_who_else_hears_of_a_threads_error(device, in_threads):
+    in_threads(1, lambda _: fail(device.default_stream, 41))
+    fill[1, 1](np.zeros(1), 1)
+    with pytest.raises(IndexError, match="41"):
+        td.zeros(1).copy_to_host()
+    shared = td.stream()
+    with ThreadPoolExecutor(1) as culprit:
+        for stream, wait in [(shared, shared.sync), (device.default_stream, device.sync)]:
+            culprit.submit(fail, stream, 42).result()
+            with pytest.raises(IndexError, match="42"):
+                wait()
+
+
+def test_an_error_stays_with_its_device(device):
+    fail(device.default_stream, 41)
+    for other in set(td.get_devices()) - {device}:
+        other.sync()
+    with pytest.raises(IndexError, match="41"):
+        device.sync()
 
 
 def test_threads_get_their_own_results_and_errors(device, in_threads):
     def work(number):
         with device, td.use_stream(td.stream() if number % 2 else 0):
-            x = td.zeros(300, td.int32)
+            x = td.zeros(30, td.int32)
             if number == 0:
-                poke[1, 1](x, 300)
+                poke[1, 1](x, 30)
             for _ in range(500):
-                fill[3, 128](x, number)
+                fill[1, 32](x, number)
             try:
                 return set(x.tolist())
             except IndexError:
@@ -193,7 +240,7 @@ def test_ctrl_c_stops_a_kernel_that_never_ends():
 @pytest.mark.parametrize("device", [td.Device("cpu")], ids=["cpu"], indirect=True)
 @pytest.mark.parametrize("forks_from_thread", [False, True])
 def test_a_child_launches_while_its_parent_has_a_kernel_running(
-    device, hold, in_child, in_threads, forks_from_thread
+    device, in_child, in_threads, forks_from_thread
 ):
     stream, ones = device.create_stream(), td.ones(100_000)
 
@@ -205,40 +252,13 @@ def test_a_child_launches_while_its_parent_has_a_kernel_running(
                 assert total[0] == 100_000
 
     add_up_ones()
-    release = hold(stream)
-    if forks_from_thread:
-        in_threads(1, lambda _: in_child(add_up_ones))
-    else:
-        in_child(add_up_ones)
-    release()
+    flag = td.zeros(1, td.int32)
+    spin[1, 1, stream](flag)
+    try:
+        if forks_from_thread:
+            in_threads(1, lambda _: in_child(add_up_ones))
+        else:
+            in_child(add_up_ones)
+    finally:
+        flag[0] = 1
     add_up_ones()
-
-
-SCRIPT = """
-import treadle as td
-
-@td.jit
-def walk(x, start):
-    print("from", start)
-    while td.atomic.add(x, start, 0) == 0:
-        pass
-
-td.Device("cpu").set_current()
-stream, buffer, event = td.stream(), td.Device().allocate(64), td.event()
-"""
-
-
-@pytest.mark.parametrize("make", ["ones", "zeros"], ids=["work that ends", "endless work"])
-def test_exit_is_silent(run_script, make):
-    result = run_script(SCRIPT + f"walk[1, 1, stream](td.{make}(1, td.int32), 0)")
-    assert (result.returncode, result.stderr) == (0, "")
-    if make == "ones":
-        assert result.stdout == "from 0\n"
-
-
-@pytest.mark.parametrize("stream", ["0", "stream"])
-def test_an_error_that_nothing_waited_for_is_printed_at_exit(run_script, stream):
-    result = run_script(SCRIPT + f"walk[1, 1, {stream}](td.ones(1, td.int32), 77)")
-    assert result.stderr.count("IndexError") == 1
-    assert "77" in result.stderr
-    assert "td.atomic.add(x, start, 0)" in result.stderr

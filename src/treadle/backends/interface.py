@@ -132,11 +132,15 @@ class Queue(ABC):
         """
 
     @abstractmethod
+    def fetch(self, target: HostArray, source: View) -> None:
+        """Copy to the host and wait, but leave a pending error pending."""
+
+    @abstractmethod
     def call(self, function: Callable[[], object]) -> None:
         """Run a Python function on the host, through `host_functions.run`."""
 
     def call_compiled(self, function: Any, data: Any) -> None:
-        """Run a `host_functions.HostFunction` on a ctypes pointer or array."""
+        """Run compiled code, a `host_functions.HostFunction`, on a ctypes pointer or array."""
         self.call(lambda: function(data))
 
     @abstractmethod

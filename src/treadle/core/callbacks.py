@@ -7,7 +7,6 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-from treadle.backends.host_functions import HostFunction
 from treadle.core.current import resolve_stream
 from treadle.core.stream import StreamLike
 
@@ -21,7 +20,11 @@ def host_launch(stream: StreamLike, fn: Callable[..., object], *, user_data: Any
     """
     queue = resolve_stream(stream)._queue
     if isinstance(fn, ctypes._CFuncPtr):  # type: ignore[attr-defined]
-        queue.call_compiled(_checked(fn), _pointer_to(user_data))
+        function, data = _checked(fn), _pointer_to(user_data)
+        if _wraps_python(function):
+            queue.call(lambda: function(data))
+        else:
+            queue.call_compiled(function, data)
     elif not callable(fn):
         raise TypeError(f"a host function must be callable, not {type(fn).__name__}")
     elif user_data is not None:
@@ -31,11 +34,15 @@ def host_launch(stream: StreamLike, fn: Callable[..., object], *, user_data: Any
 
 
 def _checked(function: Any) -> Any:
-    if function.restype is not None or tuple(function.argtypes or ()) != HostFunction._argtypes_:
+    if function.restype is not None or list(function.argtypes or ()) != [ctypes.c_void_p]:
         raise TypeError("a ctypes host function must be a CFUNCTYPE(None, ctypes.c_void_p)")
     if not function:
         raise ValueError("the host function is a null pointer")
     return function
+
+
+def _wraps_python(function: Any) -> bool:
+    return any(type(kept).__name__ == "CThunkObject" for kept in (function._objects or {}).values())
 
 
 def _pointer_to(data: Any) -> Any:

@@ -9,11 +9,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends import host_functions
-from treadle.backends.cuda import lifetime
-from treadle.backends.cuda.driver import check, cu
+from treadle.backends.cuda import discovery, lifetime
+from treadle.backends.cuda.driver import check
+from treadle.backends.interface import EXIT_SECONDS
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.queue import CudaQueue
+
+# Not through cuda.bindings, whose wrapper takes the GIL even for a C function.
+_launch_host_function = ctypes.CDLL(discovery.LIBRARY).cuLaunchHostFunc
+_launch_host_function.argtypes = [ctypes.c_void_p] * 3
 
 _tickets = itertools.count(1)
 _queued: dict[int, Callable[[], object]] = {}
@@ -22,8 +27,7 @@ _finished: list[Callable[[], object]] = []
 """Dropped by `collect`, since what they hold may call the driver when it is freed."""
 
 
-@host_functions.HostFunction
-def _dispatch(ticket: int) -> None:
+def _run(ticket: int) -> None:
     _started[ticket] = _queued.pop(ticket)
     try:
         host_functions.run(_started[ticket])
@@ -31,6 +35,7 @@ def _dispatch(ticket: int) -> None:
         _finished.append(_started.pop(ticket))
 
 
+_dispatch = host_functions.HostFunction(_run)
 # The driver may hold its address for longer than the interpreter holds this module.
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_dispatch))
 
@@ -48,7 +53,7 @@ def call(queue: CudaQueue, function: Callable[[], object]) -> None:
 
 def call_compiled(queue: CudaQueue, function: Any, data: Any) -> None:
     """Queue a C function, which needs no GIL, and keep it and its data until it has run."""
-    _launch(queue, function, ctypes.cast(data, ctypes.c_void_p).value or 0)
+    _launch(queue, function, data)
     queue.is_busy = True
     lifetime.release_later([function, data].clear)
 
@@ -66,12 +71,14 @@ def abandon(is_working: Callable[[], bool]) -> None:
     """
     for ticket in _queued.copy():
         _queued[ticket] = lambda: None
-    stuck = set(_started)
-    while _queued and not stuck & set(_started) and is_working():
+    deadlines: dict[int, float] = {}
+    while (_queued or _started) and is_working():
+        now = time.monotonic()
+        if any(now > deadlines.setdefault(n, now + EXIT_SECONDS) for n in _started.copy()):
+            return
         time.sleep(0.001)
 
 
-def _launch(queue: CudaQueue, function: Any, data: int) -> None:
-    address = ctypes.cast(function, ctypes.c_void_p).value
+def _launch(queue: CudaQueue, function: Any, data: Any) -> None:
     with queue.device.context:
-        check(cu.cuLaunchHostFunc(queue.handle, cu.CUhostFn(address), data))
+        check((_launch_host_function(queue.handle, function, data),))

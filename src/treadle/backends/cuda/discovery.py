@@ -32,6 +32,7 @@ _START_FAILURES = {
 }
 
 
+@cache
 def census() -> Census:
     """The GPUs, in the driver's order. The first call starts the driver."""
     with compile_lock:  # Two threads must not each make the devices, nor a fork catch one at it.

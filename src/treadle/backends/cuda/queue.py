@@ -93,17 +93,23 @@ class CudaQueue(Queue):
         copies.copy(self, target, source)
 
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
-        is_pinned = copies.upload(self, target, source)
-        if wait and (is_pinned or self is self.device.default_queue):
+        is_default = self is self.device.default_queue
+        if wait and is_default:
+            self.drain("auto")  # As in `fetch`.
+        if (copies.upload(self, target, source) or is_default) and wait:
             self.wait()
 
     def download(self, target: HostArray, source: View, wait: bool) -> None:
-        wait = wait or self.device.memory.mapped(target) is None
-        if wait:  # First, because Ctrl-C cannot reach a copy that is waiting in the driver.
-            self.synchronize()
+        if wait or self.device.memory.mapped(target) is None:
+            self.fetch(target, source)
+            failures.raise_after_wait(self)
+        else:
+            copies.download(self, target, source)
+
+    def fetch(self, target: HostArray, source: View) -> None:
+        self.drain("auto")  # Or the copy would wait in the driver, where Ctrl-C cannot reach it.
         copies.download(self, target, source)
-        if wait:
-            self.synchronize()
+        self.wait()
 
     def call(self, function: Callable[[], object]) -> None:
         callbacks.call(self, function)
@@ -181,7 +187,7 @@ class BorrowedQueue(CudaQueue):
 
     def retain(self, view: View) -> None:
         if self._owner is not None:  # Or else the stream may be gone.
-            lifetime._attempt(self._note_work)
+            lifetime.attempt(self._note_work)
 
     def _note_work(self) -> None:
         with self.device.context:

@@ -47,6 +47,7 @@ class NativeDevice(BackendDevice):
     backend = "native"
     device_type = "cpu"
     dlpack_device = DLPACK_HOST
+    memory: NativeMemory
     limits = Limits()
     priorities = range(-5, 1)  # They are advice, and the system's scheduler takes none.
 

@@ -129,6 +129,9 @@ class InlineQueue(Queue):
         self.synchronize()
         _copy(target, source)
 
+    def fetch(self, target: HostArray, source: View) -> None:
+        self.copy(target, source)
+
     def call(self, function: Callable[[], object]) -> None:
         _drain(_busy_blocking)
         host_functions.run(function)
@@ -189,6 +192,9 @@ class ThreadQueue(Queue):
         self.copy(target, source)
         if wait or not is_pinned(target):
             self.synchronize()
+
+    def fetch(self, target: HostArray, source: View) -> None:
+        _wait([self._submit(partial(_copy, target, source))])
 
     def call(self, function: Callable[[], object]) -> None:
         self._submit(partial(host_functions.run, function))
