@@ -31,6 +31,13 @@ def warm_up():
     td.synchronize()
 
 
+def settle():
+    """Wait until all that was dropped is released. One release may lead to another."""
+    for _ in range(4):
+        for device in td.Device.get_all_devices():
+            device.sync()
+
+
 def has_cuda_interface():
     return hasattr(td.zeros(0), "__cuda_array_interface__")
 

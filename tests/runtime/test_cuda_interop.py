@@ -1,6 +1,7 @@
 """Sharing with a small CUDA library that has memory and a stream of its own."""
 
 import ctypes
+import threading
 import weakref
 from types import SimpleNamespace
 
@@ -20,6 +21,7 @@ from tests.runtime.sharing import (
     fill_slowly,
     has_cuda_interface,
     require_cuda_interface,
+    settle,
     warm_up,
 )
 from treadle.core.utils import StridedMemoryView
@@ -219,7 +221,7 @@ def test_an_argument_lives_until_its_launch_is_done(gpu, library, protocol):
     stream.record(end)
     del array
     assert alive() is not None or end.is_done
-    gpu.sync()
+    settle()
     assert alive() is None
     assert_array_equal(library.read(library.address, library.stream), 8)
 
@@ -287,27 +289,37 @@ def test_the_interface_carries_records_and_strides(gpu, dtype, key):
 
 
 @pytest.mark.parametrize("stream", ["its own", None, 1, 2, "interface"])
-def test_a_consumer_sees_the_work_of_every_stream_and_the_host_waits_for_none(gpu, library, stream):
-    array, streams = td.zeros(N, td.int32), [gpu.create_stream(), gpu.create_stream(library)]
-    other, ends = call("cuStreamCreate", 1), []
+def test_a_consumer_sees_the_work_of_every_stream(gpu, library, stream):
+    array, reader = td.zeros((2, N), td.int32), call("cuStreamCreate", 1)
+    writers = [gpu.create_stream(), gpu.create_stream(library)]
     gpu.sync()
-    for half, writer in zip(array.split(N // 2), streams):
-        fill_slowly[1, N // 2, writer](half, 0)  # Loads the code for this block size.
-    gpu.sync()
-    for half, writer in zip(array.split(N // 2), streams):
-        for _ in range(4):
-            fill_slowly[1, N // 2, writer](half, 8)
-        ends.append(writer.record())
+    for row, writer in zip(array, writers):
+        fill_slowly[1, N, writer](row, 8)
     if stream == "interface":
-        reader = other
         library.order(array.__cuda_array_interface__["stream"], reader)
     else:
-        stream = other if stream == "its own" else stream
-        reader = stream or 1
-        array.__dlpack__(stream=stream)
-    assert not any(end.is_done for end in ends)
-    assert_array_equal(library.read(address(array), reader), 8)
-    call("cuStreamDestroy", other)
+        array.__dlpack__(stream=reader if stream == "its own" else stream)
+    for row in array:
+        handle = reader if isinstance(stream, str) else stream or 1
+        assert_array_equal(library.read(address(row), handle), 8)
+    call("cuStreamDestroy", reader)
+
+
+def test_the_host_waits_for_no_exchange(gpu, library):
+    array, stream, gate, opened = td.zeros(N), gpu.create_stream(), threading.Event(), []
+
+    def exchange():
+        array.__dlpack__(stream=library.stream)
+        td.as_cuda_array(described(array))
+        td.as_cuda_array(ByInterface(library))
+        td.from_dlpack(Foreign(array))
+
+    exchange()  # A first use may make streams, which may wait.
+    td.core.host_launch(stream, lambda: opened.append(gate.wait(20)))
+    exchange()
+    gate.set()
+    gpu.sync()
+    assert opened == [True]
 
 
 def test_a_consumers_stream_may_be_destroyed_at_once(gpu):
@@ -343,4 +355,6 @@ def test_the_host_shares_pinned_and_managed_buffers(gpu, resource, device_type):
         host = np.from_dlpack(buffer, **options)
         assert_array_equal(host, value)
         assert (host.ctypes.data == buffer.handle) == (not options.get("copy"))
-    assert address(td.from_dlpack(buffer)) == buffer.handle
+    buffer.fill(9, stream=stream)
+    array = td.from_dlpack(buffer)
+    assert (address(array), array.tolist()) == (buffer.handle, [9] * N)

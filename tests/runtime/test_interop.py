@@ -18,7 +18,7 @@ from tests.runtime.sharing import (
     fields,
     fill_slowly,
     has_cuda_interface,
-    warm_up,
+    settle,
 )
 from treadle.compiler.types import SCALAR_TYPES
 from treadle.errors import UnsupportedError
@@ -154,13 +154,13 @@ def test_memory_of_an_absent_device_is_refused(dlpack_device):
 
 @both_versions
 def test_a_consumer_on_another_stream_sees_a_slow_kernels_work(device, library):
-    warm_up()
     x, seen = td.zeros(N, td.int32), td.zeros(N, td.int32)
     first, second = device.create_stream(), device.create_stream()
     device.sync()
-    fill_slowly[1, N, first](x, 8)
-    copy[1, N, second](library(x), seen)
-    assert_array_equal(seen.copy_to_host(stream=second), 8)
+    for value in (7, 8):  # The first round loads code, which may wait for the whole device.
+        fill_slowly[1, N, first](x, value)
+        copy[1, N, second](library(x), seen)
+        assert_array_equal(seen.copy_to_host(stream=second), value)
 
 
 @pytest.mark.parametrize("use", ["copy_to_device", "to_device", "current stream"])
@@ -182,20 +182,20 @@ def test_a_copy_is_ordered_on_the_stream_that_runs_it(device, use):
 @pytest.mark.parametrize(
     "export", [lambda x: x.__dlpack__(), lambda x: td.from_dlpack(Foreign(x))[1:]]
 )
-def test_an_export_holds_the_memory_until_it_is_dropped(device, export):
+def test_an_export_holds_the_memory_until_it_is_dropped(export):
     array, memory = watched(td.arange(5))
     exported = export(array)
     del array
-    device.sync()
+    settle()
     assert memory() is not None
     del exported
-    device.sync()
+    settle()
     assert memory() is None
 
 
 def test_importing_large_arrays_takes_no_more_and_more_memory(device):
     def used():
-        device.sync()
+        settle()
         if has_cuda_interface():
             return device.memory_resource.attributes.used_mem_current
         return psutil.Process().memory_info().vms
@@ -206,22 +206,22 @@ def test_importing_large_arrays_takes_no_more_and_more_memory(device):
     assert used() - before < 1 << 30
 
 
-def test_deleters_run_while_an_exception_is_set(device):
+def test_deleters_run_while_an_exception_is_set():
     array, memory = watched(td.arange(5))
     holder = [array]
     del array
     with pytest.raises(ZeroDivisionError):  # Unwinding drops the first two items.
         (holder[0].__dlpack__(), td.from_dlpack(Foreign(holder.pop())), 1 / 0)
-    device.sync()
+    settle()
     assert memory() is None
 
 
-def test_deleters_run_on_other_threads(device, in_threads):
+def test_deleters_run_on_other_threads(in_threads):
     array, memory = watched(td.arange(5))
     exports = [[array.__dlpack__(), td.from_dlpack(Foreign(array))] for _ in range(4)]
     del array
     in_threads(4, lambda number: exports[number].clear())
-    device.sync()
+    settle()
     assert memory() is None
 
 

@@ -35,7 +35,7 @@ def torch(device):
             get=lambda tensor: tensor.cpu().numpy(),
             address=lambda tensor: tensor.data_ptr(),
             from_dlpack=torch.from_dlpack,
-            from_interface=torch.as_tensor,
+            from_interface=lambda array: torch.as_tensor(array, device=place),
             new_stream=torch.cuda.Stream,
             adopt_stream=lambda stream: torch.cuda.ExternalStream(stream.handle),
             on=torch.cuda.stream,

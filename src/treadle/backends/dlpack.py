@@ -18,6 +18,7 @@ import numpy as np
 
 from treadle.backends import explain_absence, find_devices
 from treadle.backends.interface import BackendDevice, View
+from treadle.compiler.cache import Cache
 from treadle.compiler.types import SCALAR_TYPES
 
 VERSION = (1, 0)
@@ -136,10 +137,11 @@ class ExchangeTable(ctypes.Structure):
     def of(cls, kind: type) -> ExchangeTable | None:
         """A class's own table. An inherited one would pass over what the subclass changes."""
         capsule = vars(kind).get("__dlpack_c_exchange_api__")
-        if capsule is None or not _is_named(capsule, b"dlpack_exchange_api"):
+        if capsule is None:
             return None
-        table = cls.from_address(_pointer_in(capsule, b"dlpack_exchange_api"))
-        return table if table.major == VERSION[0] else None
+        if (table := _tables.get(capsule)) is None and _is_named(capsule, _TABLE_NAME):
+            _tables.put(capsule, table := cls.from_address(_pointer_in(capsule, _TABLE_NAME)))
+        return table if table is not None and table.major == VERSION[0] else None
 
     def take(self, array: object) -> Tensor:
         """The tensor of an array of the table's class."""
@@ -150,6 +152,10 @@ class ExchangeTable(ctypes.Structure):
         """The handle of the stream to which the library now sends its work for a device."""
         self.find_stream(*device, handle := c_void_p())
         return handle.value or 0
+
+
+_TABLE_NAME = b"dlpack_exchange_api"
+_tables: Cache[object, ExchangeTable] = Cache("DLPack exchange tables", 16)
 
 
 def _python_api(name: str, *types: Any) -> Any:

@@ -142,9 +142,11 @@ def array_type(
 ) -> ArrayType:
     """The type of an array with this layout. Strides are in bytes."""
     ndim = len(shape)
+    is_short = may_be_short and max(map(abs, (0, *shape, *strides))) <= SHORT
+    if ndim and strides[-1] == dtype.itemsize:  # The usual case, quickly.
+        return ArrayType(dtype, ndim, ndim - 1, is_aligned, is_short)
     candidates = (ndim - 1, *range(ndim - 1)) if ndim else ()
     adjacent = (n for n in candidates if strides[n] == dtype.itemsize or shape[n] < 2 or 0 in shape)
-    is_short = may_be_short and max(map(abs, (0, *shape, *strides))) <= SHORT
     return ArrayType(dtype, ndim, next(adjacent, None), is_aligned, is_short)
 
 

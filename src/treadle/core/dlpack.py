@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from treadle.backends import dlpack
-from treadle.backends.interface import DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, View
+from treadle.backends.interface import (
+    DEFAULT_HANDLE,
+    DLPACK_HOST,
+    PER_THREAD_HANDLE,
+    BackendDevice,
+    View,
+)
 from treadle.backends.memory import Kind
 
 UNORDERED = -1
@@ -38,7 +44,7 @@ class DLPackExporter:
     ) -> Any:
         """A capsule in which the consumer sees the results of all the work queued so far.
 
-        The consumer's `stream` waits for that work. Only if it has none does the host wait.
+        The consumer's `stream` waits for that work. Where none is known, the host waits.
         """
         view, home = self._view, self.__dlpack_device__()
         wanted = home if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
@@ -51,8 +57,10 @@ class DLPackExporter:
             if wanted == DLPACK_HOST:
                 raise ValueError(f"host memory has no streams, so stream is None, not {stream!r}")
             stream = stream_handle(stream)
-        if stream is None and wanted[0] == dlpack.CUDA:
-            stream = DEFAULT_HANDLE
+        if wanted[0] == dlpack.CUDA:
+            stream = stream or DEFAULT_HANDLE
+        elif stream in (DEFAULT_HANDLE, PER_THREAD_HANDLE):
+            stream = None  # Any GPU may use this memory, and these do not say whose stream.
         if copy or must_copy:
             view = self._copy_for(wanted[0])
             if stream == UNORDERED:  # The consumer cannot order itself after a copy of ours.

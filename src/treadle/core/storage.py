@@ -33,7 +33,8 @@ class Storage(DLPackExporter):
         words = struct.pack(f"P{2 * view.ndim}q", view.ctypes.data, *shape, *strides)
         self._view = view
         self._backend = backend
-        self._type = array_type(view.dtype, shape, strides, flags.aligned)
+        may_be_short = backend.limits.has_short_arrays
+        self._type = array_type(view.dtype, shape, strides, flags.aligned, may_be_short)
         self._is_writable = flags.writeable
         self._descriptor = Descriptor(words)
         self._descriptor.owner = view
