@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench lint
+.PHONY: demo test bench gpu-check lint
 
 demo: $(VENV)/installed
 	$(BIN)/treadle demo
@@ -13,6 +13,10 @@ test: $(VENV)/installed-test
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# This one installs nothing, so that it works offline with the machine's own packages.
+gpu-check:
+	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

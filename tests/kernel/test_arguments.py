@@ -230,7 +230,7 @@ def test_keywords_are_refused():
 
 def test_an_array_in_the_memory_of_an_absent_device():
     class OnCuda:
-        __cuda_array_interface__ = None
+        __cuda_array_interface__ = {"shape": (1,), "typestr": "<f8", "data": (8, False)}  # noqa: RUF012
 
-    with pytest.raises(td.TreadleError, match="CUDA memory"):
+    with pytest.raises((td.TreadleError, BufferError), match="CUDA memory|no GPU has memory"):
         copy[1, 1](OnCuda(), np.zeros(1))

@@ -88,11 +88,15 @@ TOP, BOTTOM = 2**31 - 1, -(2**31)
         ("isinfd", np.isinf(EDGES)),
         ("finitef", np.isfinite(EDGES)),
         ("signbitd", np.signbit(EDGES)),
-        ("float_as_int", float32(EDGES).view(int32)),
     ],
 )
 def test_rounding_and_classes(name, expected):
     assert_array_equal(apply(getattr(libdevice, name), float64, EDGES), expected)
+
+
+def test_the_bits_of_a_float():
+    edges = float32(EDGES)
+    assert_array_equal(apply(libdevice.float_as_int, int32, edges), edges.view(int32))
 
 
 def test_bits_round_trip(rng):

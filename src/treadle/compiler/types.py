@@ -66,7 +66,7 @@ class ArrayType(NamedTuple):
     """The axis along which items are known to be adjacent."""
     is_aligned: bool = True
     is_short: bool = False
-    """Whether no length or stride is over SHORT, so that indices fit in 32 bits with room to add."""
+    """Whether no length or stride is over SHORT, so that sums of indices fit in 32 bits."""
 
     def __repr__(self) -> str:
         axes = ("::1" if axis == self.unit_axis else ":" for axis in range(self.ndim))

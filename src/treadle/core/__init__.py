@@ -9,6 +9,26 @@ from treadle.core.event import Event, EventOptions
 from treadle.core.stream import Stream, StreamOptions
 from treadle.errors import CUDAError, CUDAOutOfMemoryError, CUDAWarning, NVRTCError
 
+if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
+    from treadle.core.buffer import Buffer
+    from treadle.core.callbacks import host_launch
+    from treadle.core.context import Context
+    from treadle.core.default_streams import LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM
+    from treadle.core.kernel import Kernel
+    from treadle.core.launching import LaunchConfig, launch
+    from treadle.core.linker import Linker, LinkerOptions
+    from treadle.core.memory import LegacyPinnedMemoryResource, MemoryResource
+    from treadle.core.object_code import ObjectCode
+    from treadle.core.pools import (
+        DeviceMemoryResource,
+        DeviceMemoryResourceOptions,
+        ManagedMemoryResource,
+        ManagedMemoryResourceOptions,
+        PinnedMemoryResource,
+        PinnedMemoryResourceOptions,
+    )
+    from treadle.core.program import Program, ProgramOptions
+
 _LOADED_ON_USE = {
     "context": "Context",
     "buffer": "Buffer",
@@ -26,12 +46,22 @@ _LOADED_ON_USE = {
 _HOMES = {name: module for module, names in _LOADED_ON_USE.items() for name in names.split()}
 
 __all__ = [
-    "CUDAError", "CUDAOutOfMemoryError", "CUDAWarning", "Device", "Event", "EventOptions",
-    "NVRTCError", "Stream", "StreamOptions", "get_devices", "use_stream",
+    "Buffer", "CUDAError", "CUDAOutOfMemoryError", "CUDAWarning", "Context", "Device",
+    "DeviceMemoryResource", "DeviceMemoryResourceOptions", "Event", "EventOptions", "Kernel",
+    "LEGACY_DEFAULT_STREAM", "LaunchConfig", "LegacyPinnedMemoryResource", "Linker",
+    "LinkerOptions", "ManagedMemoryResource", "ManagedMemoryResourceOptions", "MemoryResource",
+    "NVRTCError", "ObjectCode", "PER_THREAD_DEFAULT_STREAM", "PinnedMemoryResource",
+    "PinnedMemoryResourceOptions", "Program", "ProgramOptions", "Stream", "StreamOptions",
+    "get_devices", "host_launch", "launch", "use_stream",
 ]  # fmt: skip
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'treadle.core' has no attribute {name!r}")
-    return getattr(_import_module(f"treadle.core.{_HOMES[name]}"), name)
+    home = _import_module(f"treadle.core.{_HOMES[name]}")
+    return globals().setdefault(name, getattr(home, name))

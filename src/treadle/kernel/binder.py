@@ -43,7 +43,7 @@ _TESTS = {
 }
 
 
-def array_type_of(obj: Any, may_be_short: bool) -> ArrayType | None:
+def array_type_of(obj: Any, may_be_short: bool = False) -> ArrayType | None:
     if isinstance(obj, np.ndarray):
         if hasattr(obj, "_mask"):
             raise TypeError("a kernel would ignore the mask of a masked array; pass its .data")

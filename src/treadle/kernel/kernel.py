@@ -201,7 +201,7 @@ class Kernel(Jitted):
         target_type: ObjectCodeFormatType | str = ObjectCodeFormatType.CUBIN,
         block: BlockLike = None,
     ) -> ObjectCode:
-        """A cubin or PTX for these arguments and an architecture such as "sm_90". No GPU is used."""
+        """A cubin or PTX for these arguments and an architecture such as "sm_90", with no GPU."""
         with _without_compiler_frames(), compiling():
             return self._foreign(args, block, arch).object_code(ObjectCodeFormatType(target_type))
 
@@ -263,8 +263,8 @@ def jit(  # type: ignore[misc]
 
     Use it bare, or with options and an optional signature (or a list of them). `boundscheck=False`
     drops the index checks. `fastmath=True` lets the compiler reorder and approximate float
-    arithmetic. `launch_bounds` is the most threads that a block may have. With `debug=True` a launch
-    waits, and so raises its own errors.
+    arithmetic. `launch_bounds` is the most threads that a block may have. With `debug=True` a
+    launch waits, and so raises its own errors.
 
     The other options are numba.cuda's, and change nothing: errors always have their line, and code
     is always optimised, inlined and cached.

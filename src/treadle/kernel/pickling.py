@@ -179,7 +179,9 @@ def _is_everywhere(module: str | None) -> bool:
 
 def _is_data(value: object) -> bool:
     """Whether a kernel reads an object whole, and not by its attributes."""
-    if isinstance(value, int | float | complex | str | np.ndarray) or hasattr(value, "__dlpack__"):
+    if isinstance(value, int | float | complex | str | np.ndarray):
+        return True
+    if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return True
     return _is_everywhere(type(value).__module__) and not hasattr(value, "__dict__")
 

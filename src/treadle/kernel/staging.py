@@ -44,7 +44,7 @@ def launch_staged(
 
     def copy_out() -> None:
         for n in copies.keys() & written:
-            queue.download(hosts[n].view(np.ndarray), copies[n], wait=True)
+            queue.fetch(hosts[n].view(np.ndarray), copies[n])
 
     try:
         queue.launch(function, config, tuple(words), waits or bool(hosts))

@@ -23,7 +23,7 @@ class Dialect(NamedTuple):
 
     spellings: Mapping[str, str]
     support: Mapping[tuple[str, ...], str]
-    """Definitions by their names, each after those that it uses. A kernel gets the ones that it names."""
+    """Definitions by their names, each after those that it uses. A kernel gets what it needs."""
 
     def find(self, key: str, type_: ScalarType) -> str | None:
         keys = f"{key}.{type_name(type_)}", f"{key}.{type_.kind}", key

@@ -147,7 +147,7 @@ _THREADS = {
     "counted barrier": "count_barrier(false)",
     "counted barrier_count": "count_barrier({0})",
     "cluster_barrier": "cluster_barrier()",
-    "prepare map_shared": "__shared__ Cluster::Shared cluster_state; Cluster cluster(cluster_state)",
+    "prepare map_shared": "__shared__ Cluster::Shared team; Cluster cluster(team)",
     "map_shared": "(address)__cluster_map_shared_rank({0}, {1})",
     "prepare grid_barrier": "__shared__ Grid::Shared grid_state; Grid grid(grid_state, launch)",
     "grid_barrier": "grid.sync()",
