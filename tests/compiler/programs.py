@@ -8,7 +8,9 @@ from treadle.kernel.variants import find_variant
 
 
 def program_of(function, *args, block=(256, 1, 1), **options):
-    variant, _ = find_variant(function, Options(**options), args, Device("cpu")._backend.default_queue)
+    variant, _ = find_variant(
+        function, Options(**options), args, Device("cpu")._backend.default_queue
+    )
     return specialize(variant.program, block, is_small=True)
 
 

@@ -127,14 +127,15 @@ def test_a_misaligned_array_after_an_aligned_one():
 def test_arrays_of_every_library_are_written_in_place(kind, builds):
     for n in (3, 50):
         source, target = np.arange(2.0 * n)[::-2], np.zeros(n)
-        copy[1, 64](kind(source), kind(target))
-        td.synchronize()
-        assert_array_equal(target, source)
+        copy[1, 64](kind(source), wrapped := kind(target))
+        assert_array_equal(wrapped if isinstance(wrapped, td.Array) else target, source)
     assert builds() == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_read_only_array_is_read_but_never_written(kind):
+def test_a_read_only_array_is_read_but_never_written(kind, device):
+    if kind is td.asarray and not device.properties.integrated:
+        pytest.skip("the Array is a copy")
     frozen, other = np.arange(4.0), np.zeros(4)
     copy[1, 4](kind(frozen), kind(other))
     frozen.flags.writeable = False

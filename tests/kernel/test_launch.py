@@ -72,6 +72,7 @@ def test_no_shape():
         shape(np.zeros(6))
 
 
+@pytest.mark.heavy
 def test_a_grid_of_over_four_billion_threads():
     @td.jit
     def mark_last(out):
@@ -82,7 +83,10 @@ def test_a_grid_of_over_four_billion_threads():
     assert out[0] == 2**32 + 1023
 
 
-def test_the_largest_grid_ends_at_its_first_error():
+def test_the_largest_grid_ends_at_its_first_error(device):
+    if device.device_type != "cpu":
+        pytest.skip("a GPU runs the other blocks")
+
     @td.jit
     def overrun(out):
         out[td.grid(1)] = 1
@@ -176,7 +180,7 @@ def test_boundscheck_and_fastmath_belong_to_each_kernel():
     def peek(x, out):
         out[0] = x[2] / out[0]
 
-    whole, out = np.arange(4.0), np.ones(1)
+    whole, out = td.arange(4, dtype=np.float32), np.ones(1, np.float32)
     td.jit(boundscheck=False)(peek)[1, 1](whole[:2], out)
     assert out[0] == 2
     with pytest.raises(IndexError):

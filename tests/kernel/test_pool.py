@@ -44,6 +44,7 @@ PRELUDE = """
 """
 
 
+@pytest.mark.heavy
 def test_eight_threads_share_a_kernel(device):
     @td.jit
     def add(x, number):

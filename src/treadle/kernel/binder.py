@@ -134,7 +134,9 @@ class _Writer:
     def array(self, probe: Probe, value: str) -> None:
         if not issubclass(probe.python_type, Storage):
             self.foreign[len(self.words)] = probe.path in self.translated.writes
-        if probe.python_type is np.ndarray:
+        if issubclass(probe.python_type, np.ndarray):
+            if probe.python_type is not np.ndarray:
+                self.guards.append(f"{value} = {self.constant(np.asarray)}({value})")
             self.numpy_array(probe.expected, value)
             is_writable = f"{value}flags.writeable"
         else:

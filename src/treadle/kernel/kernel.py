@@ -5,9 +5,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    NoReturn,
+    ParamSpec,
+    Self,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
 
 from treadle.backends.code import Executable
 from treadle.backends.geometry import Dims, Geometry, geometry, whole_number
@@ -29,6 +39,8 @@ if TYPE_CHECKING:
     from treadle.core.object_code import ObjectCode
     from treadle.kernel.cross import CrossCompilation
 
+P = ParamSpec("P")
+T = TypeVar("T")
 BlockLike: TypeAlias = int | tuple[int, ...] | None
 
 DEFAULT_BLOCK = 256
@@ -46,6 +58,17 @@ class Stage(Choice):
 Stage.IR.__doc__ = "treadle's own intermediate representation, after its passes."
 Stage.SOURCE.__doc__ = "What the device's compiler is given: LLVM's text, or CUDA C++."
 Stage.ASM.__doc__ = "What the device's compiler makes of that: assembly, or PTX."
+
+
+def _hiding_compiler_frames(method: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(method)
+    def call(*args: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return method(*args, **keywords)
+        except TreadleError as error:
+            raise error.with_traceback(None) from None
+
+    return call
 
 
 class Jitted:
@@ -149,13 +172,13 @@ class Kernel(Jitted):
             return lambda *args: None
         return self[blocks, threads, stream, sharedmem]
 
+    @_hiding_compiler_frames
     def specialize(self, *args: Any, block: BlockLike = None) -> Self:
         """Compile for these arguments on the current device, without running, and return self.
 
         `block` is by default the shape that it was last configured with, or else 256.
         """
-        with _without_compiler_frames():
-            self._latest[Device()._backend] = self._executable(args, block)
+        self._latest[Device()._backend] = self._executable(args, block)
         return self
 
     @property
@@ -172,6 +195,7 @@ class Kernel(Jitted):
 
         return KernelOccupancy(self._latest_on)
 
+    @_hiding_compiler_frames
     def inspect(
         self,
         *args: Any,
@@ -184,7 +208,7 @@ class Kernel(Jitted):
         That is for the current device, or for an NVIDIA architecture such as "sm_90".
         """
         stage = Stage(stage)
-        with _without_compiler_frames(), compiling():
+        with compiling():
             if arch is not None:
                 return self._foreign(args, block, arch).text(stage)
             if stage is Stage.IR:
@@ -194,6 +218,7 @@ class Kernel(Jitted):
             executable = self._executable(args, block)
             return executable.source if stage is Stage.SOURCE else executable.assembly
 
+    @_hiding_compiler_frames
     def compile(
         self,
         *args: Any,
@@ -202,7 +227,7 @@ class Kernel(Jitted):
         block: BlockLike = None,
     ) -> ObjectCode:
         """A cubin or PTX for these arguments and an architecture such as "sm_90", with no GPU."""
-        with _without_compiler_frames(), compiling():
+        with compiling():
             return self._foreign(args, block, arch).object_code(ObjectCodeFormatType(target_type))
 
     def _shape(self, block: BlockLike, limits: Limits) -> Geometry:
@@ -225,14 +250,6 @@ class Kernel(Jitted):
                 f"launch it, or call {self.__name__}.specialize(*args)"
             )
         return executable
-
-
-@contextlib.contextmanager
-def _without_compiler_frames() -> Iterator[None]:
-    try:
-        yield
-    except TreadleError as error:
-        raise error.with_traceback(None) from None
 
 
 @overload
