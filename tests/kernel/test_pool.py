@@ -17,7 +17,7 @@ PRELUDE = """
         import os, signal, sys, threading, time, warnings
         import numpy as np, treadle as td
 
-        td.Device("cpu").set_current()
+        os.environ["TREADLE_DEVICE"] = "cpu"  # For every thread.
 
         @td.jit
         def count(total):
