@@ -24,7 +24,7 @@ def cpu():
 def launch(stream, function, wait=False):
     """Launch a function of the cancellation flag's address."""
     executable = SimpleNamespace(run=lambda geometry, arguments, cancel: function(cancel))
-    stream._queue.launch(executable, b"", (), wait)
+    stream._queue.submitter(executable, b"", wait)(())
 
 
 def hold(stream):

@@ -39,7 +39,7 @@ class Function(ABC):
 
     @abstractmethod
     def configure(self, geometry: Geometry) -> Any:
-        """What `Queue.launch` takes for a geometry, which this refuses if it cannot run."""
+        """What `Queue.submitter` takes for a geometry, which this refuses if it cannot run."""
 
     @abstractmethod
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:

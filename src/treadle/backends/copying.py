@@ -111,7 +111,7 @@ def _launch(queue: Queue, plan: Walk, to: np.dtype[Any], origin: np.dtype[Any]) 
     kernel = _kernel(queue.device, to, origin, len(loops))
     blocks = min(-(-count // _THREADS), _MAX_BLOCKS)
     config = kernel.configure(Geometry((blocks, 1, 1), (_THREADS, 1, 1), 0))
-    queue.launch(kernel, config, tuple(arguments), wait=False)
+    queue.submitter(kernel, config, wait=False)(tuple(arguments))
 
 
 def _describe(address: int, dtype: np.dtype[Any]) -> bytes:

@@ -92,9 +92,7 @@ def _check_cluster(shape: Geometry, limit: int) -> None:
     if blocks > limit:
         raise LaunchError(f"a cluster of {blocks} blocks is over the limit of {limit}")
     if any(map(operator.mod, shape.grid, shape.cluster)):
-        raise LaunchError(
-            f"a grid of {shape.grid} does not divide into clusters of {shape.cluster}"
-        )
+        raise LaunchError(f"a grid of {shape.grid} is not whole clusters of {shape.cluster}")
 
 
 def check_shared_bytes(size: int, limits: Limits) -> None:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 HostArray: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
 View: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
+Submit: TypeAlias = Callable[[tuple[Any, ...]], None]
+"""Queues one launch, given its arguments."""
 
 DLPACK_HOST = (1, 0)
 """DLPack's device type and number for ordinary host memory."""
@@ -111,10 +113,11 @@ class Queue(ABC):
         self.priority = priority
 
     @abstractmethod
-    def launch(
-        self, function: Function, config: Any, arguments: tuple[Any, ...], wait: bool
-    ) -> None:
-        """Run a kernel as it was configured. With `wait`, wait and raise a pending error."""
+    def submitter(self, function: Function, config: Any, wait: bool) -> Submit:
+        """What launches a kernel as it was configured, with all that can be worked out once.
+
+        With `wait`, each launch waits and raises a pending error.
+        """
 
     @abstractmethod
     def copy(self, target: View, source: View) -> None:

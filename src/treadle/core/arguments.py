@@ -25,17 +25,18 @@ _C_VALUES = (ctypes._SimpleCData, ctypes._Pointer, ctypes.Structure, ctypes.Unio
 
 # Straight-line code takes a third of the time of a loop over the arguments.
 _LAUNCHER = """
-def bind(submit, entry, config, backend, name, device):
+def bind(submit, entry, backend, name, device):
     def launch(*values):
         try:
             [{names}] = values
         except ValueError:
             raise count_error(name, entry, values) from None
-        submit(entry, config, ({packed}), False)
+        submit(({packed}))
     return launch
 """
 _ANY_VALUE = "pack_argument(name, {n}, v{n}, {size}, device)"
 _BUFFER = "type(v{n}) is Buffer and v{n}._backend is backend and v{n}._pointer"  # b"" if closed.
+_COUNT = "type(v{n}) is int and 0 <= v{n} < {end} and v{n}.to_bytes({size}, {order!r})"
 _binders: Cache[tuple[ParamInfo, ...], _Binder] = Cache("argument layouts", 256)
 
 
@@ -44,15 +45,18 @@ def launcher(name: str, entry: Entry, config: Any, stream: Stream) -> Callable[.
     if (bind := _binders.get(entry.parameters)) is None:
         _binders.put(entry.parameters, bind := _binder(entry.parameters))
     device = stream.device
-    return bind(stream._queue.launch, entry, config, device._backend, name, device)
+    return bind(
+        stream._queue.submitter(entry, config, wait=False), entry, device._backend, name, device
+    )
 
 
 def _binder(parameters: tuple[ParamInfo, ...]) -> _Binder:
     names = packed = ""
     for n, (_, size) in enumerate(parameters, 1):
-        form = f"{_BUFFER} or {_ANY_VALUE}" if size == _POINTER_SIZE else _ANY_VALUE
+        forms = [_BUFFER] * (size == _POINTER_SIZE) + [_COUNT] * (size <= _POINTER_SIZE)
+        form = " or ".join((*forms, _ANY_VALUE))
         names += f"v{n}, "
-        packed += form.format(n=n, size=size) + ", "
+        packed += form.format(n=n, size=size, end=256**size, order=sys.byteorder) + ", "
     scope = {"Buffer": Buffer, "count_error": _count_error, "pack_argument": _pack_argument}
     exec(_LAUNCHER.format(names=names, packed=packed), scope)
     return cast(_Binder, scope["bind"])

@@ -13,6 +13,8 @@ from treadle.core.object_code import ObjectCode
 from treadle.core.typing import ObjectCodeFormatType
 from treadle.kernel.variants import specialized, translate_once
 
+_WRAPPERS = {"cubin": ObjectCode.from_cubin, "ptx": ObjectCode.from_ptx}
+
 
 class CrossCompilation:
     def __init__(
@@ -35,8 +37,7 @@ class CrossCompilation:
         return self.source.text if stage == "source" else format_program(self.program)
 
     def object_code(self, target: ObjectCodeFormatType) -> ObjectCode:
-        if target not in (ObjectCodeFormatType.CUBIN, ObjectCodeFormatType.PTX):
+        if (wrap := _WRAPPERS.get(target)) is None:
             raise ValueError(f"a Python kernel compiles to 'cubin' or 'ptx', not {str(target)!r}")
-        wrap = ObjectCode.from_cubin if target == "cubin" else ObjectCode.from_ptx
         name, code = self.program.name, compiler.build(self.source, self.arch, target)
         return wrap(code, name=name, symbol_mapping={name: self.source.symbol})

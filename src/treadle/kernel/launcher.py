@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from treadle.backends.code import Executable
 from treadle.backends.geometry import Geometry
-from treadle.backends.interface import BackendDevice, Queue
+from treadle.backends.interface import BackendDevice, Queue, Submit
 from treadle.compiler.frontend.functions import Options
 from treadle.core.current import current
 from treadle.core.stream import Stream
@@ -25,42 +26,41 @@ def launcher(
     always_waits: bool,
 ) -> Callable[..., None]:
     """It remembers the code of its last launch, and leaves that in `latest` too."""
-    recent: Any = (None,) * 6
+    recent: Any = (None,) * 5
 
     def prepare(args: tuple[Any, ...], queue: Queue) -> tuple[Any, ...]:
-        nonlocal recent
         variant, words = find_variant(function, options, args, queue)
-        backend, executable = variant.backend, variant.executable(shape)
-        waits, written = always_waits or bool(variant.foreign), None
-        if variant.foreign and not backend.shares_host_memory:
-            waits, written = always_waits, [n for n, writes in variant.foreign.items() if writes]
-        recent = plan = (
-            backend,
-            variant.bind,
-            executable,
-            executable.configure(shape),
-            waits,
-            written,
-        )
-        return plan, words
+        executable = variant.executable(shape)
+        config = executable.configure(shape)
+
+        def submitter_on(queue: Queue) -> Submit:
+            if not variant.foreign or queue.device.shares_host_memory:
+                return queue.submitter(executable, config, always_waits or bool(variant.foreign))
+            from treadle.kernel.staging import launch_staged
+
+            written = [position for position, is_written in variant.foreign.items() if is_written]
+            return partial(launch_staged, queue, executable, config, written, always_waits)
+
+        return variant.bind, executable, submitter_on, words
 
     def launch(*args: Any, **keywords: Any) -> None:
+        nonlocal recent
         if keywords:
             names = ", ".join(keywords)
             raise ArgumentError(f"a launch takes its arguments by position, not by name: {names}")
         queue = (own_stream or current.stream)._queue
-        backend, bind, executable, config, waits, written = recent
-        if backend is not queue.device or (words := bind(function, args, queue)) is None:
+        last_queue, bind, executable, submitter_on, submit = recent
+        if queue is not last_queue and last_queue and queue.device is last_queue.device:
+            last_queue, submit = queue, submitter_on(queue)
+            recent = queue, bind, executable, submitter_on, submit
+        if queue is not last_queue or (words := bind(function, args, queue)) is None:
             try:
-                (backend, _, executable, config, waits, written), words = prepare(args, queue)
+                bind, executable, submitter_on, words = prepare(args, queue)
             except TreadleError as error:  # The compiler's own frames would only be noise.
                 raise error.with_traceback(None) from None
-        latest[backend] = executable
-        if written is None:
-            queue.launch(executable, config, words, waits)
-        else:
-            from treadle.kernel.staging import launch_staged
-
-            launch_staged(queue, executable, config, words, written, waits)
+            submit = submitter_on(queue)
+            recent = queue, bind, executable, submitter_on, submit
+        latest[queue.device] = executable
+        submit(words)
 
     return launch

@@ -21,9 +21,9 @@ def launch_staged(
     queue: Queue,
     function: Function,
     config: Any,
-    arguments: tuple[Any, ...],
     written: Collection[int],
     waits: bool,
+    arguments: tuple[Any, ...],
 ) -> None:
     """Copy host arrays in, launch, wait, and copy out those at the positions `written`."""
     backend, words = queue.device, list(arguments)
@@ -47,7 +47,7 @@ def launch_staged(
             queue.fetch(hosts[n].view(np.ndarray), copies[n])
 
     try:
-        queue.launch(function, config, tuple(words), waits or bool(hosts))
+        queue.submitter(function, config, waits or bool(hosts))(tuple(words))
     except Exception:  # As on the CPU, what a failed kernel wrote can be seen.
         copy_out()
         raise

@@ -24,9 +24,9 @@ def _comment(text: str) -> str:
 
 
 def _file_name(path: str) -> str:
-    """NVIDIA's assembler reads the name again, and takes no quote and no control character."""
+    """NVRTC takes no quote or control character here, and crashes on a name that ends in /."""
     printable = "".join(c if c.isprintable() and c not in '"?' else "_" for c in path)
-    return printable.replace("\\", "/")
+    return printable.replace("\\", "/").rstrip("/") or "_"
 
 
 class Lines:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-import weakref
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from treadle.backends.cuda import compiler, lifetime
 from treadle.backends.cuda.function import Config, CudaFunction, Module
 from treadle.backends.cuda.mailbox import Reader, Sender
 from treadle.backends.geometry import Geometry
+from treadle.backends.interface import Submit
 from treadle.backends.memory import Finalizer
 from treadle.compiler import ir
 from treadle.compiler.types import float32
@@ -35,12 +35,7 @@ class _ThisThread(threading.local):
     def __init__(self) -> None:
         words = np.empty(compiler.MAX_PARAMETER_WORDS + 3, np.uint64)
         self.table = np.arange(words.size, dtype=np.uint64) * 8 + words.ctypes.data
-        senders: weakref.WeakKeyDictionary[CudaQueue, Sender] = weakref.WeakKeyDictionary()
-        self.state = (
-            words.data.cast("B"),
-            ctypes.byref(ctypes.c_char.from_buffer(self.table)),
-            senders,
-        )
+        self.state = words.data.cast("B"), ctypes.byref(ctypes.c_char.from_buffer(self.table.data))
 
 
 _this_thread = _ThisThread()
@@ -57,7 +52,6 @@ class CudaExecutable(CudaFunction, Executable):
             _SINGLE if held is float32 else _CODES[param.type.kind]
             for param, held in zip(program.params, source.param_types, strict=True)
         ] + ["Q"] * 3
-        self._pack: Any = None
         self._prints = any(site.op == "print" for site in source.sites)
         self._has_mailbox = source.has_mailbox
         reader = Reader(program.name, source.sites)
@@ -75,27 +69,34 @@ class CudaExecutable(CudaFunction, Executable):
     def configure(self, geometry: Geometry) -> Config:
         return super().configure(geometry._replace(is_cooperative=self._is_cooperative))
 
-    def launch(self, queue: CudaQueue, config: Config, arguments: tuple[Any, ...]) -> None:
-        words, table, senders = _this_thread.state
-        if self._has_mailbox:
-            sender = senders.get(queue) or senders.setdefault(queue, Sender(queue))
-            arguments += sender.address, self._number, next(sender.numbers)
-        try:
-            (self._pack or self._learn_layout(arguments))(words, 0, *arguments)
-        except OverflowError:  # Unlike a conversion, `struct` does not round to infinity.
-            with np.errstate(over="ignore"):
-                pairs = zip(arguments, self._codes_of(arguments), strict=True)
-                self._pack(
-                    words, 0, *(np.float32(a) if code == _SINGLE else a for a, code in pairs)
-                )
-        if self._prints:
-            sender.mailbox.launch_printing(queue, partial(self.start, queue, config, table))
-        else:
-            self.start(queue, config, table)
+    def submitter(self, queue: CudaQueue, config: Config) -> Submit:
+        start, per_thread, number = self.starter(queue, config), queue.per_thread, self._number
+        has_mailbox, prints = self._has_mailbox, self._prints
 
-    def _learn_layout(self, arguments: tuple[Any, ...]) -> Any:
-        self._pack = struct.Struct("=" + "".join(self._codes_of(arguments))).pack_into
-        return self._pack
+        def submit(arguments: tuple[Any, ...]) -> None:
+            words, table = _this_thread.state
+            if has_mailbox:
+                try:
+                    sender = per_thread.sender
+                except AttributeError:
+                    sender = per_thread.sender = Sender(queue)
+                arguments += sender.address, number, next(sender.numbers)
+            try:
+                self._pack(words, 0, *arguments)
+            except OverflowError:
+                self._pack(words, 0, *self._rounded(arguments))
+            if prints:
+                sender.mailbox.launch_printing(queue, partial(start, table))
+            else:
+                start(table)
+
+        return submit
+
+    def _pack(self, words: memoryview, offset: int, *arguments: Any) -> None:
+        """The first call learns the layout, and puts the layout's own method in its place."""
+        layout = struct.Struct("=" + "".join(self._codes_of(arguments)))
+        vars(self)["_pack"] = layout.pack_into
+        layout.pack_into(words, offset, *arguments)
 
     def _codes_of(self, arguments: tuple[Any, ...]) -> Iterator[str]:
         """Only the arguments tell which words arrive together, as an array's descriptor."""
@@ -104,3 +105,9 @@ class CudaExecutable(CudaFunction, Executable):
             is_array = isinstance(argument, bytes)
             yield f"{len(argument)}s" if is_array else self._codes[word]
             word += len(argument) // 8 if is_array else 1
+
+    def _rounded(self, arguments: tuple[Any, ...]) -> list[Any]:
+        """Unlike a conversion, `struct` does not round a large float to infinity."""
+        pairs = zip(arguments, self._codes_of(arguments), strict=True)
+        with np.errstate(over="ignore"):
+            return [np.float32(value) if code == _SINGLE else value for value, code in pairs]

@@ -33,8 +33,6 @@ _LOAD_HINTS = {
 # and calling through ctypes costs a fraction of what the bindings take to convert a launch.
 _LAUNCH_ATTRIBUTE = struct.Struct("i4x3i52x")
 _LAUNCH_CONFIG = struct.Struct("7IPPI0P")
-_STREAMS_KEPT = 64
-_as_pointer = ctypes.c_void_p.from_param
 
 
 class Module:
@@ -86,16 +84,11 @@ class Config:
         self._shape = (*geometry.grid, *geometry.block, geometry.shared_bytes)
         self._attributes = (ctypes.c_uint64 * (len(packed) // 8)).from_buffer_copy(packed)
         self._count = len(attributes)
-        self.packed: dict[int, bytes] = {}
 
     def pack(self, stream: int) -> bytes:
-        """The CUlaunchConfig for a stream, which `packed` then holds."""
-        if len(self.packed) >= _STREAMS_KEPT:
-            self.packed.clear()
+        """The CUlaunchConfig for a stream. It is valid for as long as this object lives."""
         attributes = ctypes.addressof(self._attributes)
-        packed = _LAUNCH_CONFIG.pack(*self._shape, stream, attributes, self._count)
-        self.packed[stream] = packed
-        return packed
+        return _LAUNCH_CONFIG.pack(*self._shape, stream, attributes, self._count)
 
 
 class _ThreadState(threading.local):
@@ -127,7 +120,7 @@ class CudaFunction(Function):
             self._opt_in()
             self._attributes = Attributes(*map(self._attribute, Attributes._fields))
         self._context = self.device.context
-        self._function_pointer = _as_pointer(self.handle)
+        self._function_pointer = ctypes.c_void_p.from_param(self.handle)
         self._launch = _direct("cuLaunchKernelEx")
 
     @property
@@ -181,19 +174,22 @@ class CudaFunction(Function):
             attributes["cooperative"] = (1,)
         return Config(geometry, attributes)
 
-    def start(self, queue: CudaQueue, config: Config, params: Any) -> None:
-        """Queue a launch. `params` is a table of pointers to the arguments, or its address."""
-        packed = config.packed.get(queue.handle) or config.pack(queue.handle)
-        table = _as_pointer(params) if type(params) is int else params
-        # Asking for the current context would add a third to the cost. If another library has
-        # switched it since the last launch, the driver refuses the function and queues nothing.
-        if _thread.context is self._context and not self._launch(
-            packed, self._function_pointer, table, None
-        ):
-            return
-        self._look_at_context()
-        with self._context:
-            check((self._launch(packed, self._function_pointer, table, None),))
+    def starter(self, queue: CudaQueue, config: Config) -> Callable[[Any], None]:
+        """A function that queues a launch, given a table of pointers to its arguments."""
+        packed, call, pointer = config.pack(queue.handle), self._launch, self._function_pointer
+        context, keep = self._context, queue.keep
+
+        def start(table: Any) -> None:
+            # Asking for the current context would add a third to the cost. If another library has
+            # switched it since the last launch, the driver refuses the function and queues nothing.
+            if _thread.context is not context or call(packed, pointer, table, None):
+                self._look_at_context()
+                with context:
+                    check((call(config.pack(queue.handle), pointer, table, None),))
+            queue.newest = object()
+            keep(queue)
+
+        return start
 
     def _look_at_context(self) -> None:
         current = int(check(cu.cuCtxGetCurrent()))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from treadle.backends.cuda import images
 from treadle.backends.cuda.driver import check, cu
 from treadle.backends.cuda.function import Config, CudaFunction, Module
+from treadle.backends.interface import Submit
 from treadle.backends.loading import Entry, Library, ParamInfo
 from treadle.errors import UnsupportedError
 
@@ -39,16 +40,20 @@ class CudaEntry(CudaFunction, Entry):
             self.parameters = tuple(self._list_parameters())
         self._spare_frames: list[tuple[Any, Any]] = []
 
-    def launch(self, queue: CudaQueue, config: Config, arguments: tuple[bytes, ...]) -> None:
-        # The driver reads a frame without the GIL, so each launch in progress has its own.
-        try:
-            frame = self._spare_frames.pop()
-        except IndexError:
-            frame = self._new_frame()
-        values, table = frame
-        values.raw = b"".join(arguments)
-        self.start(queue, config, table)
-        self._spare_frames.append(frame)
+    def submitter(self, queue: CudaQueue, config: Config) -> Submit:
+        start, spare = self.starter(queue, config), self._spare_frames
+
+        def submit(arguments: tuple[bytes, ...]) -> None:
+            # The driver reads a frame without the GIL, so each launch in progress has its own.
+            try:
+                values, table = frame = spare.pop()
+            except IndexError:
+                values, table = frame = self._new_frame()
+            values.raw = b"".join(arguments)
+            start(table)
+            spare.append(frame)
+
+        return submit
 
     def _new_frame(self) -> tuple[Any, Any]:
         """Room for the arguments, and the table of pointers to them."""

@@ -66,7 +66,7 @@ class Mailbox:
         self.author = threading.current_thread()
         self._queue = weakref.ref(queue)
         self._failure = self._pinned_words(_FAILURE_WORDS)
-        self.has_failure = ctypes.c_uint64.from_buffer(self._failure)
+        self.has_failure = ctypes.c_uint64.from_buffer(self._failure.data)
         self._log: HostArray | None = None
         self.last_printer: Marker | None = None
         """The end of the latest launch that prints, until its lines are written."""

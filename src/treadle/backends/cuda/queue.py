@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends import failures, host_functions
 from treadle.backends.cuda import callbacks, copies, lifetime, waiting
 from treadle.backends.cuda.driver import check, cu
-from treadle.backends.interface import HostArray, Marker, Queue, View
+from treadle.backends.interface import HostArray, Marker, Queue, Submit, View
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.device import CudaDevice
@@ -71,23 +72,28 @@ class CudaQueue(Queue):
         super().__init__(device, handle, is_blocking, priority)
         # Each piece of work leaves a new token, and a wait settles the one that it saw at its
         # start. So no lock is needed to notice work that another thread queued meanwhile.
-        self._newest = self._settled = object()
-        self._keep = device.kept_queues.add
+        self.newest = self._settled = object()
+        self.keep: Callable[[Any], None] = device.kept_queues.add
+        """Whoever queues work calls this with the queue, after it has set `newest`."""
+        self.per_thread = threading.local()
 
     @property
     def is_busy(self) -> bool:
-        return self._newest is not self._settled
+        return self.newest is not self._settled
 
     @is_busy.setter
     def is_busy(self, _: bool) -> None:
         self._note_work()
 
-    def launch(self, function: Any, config: Any, arguments: tuple[Any, ...], wait: bool) -> None:
-        function.launch(self, config, arguments)
-        self._note_work()
-        if wait:
+    def submitter(self, function: Any, config: Any, wait: bool) -> Submit:
+        submit: Submit = function.submitter(self, config)
+
+        def submit_and_wait(arguments: tuple[Any, ...]) -> None:
+            submit(arguments)
             self.wait()
             failures.raise_after_launch(self)
+
+        return submit_and_wait if wait else submit
 
     def copy(self, target: View, source: View) -> None:
         copies.copy(self, target, source)
@@ -139,7 +145,7 @@ class CudaQueue(Queue):
     def drain(self, mode: str) -> None:
         """Wait for the work queued so far, and do nothing else."""
         host_functions.refuse_to_wait()
-        newest = self._newest
+        newest = self.newest
         with self.device.context:
             if mode != "blocking" and waiting.spin(cu.cuStreamQuery, self.handle):
                 check(cu.cuStreamSynchronize(self.handle))
@@ -155,20 +161,20 @@ class CudaQueue(Queue):
 
     def notice_idleness(self) -> None:
         """Stop counting as busy if the work is done, without waiting for it."""
-        newest = self._newest
+        newest = self.newest
         with self.device.context:
             if waiting.is_done(cu.cuStreamQuery, self.handle):
                 self._settle(newest)
 
     def _note_work(self) -> None:
-        self._newest = object()
-        self._keep(self)
+        self.newest = object()
+        self.keep(self)
 
     def _settle(self, token: object) -> None:
         self._settled = token
         self.device.kept_queues.discard(self)
         if self.is_busy:
-            self._keep(self)
+            self.keep(self)
 
 
 class BorrowedQueue(CudaQueue):
@@ -184,12 +190,14 @@ class BorrowedQueue(CudaQueue):
             priority = check(cu.cuStreamGetPriority(handle))
         super().__init__(device, handle, not flags, priority)
         self._owner = owner
+        self.keep = BorrowedQueue._be_followed
 
     def retain(self, view: View) -> None:
         if self._owner is not None:  # Or else the stream may be gone.
             lifetime.attempt(self._note_work)
 
-    def _note_work(self) -> None:
+    def _be_followed(self) -> None:
+        self._settled = self.newest
         with self.device.context:
             if check(cu.cuStreamIsCapturing(self.handle)):
                 return  # The owner is recording a graph, so nothing has been queued.

@@ -23,6 +23,7 @@ from treadle.backends.interface import (
     KernelFailure,
     Marker,
     Queue,
+    Submit,
     View,
 )
 from treadle.backends.native.memory import is_pinned
@@ -106,17 +107,20 @@ class InlineQueue(Queue):
     def __init__(self, device: NativeDevice) -> None:
         super().__init__(device, DEFAULT_HANDLE, is_blocking=True, priority=0)
 
-    def launch(
-        self, executable: Any, geometry: bytes, arguments: tuple[Any, ...], wait: bool
-    ) -> None:
-        if _busy_blocking:
-            _drain(_busy_blocking)
-        try:
-            executable.run(geometry, arguments, 0)
-        except KernelFailure as failure:
-            failures.post(threading.current_thread(), self, failure.error)
-        if wait and failures.pending:
-            failures.raise_after_launch(self)
+    def submitter(self, executable: Any, config: Any, wait: bool) -> Submit:
+        run = executable.run
+
+        def submit(arguments: tuple[Any, ...]) -> None:
+            if _busy_blocking:
+                _drain(_busy_blocking)
+            try:
+                run(config, arguments, 0)
+            except KernelFailure as failure:
+                failures.post(threading.current_thread(), self, failure.error)
+            if wait and failures.pending:
+                failures.raise_after_launch(self)
+
+        return submit
 
     def copy(self, target: View, source: View) -> None:
         _drain(_busy_blocking)
@@ -166,14 +170,16 @@ class ThreadQueue(Queue):
         self.reset()
         created[self.handle] = self
 
-    def launch(
-        self, executable: Any, geometry: bytes, arguments: tuple[Any, ...], wait: bool
-    ) -> None:
+    def submitter(self, executable: Any, config: Any, wait: bool) -> Submit:
         cancel = ctypes.addressof(self._cancel)
-        task = self._submit(partial(executable.run, geometry, arguments, cancel))
-        if wait:
-            _wait([task])
-            failures.raise_after_launch(self)
+
+        def submit(arguments: tuple[Any, ...]) -> None:
+            task = self._submit(partial(executable.run, config, arguments, cancel))
+            if wait:
+                _wait([task])
+                failures.raise_after_launch(self)
+
+        return submit
 
     def copy(self, target: View, source: View) -> None:
         self._submit(partial(_copy, target, source))
