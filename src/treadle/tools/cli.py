@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="treadle", description="CUDA-style kernels in Python, at native speed on the CPU."
+        prog="treadle", description="CUDA-style kernels in Python, for CPUs and NVIDIA GPUs."
     )
     parser.add_argument("--version", action="version", version=f"treadle {treadle.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
