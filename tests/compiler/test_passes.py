@@ -225,3 +225,19 @@ def test_a_barrier_under_the_outer_guard_stays_in_uniform_flow():
 
     assert not has_divergent_barrier(program_of(guarded, X))
     assert has_divergent_barrier(program_of(divergent, X))
+
+
+@pytest.mark.parametrize(("beyond", "lowest"), [(1, 0), (2, -(2**63))])
+def test_a_bisection_is_known_to_stay_inside_its_array(beyond, lowest):
+    def kernel(x):
+        low, high = 0, len(x)
+        while low < high:
+            middle = (low + high) // 2
+            if x[middle] < 5:
+                low = middle + beyond
+            else:
+                high = middle + 1 - beyond
+        x[0] = low
+
+    [loop] = constructs(program_of(kernel, X), ir.Loop)
+    assert min(param.lo for param in loop.params) == lowest

@@ -135,3 +135,9 @@ def test_fast_math_uses_the_special_function_unit(ptx):
 def test_a_small_local_array_stays_in_registers(ptx):
     body = "a = td.local.array(4, td.int32)\nfor k in range(4): a[k] = x[k]\nx[5] = a[1] * a[3]"
     assert ".local" not in ptx("x", body, INTS)
+
+
+@pytest.mark.parametrize("align", [False, True])
+def test_a_loop_that_waits_loads_afresh(ptx, align):
+    cells = np.zeros(2, np.dtype([("pad", "u1"), ("flag", "i4")], align=align))
+    assert "ld.volatile" in ptx("x", "while x[0].flag == 0: td.nanosleep(9)", cells)

@@ -1,5 +1,7 @@
 """What is easy where the host runs the kernel, and must come out the same where it does not."""
 
+import gc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -178,3 +180,71 @@ def test_one_kernel_on_every_device_in_turn():
         for other in set(td.get_devices()) - {device}:
             with other, pytest.raises(td.LaunchError, match="argument 1 of chain is on another"):
                 launch(x, x[1:])
+
+
+def test_a_loop_whose_step_a_failed_thread_was_to_give_stops():
+    @td.jit
+    def walk(x, n):
+        step = td.shared.array(1, td.int64)
+        step[0] = 0
+        td.syncthreads()
+        if td.threadIdx.x == 0:
+            step[0] = x[1]
+        td.syncthreads()
+        i, stride = 0, step[0]
+        while i < n:
+            i += stride
+            td.atomic.add(x, 0, 1)
+
+    with pytest.raises(IndexError):
+        walk[1, 8](np.ones(1, int), 5)
+
+
+def test_warp_operations_beside_lanes_that_wait():
+    @td.jit
+    def halves(flag, out):
+        t = td.threadIdx.x
+        if t >= 16:
+            while td.atomic.add(flag, 0, 0) < 16:
+                pass
+        out[t] = td.shfl_xor_sync(0xFFFF << (t & 16), t, 1)
+        td.atomic.add(flag, 0, 1)
+
+    halves[1, 32](np.zeros(1, np.int32), out := np.zeros(32, int))
+    assert_array_equal(out, np.arange(32) ^ 1)
+
+
+def test_lines_outlive_their_kernel(capsys):
+    first, second = (kernel_of("", f"print({n})") for n in (1, 2))
+    first[1, 1]()
+    del first
+    clear_all_caches()
+    gc.collect()
+    done = td.default_stream().record()
+    second[1, 1]()
+    done.sync()
+    td.synchronize()
+    assert capsys.readouterr().out == "1\n2\n"
+
+
+@pytest.mark.parametrize("items", [8, 4096])
+def test_an_unset_local_item_is_one_number(items):
+    body = f"""
+        a = td.local.array({items}, td.uint8)
+        x[a[td.threadIdx.x % 2]] = 1
+    """
+    kernel_of("x", body)[1, 1](x := np.zeros(256, int))
+    assert x.sum() == 1
+
+
+def test_a_grid_barrier_takes_some_shared_memory():
+    body = """
+        a = td.shared.array(size, td.uint8)
+        a[x[0]] = 7
+        td.cg.this_grid().sync()
+        x[0] = a[0]
+    """
+    kernel_of("x", body, size=(48 << 10) - 128)[1, 1](x := np.zeros(1, int))
+    assert x[0] == 7
+    with pytest.raises(td.CompileError, match="over the limit of 49024"):
+        kernel_of("x", body, size=48 << 10)[1, 1](x)

@@ -29,12 +29,13 @@ class CrossCompilation:
             translate_once(function, options, args, emitter.PRIMITIVES), shape
         )
         self.arch = arch
+        self.ir_text = format_program(self.program)  # The emitter changes the program.
         self.source = compiler.source_for(self.program, arch)
 
     def text(self, stage: str) -> str:
         if stage == "asm":
             return compiler.build(self.source, self.arch, "ptx").decode()
-        return self.source.text if stage == "source" else format_program(self.program)
+        return self.source.text if stage == "source" else self.ir_text
 
     def object_code(self, target: ObjectCodeFormatType) -> ObjectCode:
         if (wrap := _WRAPPERS.get(target)) is None:

@@ -30,6 +30,8 @@ from treadle.errors import CompileError, LaunchError
 from treadle.kernel.binder import array_type_of, make_binding
 
 MAX_VARIANTS = 64
+_TEAM_BYTES = 128
+"""The shared memory in which a GPU counts a block's threads out of its cluster or grid."""
 _ATTEMPTS = 4
 """Another thread may change a capture between a translation and its first use."""
 _RECURSION_ALLOWANCE = 10_000
@@ -64,7 +66,11 @@ def _static_bytes(program: ir.Program, space: str, limit: int, hint: str | None 
 def _checked_shared_bytes(program: ir.Program, limits: Limits) -> int:
     _static_bytes(program, "local", limits.max_local_bytes)
     hint = "size it at launch, with shape 0"
-    return _static_bytes(program, "shared", limits.max_static_shared_bytes, hint)
+    ops = (value.op for value in ir.operations([program.root]))
+    reserved = 0 if {"grid_barrier", "map_shared"}.isdisjoint(ops) else _TEAM_BYTES
+    return reserved + _static_bytes(
+        program, "shared", limits.max_static_shared_bytes - reserved, hint
+    )
 
 
 def specialized(program: ir.Program, shape: Geometry) -> ir.Program:

@@ -17,6 +17,8 @@ from treadle.compiler.types import ScalarType, int32, int64, sized, uint32, uint
 from treadle.errors import Span
 
 _INDICES = frozenset({"thread_idx", "block_idx", "grid_dim", "global_idx"})
+_MAX_ZEROED = 512
+"""A local array of up to so many bytes may become registers."""
 _MAX_INLINED = 60
 """An expression that is used once goes into its user, up to this many characters."""
 
@@ -89,12 +91,10 @@ class _Printer:
         )
 
     def prologue(self, span: Span | None) -> None:
-        accesses = [value for value in self.operations if isinstance(value.attr, ir.Access)]
-        indexed = {value.args[0].attr for value in accesses if not value.args[1].is_constant}
         for array in dict.fromkeys(op.attr for op in self.operations if op.op == "allocate"):
             key = array.space if array.size is not None else "dynamic shared"
-            if key == "local" and array not in indexed:
-                key = "zeroed local"  # It becomes registers, and an unset one could undo a check.
+            if key == "local" and self.can_fail:  # An item known to be unset could undo a check.
+                key = "zeroed local" if array.size <= _MAX_ZEROED else "opaque local"
             name, size = f"{array.space}{array.number}", max(array.size or 0, 1)
             line = self.spell(key, ir.void, name=name, size=size, alignment=array.alignment)
             self.out.add(f"{line};", span)
@@ -179,10 +179,21 @@ class _Printer:
         self.loops.pop()
 
     def may_wait_for_failed_thread(self, loop: ir.Loop) -> bool:
+        """Whether the loop might never end for want of what a thread that failed was to write."""
         if not self.can_fail or loop in self.waiting:
             return self.can_fail
-        meetings = (*ir.BARRIERS, *ir.WARP)
-        return not loop.step and any(value.op in meetings for value in ir.operations([loop]))
+        if self.ops.isdisjoint((*ir.BARRIERS, *ir.WARP)):
+            return False
+        if not loop.step:
+            return True
+        test = next((s.args for s in loop.bodies[0] if isinstance(s, ir.If)), ())
+        seen, pending = set(), [loop.step, loop.args[0], *test]
+        while pending:
+            if (value := pending.pop()) not in seen:
+                seen.add(value)
+                pending += value.args
+        loads = (value.attr.space for value in seen if value.op == "load")
+        return any(value.op == "shuffle" for value in seen) or not {"global", "local"} >= {*loads}
 
     def jump(self, jump: ir.Jump, owner: ir.Construct) -> None:
         target = jump.target
@@ -278,14 +289,13 @@ class _Printer:
             return self.spell(
                 key, type_, pointer, following, word=type_name(sized("u", type_.bits))
             )
-        if not access.is_aligned:
-            return self.spell(f"unaligned {op}", type_, *place, *operands)
         is_watched = access.space != "local" and not self.waiting.isdisjoint(self.loops)
-        if op == "load" and (access.kind == "cv" or is_watched):
-            return self.spell("volatile load", type_, pointer)
-        if access.kind and access.space == "global":
+        key = "volatile load" if op == "load" and (access.kind == "cv" or is_watched) else op
+        if not access.is_aligned:
+            return self.spell(f"unaligned {key}", type_, *place, *operands)
+        if key == op and access.kind and access.space == "global":
             return self.spell(f"hinted {op}", type_, pointer, *operands, hint=access.kind)
-        return self.spell(op, type_, pointer, *operands)
+        return self.spell(key, type_, pointer, *operands)
 
     # Reports
 

@@ -6,6 +6,7 @@ import math
 
 from treadle.compiler import ir
 from treadle.compiler.builder import Builder
+from treadle.compiler.passes.waiting import has_divergent_barrier, waiting_loops
 from treadle.compiler.types import boolean, int64, uint32
 from treadle.compiler.uniformity import Stride, Uniformity
 
@@ -45,6 +46,8 @@ class _Rewriter:
         is_by_rows = program.block[0] % ir.WARP_SIZE == 0
         self.divergent = _WarpUniformity(program, 0 if is_by_rows else None).divergent
         self.lacks_lanes = math.prod(program.block) % ir.WARP_SIZE != 0
+        self.may_be_held_up = bool(waiting_loops(program)) or has_divergent_barrier(program)
+        """Whether some lanes may be waiting for others, so that gathering a warp could hang."""
 
     def rewrite(self, body: ir.Body, is_together: bool) -> None:
         """`is_together` says that the lanes that have not returned all run this body."""
@@ -65,13 +68,14 @@ class _Rewriter:
 
     def operation(self, out: Builder, value: ir.Value, is_together: bool) -> None:
         """Change `value` in place, so that its users need not, and emit what must precede it."""
+        can_gather = is_together and not self.may_be_held_up
         if value.op == "active_lanes":
-            if is_together:  # A GPU may let a warp drift apart, and a vote gathers it.
+            if can_gather:  # A GPU may let a warp drift apart, and a vote gathers it.
                 value.op, value.args = "ballot", (ALL_LANES, ir.TRUE)
             return
         named, *operands = value.args
         mask = ALL_LANES
-        if not is_together and named.lo != uint32.max:  # A lane must be in its own mask.
+        if not can_gather and named.lo != uint32.max:  # A lane must be in its own mask.
             own = out.apply("shl", ir.constant(uint32, 1), self.lane(out))
             is_named = out.convert(out.apply("and", named, own), boolean)
             mask = out.apply("select", is_named, named, own)
@@ -79,7 +83,9 @@ class _Rewriter:
         if value.op in ("ballot", "match") and named.lo != uint32.max:
             lanes = out.emit(value.op, uint32, *value.args)
             value.op, value.args = "and", (lanes, named)
-        elif value.op == "shuffle" and (self.lacks_lanes or not is_together):
+        elif value.op == "shuffle" and (
+            self.lacks_lanes or not is_together or mask is not ALL_LANES
+        ):
             source = out.convert(operands[1], uint32)
             if value.attr != "index":
                 source = out.apply(_SOURCES[value.attr], self.lane(out), source)

@@ -54,8 +54,7 @@ class CudaExecutable(CudaFunction, Executable):
         ] + ["Q"] * 3
         self._prints = any(site.op == "print" for site in source.sites)
         self._has_mailbox = source.has_mailbox
-        reader = Reader(program.name, source.sites)
-        self._number = reader.number
+        self._reader = reader = Reader(program.name, source.sites)
         self._closer = Finalizer(partial(lifetime.release_later, partial(reader.close, device)))
 
     @property
@@ -70,7 +69,11 @@ class CudaExecutable(CudaFunction, Executable):
         return super().configure(geometry._replace(is_cooperative=self._is_cooperative))
 
     def submitter(self, queue: CudaQueue, config: Config) -> Submit:
-        start, per_thread, number = self.starter(queue, config), queue.per_thread, self._number
+        start, per_thread, number = (
+            self.starter(queue, config),
+            queue.per_thread,
+            self._reader.number,
+        )
         has_mailbox, prints = self._has_mailbox, self._prints
 
         def submit(arguments: tuple[Any, ...]) -> None:
@@ -86,7 +89,7 @@ class CudaExecutable(CudaFunction, Executable):
             except OverflowError:
                 self._pack(words, 0, *self._rounded(arguments))
             if prints:
-                sender.mailbox.launch_printing(queue, partial(start, table))
+                sender.mailbox.launch_printing(queue, self._reader, partial(start, table))
             else:
                 start(table)
 

@@ -36,13 +36,13 @@ _LOG_LENGTH, _FAILURE, _LOG, _LOG_CAPACITY, _STATE_WORDS = range(2, 7)
 """Where the fields of support.cuh's Mailbox are."""
 
 _kernel_numbers = itertools.count()
-_readers: dict[int, Reader] = {}
+_readers: weakref.WeakValueDictionary[int, Reader] = weakref.WeakValueDictionary()
 _open: set[Mailbox] = set()
 _lock = threading.RLock()
 
 
 class Reader:
-    """Knows what a kernel's records mean, until `close`."""
+    """Knows what a kernel's records mean. It must outlive them."""
 
     def __init__(self, name: str, sites: list[ir.Value]) -> None:
         self.name = name
@@ -55,9 +55,8 @@ class Reader:
         return Record(report, span, types, words[: len(types)].tolist())
 
     def close(self, device: CudaDevice) -> None:
-        """Call this when no launch of the kernel is left in a queue."""
+        """Call this when no launch of the kernel is left in a queue. It may then be dropped."""
         collect(device)
-        del _readers[self.number]
 
 
 class Mailbox:
@@ -70,6 +69,7 @@ class Mailbox:
         self._log: HostArray | None = None
         self.last_printer: Marker | None = None
         """The end of the latest launch that prints, until its lines are written."""
+        self._printers: set[Reader] = set()
         self._state = self.device.memory.allocate(8 * _STATE_WORDS, queue).view(np.uint64)
         self.address = self._state.ctypes.data
         self._set(queue, 0, [0, 0, 0, self._device_address(self._failure), 0, 0])
@@ -88,7 +88,7 @@ class Mailbox:
     def _set(self, queue: CudaQueue, first: int, words: list[int]) -> None:
         queue.upload(self._state[first : first + len(words)], np.array(words, np.uint64), False)
 
-    def launch_printing(self, queue: CudaQueue, start: Callable[[], None]) -> None:
+    def launch_printing(self, queue: CudaQueue, reader: Reader, start: Callable[[], None]) -> None:
         """Call `start`, which launches a kernel that prints, with room in the log for its lines."""
         with _lock:
             self._write_lines()
@@ -98,6 +98,7 @@ class Mailbox:
             if self.last_printer is None:
                 self._set(queue, _LOG_LENGTH, [0])
             start()
+            self._printers.add(reader)
             self.last_printer = queue.record(is_timed=False)
 
     def empty(self) -> None:
@@ -108,20 +109,24 @@ class Mailbox:
                 reader = _readers[kernel]
                 record = reader.record(site - 1, self._failure[8:])
                 error = error_of(record, reader.name, tuple(position[:3]), tuple(position[3:]))
-                self.has_failure.value = 0
                 failures.post(self.author, self._queue() or self.device.default_queue, error)
+                self.has_failure.value = 0  # Last, so that another wait does not pass meanwhile.
 
     def _write_lines(self) -> None:
         if self._log is None or self.last_printer is None or not self.last_printer.is_done:
             return
-        log, lines, at, self.last_printer = self._log, [], 0, None
+        log, lines, at = self._log, [], 0
         while site := int(log[at]):
             record = _readers[int(log[at + 1])].record(site - 1, log[at + 2 :])
             lines.append(text_of(record))
             at += 2 + len(record.words)
         is_full, log[:at], log[-1] = log[-1], 0, 0
-        if sys.stdout:
-            sys.stdout.write("".join(lines))
+        try:
+            if sys.stdout:
+                sys.stdout.write("".join(lines))
+        finally:
+            self.last_printer = None
+            self._printers.clear()
         if is_full:
             message = f"kernels printed over {LOG_BYTES >> 20} MiB between waits: lines were lost"
             warnings.warn(message, RuntimeWarning, stacklevel=1)

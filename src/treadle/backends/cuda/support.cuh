@@ -88,6 +88,13 @@ template <class T> __device__ void store_unaligned(char* to, T value) {
   memcpy(to, &value, sizeof(T));
 }
 
+// poll_unaligned
+template <class T> __device__ T poll_unaligned(const volatile char* from) {
+  char bytes[sizeof(T)];
+  for (u32 k = 0; k < sizeof(T); k++) bytes[k] = from[k];
+  return load_unaligned<T>(bytes);
+}
+
 // atomic_update: an update that has no instruction. Most minima and maxima write nothing.
 template <class Word, class T, class Next> __device__ T atomic_update(T* item, Next next) {
   for (Word seen = *(volatile Word*)item;;) {
@@ -138,8 +145,12 @@ __device__ void fail(Launch launch, u32 site, Words... words) {
   u64 *record = launch.mailbox->failure, *word = record;
   if (*(volatile u64*)record) return;
   *++word = launch.kernel;
-  *++word = blockIdx.x, *++word = blockIdx.y, *++word = blockIdx.z;
-  *++word = threadIdx.x, *++word = threadIdx.y, *++word = threadIdx.z;
+  u32 index[6];  // Read afresh, or the kernel would hold these in registers throughout.
+  asm volatile("mov.u32 %0, %%ctaid.x; mov.u32 %1, %%ctaid.y; mov.u32 %2, %%ctaid.z;"
+               "mov.u32 %3, %%tid.x; mov.u32 %4, %%tid.y; mov.u32 %5, %%tid.z;"
+               : "=r"(index[0]), "=r"(index[1]), "=r"(index[2]), "=r"(index[3]), "=r"(index[4]),
+                 "=r"(index[5]));
+  for (u32 part : index) *++word = part;
   ((*++word = words), ...);
   __threadfence_system();
   *(volatile u64*)record = site + 1;

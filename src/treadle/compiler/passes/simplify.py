@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import cast
 
 from treadle.compiler import ir
 from treadle.compiler.folding import Bounds
 from treadle.compiler.passes.algebra import Algebra
 from treadle.compiler.passes.unroll import should_unroll
-from treadle.compiler.types import int64
+from treadle.compiler.types import SHORT, int64
 
 SMALL_GRID = 1 << 30
 MAX_SPECULATED = 12
@@ -225,9 +227,33 @@ class Simplifier:
         return new
 
     def loop(self, old: ir.Loop, initial: list[ir.Value]) -> ir.Construct:
+        """Copy a loop. If its integers start inside an array, first try whether they stay there,
+        as those of a bisection do."""
+        starts = zip(old.params, map(self.out.bounds, initial), strict=True)
+        guessed = {
+            param: hi
+            for param, (lo, hi) in islice(starts, bool(old.step), None)
+            if param.type is int64 and param.lo < 0 <= lo and hi <= ir.MAX_EXTENT
+        }
+        is_innermost = not any(isinstance(s, ir.Loop) for s in ir.walk(old.bodies[0]))
+        if is_innermost and (end := max(guessed.values(), default=0)) >= SHORT:
+            mark = self.out.facts.mark()
+            arrived = [(arrivals, len(arrivals)) for arrivals in self.arrivals.values()]
+            if new := self.copied_loop(old, initial, dict.fromkeys(guessed, (0, end))):
+                return new
+            self.out.facts.roll_back(mark)
+            del self.arrivals[self.targets[old]]
+            for arrivals, count in arrived:
+                del arrivals[count:]
+        return cast(ir.Loop, self.copied_loop(old, initial, {}))
+
+    def copied_loop(
+        self, old: ir.Loop, initial: list[ir.Value], guesses: dict[ir.Value, Bounds]
+    ) -> ir.Loop | None:
+        """A copy, unless a pass may take a parameter out of the bounds guessed for it."""
         new = ir.Loop(initial, old.span)
         for param, earlier in zip(new.params, old.params, strict=True):
-            param.within(earlier.lo, earlier.hi)
+            param.within(*guesses.get(earlier, (earlier.lo, earlier.hi)))
         if old.step:
             new.step = self.resolve(old.step)
             (lo, hi), (step_lo, step_hi) = self.out.bounds(initial[0]), self.out.bounds(new.step)
@@ -240,6 +266,11 @@ class Simplifier:
         with self.out.inside(new.bodies[0]):
             self.copy(old.bodies[0])
         if isinstance(repeat := new.bodies[0][-1], ir.Repeat):
+            for earlier, following in zip(old.params, repeat.args, strict=True):
+                lo, hi = self.out.bounds(following)
+                least, most = guesses.get(earlier, (lo, hi))
+                if lo < least or hi > most:
+                    return None
             for param, first, following in zip(new.params, entering, repeat.args, strict=True):
                 param.within(*self.carried_bounds(param, first, following))
         return new
