@@ -162,9 +162,12 @@ def test_a_compiled_kernel_has_attributes_and_occupancy(device):
         tiled.attributes.num_regs
     x = td.zeros(128, td.float32)
     assert tiled.specialize(x, block=128).attributes.shared_size_bytes == 12000
-    assert tiled.attributes[device].max_threads_per_block >= 128
+    assert tiled.attributes[device].max_threads_per_block == 1024
     blocks = tiled.occupancy.max_active_blocks_per_multiprocessor
     assert blocks(128, 0) >= blocks(128, 30_000) >= 1 > blocks(128, 1 << 20)
+    assert blocks(256, 0) >= 1 > blocks(1025, 0)
+    grid, block = tiled.occupancy.max_potential_block_size(0, 0)
+    assert block > 128 and grid == blocks(block, 0) * device.properties.multiprocessor_count
     before = td.cache_info()[:2]
     core.launch(device.default_stream, core.LaunchConfig(grid=1, block=128), tiled, x)
     assert td.cache_info()[:2] == before

@@ -106,16 +106,16 @@ class KernelOccupancy:
         largest = self._function_for(device).attributes.max_threads_per_block
         largest = min(largest, whole_number(block_size_limit, "block_size_limit", 0) or largest)
         warp = device.properties.warp_size
-        blocks = {
-            size: self.max_active_blocks_per_multiprocessor(
-                size, needed(size) if callable(needed) else needed
-            )
-            for size in (*range(warp, largest, warp), largest)
+        sizes = (*range(warp, largest, warp), largest)
+        role = "the size of dynamic shared memory"
+        shared = {
+            n: whole_number(needed(n) if callable(needed) else needed, role, 0) for n in sizes
         }
-        best = max(blocks, key=lambda size: (size * blocks[size], size))
-        if not blocks[best]:
+        count = self._for_comparing_blocks(largest).resident_blocks
+        best = max(sizes, key=lambda size: (size * count(size, shared[size]), size))
+        if not (blocks := self.max_active_blocks_per_multiprocessor(best, shared[best])):
             raise LaunchError("no block can have that much shared memory")
-        grid = blocks[best] * device.properties.multiprocessor_count
+        grid = blocks * device.properties.multiprocessor_count
         return MaxPotentialBlockSizeOccupancyResult(grid, best)
 
     def available_dynamic_shared_memory_per_block(
@@ -152,6 +152,9 @@ class KernelOccupancy:
         """How many of the config's clusters the device holds at once."""
         device = resolve_stream(stream).device
         return self._function_for(device).resident_clusters(config._geometry(device))
+
+    def _for_comparing_blocks(self, largest: int) -> Function:
+        return self._function_for(Device())
 
 
 class Kernel:

@@ -19,7 +19,6 @@ from typing import (
     overload,
 )
 
-from treadle.backends.code import Executable
 from treadle.backends.geometry import Dims, Geometry, geometry, whole_number
 from treadle.backends.interface import BackendDevice, Limits
 from treadle.compiler.frontend.functions import Options
@@ -32,12 +31,13 @@ from treadle.core.typing import Choice, ObjectCodeFormatType
 from treadle.errors import LaunchError, TreadleError, UnsupportedError
 from treadle.kernel.launcher import launcher
 from treadle.kernel.signatures import signatures
-from treadle.kernel.variants import compiling, find_variant, specialized
+from treadle.kernel.variants import Variant, compiling, find_variant, specialized
 
 if TYPE_CHECKING:
     from treadle.core.kernel import KernelAttributes, KernelOccupancy
     from treadle.core.object_code import ObjectCode
     from treadle.kernel.cross import CrossCompilation
+    from treadle.kernel.occupancy import AnyBlock
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class Kernel(Jitted):
     ) -> None:
         super().__init__(function, options)
         self._waits = waits
-        self._latest: dict[BackendDevice, Executable] = {}
+        self._latest: dict[BackendDevice, tuple[Variant, Geometry]] = {}
         self._max_threads = max_threads
         self._launches: dict[Any, Callable[..., None]] = {}
         self._default_block = min(DEFAULT_BLOCK, max_threads or DEFAULT_BLOCK)
@@ -178,7 +178,9 @@ class Kernel(Jitted):
 
         `block` is by default the shape that it was last configured with, or else 256.
         """
-        self._latest[Device()._backend] = self._executable(args, block)
+        variant, shape = self._variant(args, block)
+        variant.executable(shape)
+        self._latest[variant.backend] = variant, shape
         return self
 
     @property
@@ -190,10 +192,10 @@ class Kernel(Jitted):
 
     @property
     def occupancy(self) -> KernelOccupancy:
-        """How many blocks of that code a device holds at once."""
-        from treadle.core.kernel import KernelOccupancy
+        """How many blocks a device holds at once. Asking about a new block size compiles for it."""
+        from treadle.kernel.occupancy import AnyBlockOccupancy
 
-        return KernelOccupancy(self._latest_on)
+        return AnyBlockOccupancy(self._latest_on)
 
     @_hiding_compiler_frames
     def inspect(
@@ -211,11 +213,10 @@ class Kernel(Jitted):
         with compiling():
             if arch is not None:
                 return self._foreign(args, block, arch).text(stage)
+            variant, shape = self._variant(args, block)
             if stage is Stage.IR:
-                variant, _ = find_variant(self.py_func, self._options, args, current.stream._queue)
-                shape = self._shape(block, variant.backend.limits)
                 return format_program(specialized(variant.program, shape))
-            executable = self._executable(args, block)
+            executable = variant.executable(shape)
             return executable.source if stage is Stage.SOURCE else executable.assembly
 
     @_hiding_compiler_frames
@@ -233,9 +234,9 @@ class Kernel(Jitted):
     def _shape(self, block: BlockLike, limits: Limits) -> Geometry:
         return geometry(1, self._last_block if block is None else block, 0, limits)
 
-    def _executable(self, args: tuple[Any, ...], block: BlockLike) -> Executable:
+    def _variant(self, args: tuple[Any, ...], block: BlockLike) -> tuple[Variant, Geometry]:
         variant, _ = find_variant(self.py_func, self._options, args, current.stream._queue)
-        return variant.executable(self._shape(block, variant.backend.limits))
+        return variant, self._shape(block, variant.backend.limits)
 
     def _foreign(self, args: tuple[Any, ...], block: BlockLike, arch: str) -> CrossCompilation:
         from treadle.kernel.cross import CrossCompilation
@@ -243,13 +244,15 @@ class Kernel(Jitted):
         shape = self._shape(block, Limits())
         return CrossCompilation(self.py_func, self._options, args, shape, arch)
 
-    def _latest_on(self, device: Device) -> Executable:
-        if (executable := self._latest.get(device._backend)) is None:
+    def _latest_on(self, device: Device) -> AnyBlock:
+        from treadle.kernel.occupancy import AnyBlock
+
+        if (latest := self._latest.get(device._backend)) is None:
             raise RuntimeError(
                 f"{self.__name__} has not been compiled for {device.filter_string}: "
                 f"launch it, or call {self.__name__}.specialize(*args)"
             )
-        return executable
+        return AnyBlock(*latest, self._max_threads)
 
 
 @overload

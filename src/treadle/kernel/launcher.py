@@ -7,14 +7,13 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from treadle.backends.code import Executable
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import BackendDevice, Queue, Submit
 from treadle.compiler.frontend.functions import Options
 from treadle.core.current import current
 from treadle.core.stream import Stream
 from treadle.errors import ArgumentError, TreadleError
-from treadle.kernel.variants import find_variant
+from treadle.kernel.variants import Variant, find_variant
 
 
 def launcher(
@@ -22,10 +21,10 @@ def launcher(
     options: Options,
     shape: Geometry,
     own_stream: Stream | None,
-    latest: dict[BackendDevice, Executable],
+    latest: dict[BackendDevice, tuple[Variant, Geometry]],
     always_waits: bool,
 ) -> Callable[..., None]:
-    """It remembers the code of its last launch, and leaves that in `latest` too."""
+    """It remembers the code of its last launch, and leaves its variant in `latest` too."""
     recent: Any = (None,) * 5
 
     def prepare(args: tuple[Any, ...], queue: Queue) -> tuple[Any, ...]:
@@ -41,7 +40,7 @@ def launcher(
             written = [position for position, is_written in variant.foreign.items() if is_written]
             return partial(launch_staged, queue, executable, config, written, always_waits)
 
-        return variant.bind, executable, submitter_on, words
+        return variant.bind, (variant, shape), submitter_on, words
 
     def launch(*args: Any, **keywords: Any) -> None:
         nonlocal recent
@@ -49,18 +48,18 @@ def launcher(
             names = ", ".join(keywords)
             raise ArgumentError(f"a launch takes its arguments by position, not by name: {names}")
         queue = (own_stream or current.stream)._queue
-        last_queue, bind, executable, submitter_on, submit = recent
+        last_queue, bind, used, submitter_on, submit = recent
         if queue is not last_queue and last_queue and queue.device is last_queue.device:
             last_queue, submit = queue, submitter_on(queue)
-            recent = queue, bind, executable, submitter_on, submit
+            recent = queue, bind, used, submitter_on, submit
         if queue is not last_queue or (words := bind(function, args, queue)) is None:
             try:
-                bind, executable, submitter_on, words = prepare(args, queue)
+                bind, used, submitter_on, words = prepare(args, queue)
             except TreadleError as error:  # The compiler's own frames would only be noise.
                 raise error.with_traceback(None) from None
             submit = submitter_on(queue)
-            recent = queue, bind, executable, submitter_on, submit
-        latest[queue.device] = executable
+            recent = queue, bind, used, submitter_on, submit
+        latest[queue.device] = used
         submit(words)
 
     return launch
