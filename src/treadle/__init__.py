@@ -92,75 +92,6 @@ from treadle.lang.lanes import (
     shfl_up_sync,
     shfl_xor_sync,
 )
-from treadle.lang.math import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cbrt,
-    ceil,
-    clip,
-    conj,
-    copysign,
-    cos,
-    cosh,
-    exp,
-    expm1,
-    floor,
-    fma,
-    hypot,
-    imag,
-    isfinite,
-    isinf,
-    isnan,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    nextafter,
-    real,
-    reciprocal,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    tan,
-    tanh,
-    trunc,
-)
-from treadle.lang.operators import (
-    add,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    divide,
-    equal,
-    floor_divide,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    multiply,
-    negative,
-    not_equal,
-    positive,
-    pow,
-    remainder,
-    subtract,
-)
 from treadle.lang.python import abs, maximum, minimum, round
 
 if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
@@ -193,8 +124,78 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     )
     from treadle.arrays.reduction import Reduce, reduce
     from treadle.lang import atomic, block, cg, const, fp16, libdevice, local, shared, warp
+    from treadle.lang.math import (
+        acos,
+        acosh,
+        asin,
+        asinh,
+        atan,
+        atan2,
+        atanh,
+        cbrt,
+        ceil,
+        clip,
+        conj,
+        copysign,
+        cos,
+        cosh,
+        exp,
+        expm1,
+        floor,
+        fma,
+        hypot,
+        imag,
+        isfinite,
+        isinf,
+        isnan,
+        log,
+        log1p,
+        log2,
+        log10,
+        logaddexp,
+        nextafter,
+        real,
+        reciprocal,
+        sign,
+        signbit,
+        sin,
+        sinh,
+        sqrt,
+        square,
+        tan,
+        tanh,
+        trunc,
+    )
+    from treadle.lang.operators import (
+        add,
+        bitwise_and,
+        bitwise_invert,
+        bitwise_left_shift,
+        bitwise_or,
+        bitwise_right_shift,
+        bitwise_xor,
+        divide,
+        equal,
+        floor_divide,
+        greater,
+        greater_equal,
+        less,
+        less_equal,
+        logical_and,
+        logical_not,
+        logical_or,
+        logical_xor,
+        multiply,
+        negative,
+        not_equal,
+        positive,
+        pow,
+        remainder,
+        subtract,
+    )
 
 _NAMESPACES = {"atomic", "block", "cg", "const", "fp16", "libdevice", "local", "shared", "warp"}
+_LOADED_ON_USE = "arrays", "lang.math", "lang.operators", "arrays.reduction"
 
 __version__ = "0.1.0"
 
@@ -244,8 +245,8 @@ def __getattr__(name: str) -> _typing.Any:
     if name in _NAMESPACES:
         value = _import_module(f"treadle.lang.{name}")
     elif name in __all__:
-        layer = "treadle.arrays.reduction" if name in ("Reduce", "reduce") else "treadle.arrays"
-        value = getattr(_import_module(layer), name)
+        homes = (_import_module(f"treadle.{home}") for home in _LOADED_ON_USE)
+        value = next(getattr(home, name) for home in homes if name in home.__all__)
     elif name in (vectors := _import_module("treadle.lang.vectors")).NAMES:  # Such as float32x4.
         value = vectors.vector_type(*vectors.NAMES[name])
     else:

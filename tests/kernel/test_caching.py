@@ -163,3 +163,23 @@ def test_the_variants_of_one_kernel_are_bounded():
         assert out[0] == 42
         entries.append(td.cache_info().entries)
     assert entries[-1] <= entries[MAX_VARIANTS]
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [("math.exp(x[0] - 4)", 1), ("np.sqrt(x[0])", 2), ("operator.neg(x[0])", -4), ("x.sum()", 4),
+     ("np.sum(x)", 4), ("td.pow(x[0], 2)", 16), ("x[0] ** 0.5", 2), ("x[0] // 3", 1)],
+)  # fmt: skip
+def test_builtins_that_load_on_use_are_found_first_thing(python, device, expression, value):
+    script = f"""
+        import math, operator, sys, numpy as np, treadle as td
+
+        @td.jit
+        def kernel(x):
+            x[0] = {expression}
+
+        assert "treadle.lang.math" not in sys.modules
+        kernel[1, 1](x := np.full(1, 4.0))
+        print(x[0])
+    """
+    assert float(python(script, TREADLE_DEVICE=device.filter_string)) == value

@@ -11,6 +11,8 @@ from treadle.core.stream import StreamLike
 from treadle.kernel import jit
 from treadle.lang.indices import grid
 
+__all__ = ["Reduce", "reduce"]
+
 _FAN_IN = 64
 
 

@@ -12,6 +12,15 @@ from treadle.compiler.frontend import operators
 from treadle.compiler.frontend.builtin import context, macro, portable
 from treadle.compiler.frontend.values import Scalar, Value
 
+# fmt: off
+__all__ = [
+    "add", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "divide", "equal", "floor_divide", "greater",
+    "greater_equal", "less", "less_equal", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "multiply", "negative", "not_equal", "positive", "pow", "remainder", "subtract",
+]
+# fmt: on
+
 
 @portable(np.logical_and)
 def logical_and(a: Any, b: Any) -> bool:

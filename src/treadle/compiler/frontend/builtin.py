@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from importlib import import_module
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -55,16 +56,41 @@ class Register:
         return resolve_name, (f"treadle:{self.name}",)
 
 
-named: dict[str, Builtin] = {}
-"""The builtins by name, for the operators that the front end leaves to them."""
+undeclared: list[str] = []
+"""The modules of builtins that are imported when a kernel first names one that is not known."""
+_ALIASED = frozenset({"builtins", "cmath", "math", "numpy", "_operator"})
+_named: dict[str, Builtin] = {}
 _by_identity: dict[int, tuple[object, Builtin]] = {}
 compiling: list[Context] = []
 """The compilations under way, innermost last. The compile lock guards it."""
 
 
 def builtin_for(obj: object) -> Builtin | None:
+    if undeclared and id(obj) not in _by_identity and _may_be_alias(obj):
+        _declare_the_rest()
     entry = _by_identity.get(id(obj))
     return entry[1] if entry else None
+
+
+def builtin_named(name: str) -> Builtin:
+    """For the operators and methods that the front end leaves to builtins."""
+    if name not in _named:
+        _declare_the_rest()
+    return _named[name]
+
+
+def _may_be_alias(obj: object) -> bool:
+    if not callable(obj) or isinstance(obj, type):
+        return False
+    is_function = isinstance(obj, FunctionType)
+    home = obj.__module__ if is_function else type(obj).__module__
+    return str(home).partition(".")[0] in _ALIASED
+
+
+def _declare_the_rest() -> None:
+    for module in undeclared.copy():
+        import_module(module)
+    undeclared.clear()
 
 
 def context() -> Context:
@@ -82,7 +108,7 @@ def _declare(
 
         builtin = Builtin(kind, name or function.__name__, function, **details)
         if kind != "primitive" or not name:
-            named.setdefault(builtin.name, builtin)
+            _named.setdefault(builtin.name, builtin)
         for alias in (on_host, *aliases):
             meaning = builtin
             if isinstance(alias, np.ufunc) and alias.nout == 1:

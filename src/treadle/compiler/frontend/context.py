@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from treadle.compiler import ir
 from treadle.compiler.builder import Builder
 from treadle.compiler.frontend import messages, numbers
-from treadle.compiler.frontend.builtin import named
+from treadle.compiler.frontend.builtin import builtin_named
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.inputs import Inputs
 from treadle.compiler.frontend.values import Value
@@ -44,7 +44,7 @@ class Context(ABC):
         """Inline a call."""
 
     def call_builtin(self, name: str, *args: Value) -> Value:
-        return self.call(named[name], *args)
+        return self.call(builtin_named(name), *args)
 
     @property
     def checks_bounds(self) -> bool:

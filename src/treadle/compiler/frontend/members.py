@@ -10,7 +10,7 @@ import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import joins, memory, numbers
-from treadle.compiler.frontend.builtin import Builtin, named
+from treadle.compiler.frontend.builtin import Builtin, builtin_named
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.functions import Function, Partial
 from treadle.compiler.frontend.inputs import RecordWritten
@@ -65,7 +65,9 @@ def attribute(context: Context, value: Value, name: str) -> Value:
 
 
 def _method(kind: str, value: Value, name: str) -> Partial | None:
-    return Partial(named[f"{kind}_{name}"], (value,), {}) if name in _METHODS[kind] else None
+    return (
+        Partial(builtin_named(f"{kind}_{name}"), (value,), {}) if name in _METHODS[kind] else None
+    )
 
 
 def _array_attribute(context: Context, array: ArrayView, name: str) -> Value:
