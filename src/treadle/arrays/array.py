@@ -287,8 +287,11 @@ class Array(Storage):
         if not np.can_cast(source.dtype, self.dtype, "unsafe"):
             raise TypeError(f"cannot convert dtype {source.dtype} to {self.dtype}")
         if not isinstance(source, Storage):
+            queue = self._queue(stream)
+            if source.dtype != self.dtype and self._backend.memory.is_pinned(source):
+                queue.synchronize()  # The host converts, and earlier work may write the source.
             items = source.astype(self.dtype, copy=False)
-            self._queue(stream).upload(self._view, items, wait=means_current(stream))
+            queue.upload(self._view, items, wait=means_current(stream))
         elif source._backend is self._backend:
             self._queue(stream).copy(self._view, source._view)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from importlib import import_module
 from typing import NamedTuple
 
@@ -15,13 +16,21 @@ class Census(NamedTuple):
     reason: str | None = None
 
 
-# The best first: the type of each back end's devices, and the module that has its `census()`.
+# The best first: the type of each back end's devices, and the module that has its `census()`
+# and `is_running()`.
 _BACKENDS = {"cuda": ("gpu", "cuda.discovery"), "native": ("cpu", "native.device")}
 
 
 def find_devices(backend: str = "all", device_type: str = "all") -> tuple[BackendDevice, ...]:
     """The devices that match, the best first. Only drivers that could have one are started."""
     return tuple(device for found in _ask(backend, device_type) for device in found.devices)
+
+
+def running_devices() -> Iterator[BackendDevice]:
+    """The devices whose driver some library has started, so that they may hold memory."""
+    for _, name in _BACKENDS.values():
+        if (module := import_module(f"{__name__}.{name}")).is_running():
+            yield from module.census().devices
 
 
 def explain_absence(backend: str, device_type: str = "all") -> str | None:

@@ -101,8 +101,10 @@ class Queue(ABC):
     A wait's `mode` is a value of `core.typing.SyncMode`.
     """
 
-    is_busy: bool
-    """Whether work may be pending. Whoever queues work by the handle sets it afterwards."""
+    is_lent = False
+    """Whether another library may have the handle, and so queue work that we cannot see."""
+    may_vanish = False
+    """Whether the handle is another library's, which may destroy it."""
 
     def __init__(
         self, device: BackendDevice, handle: int, is_blocking: bool, priority: int
@@ -111,6 +113,9 @@ class Queue(ABC):
         self.handle = handle
         self.is_blocking = is_blocking
         self.priority = priority
+
+    def note_work(self) -> None:  # noqa: B027
+        """Whoever queues work by the handle calls this afterwards."""
 
     @abstractmethod
     def submitter(self, function: Function, config: Any, wait: bool) -> Submit:
@@ -154,9 +159,9 @@ class Queue(ABC):
     def mark(self, marker: Marker) -> None:
         """Move a marker of this device to the end of the work queued so far."""
 
-    def record(self, is_timed: bool = False) -> Marker:
+    def record(self) -> Marker:
         """A new marker at the end of the work queued so far."""
-        marker = self.device.create_marker(is_timed, is_blocking=False)
+        marker = self.device.create_marker(is_timed=False, is_blocking=False)
         self.mark(marker)
         return marker
 
@@ -241,10 +246,10 @@ class BackendDevice(ABC):
         """A new queue. A blocking one and the default queue wait for each other."""
 
     @abstractmethod
-    def borrow_queue(self, handle: int, owner: object = None) -> Queue:
+    def borrow_queue(self, handle: int) -> Queue:
         """The queue that a handle names, which may be another device's of this back end.
 
-        Another library's handle is used only during calls on the queue, which keeps `owner`.
+        Another library's handle is used only during calls on the queue.
         """
 
     @abstractmethod

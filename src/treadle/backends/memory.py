@@ -46,6 +46,8 @@ class Pool(ABC):
 
     def allocate(self, size: int, queue: Queue | None, is_zeroed: bool = False) -> View:
         """Bytes ready for the next work of `queue`. The default pools of host memory need none."""
+        if size > sys.maxsize:
+            raise MemoryError(f"cannot allocate {size} bytes, which is more than any machine has")
         try:
             return self._take(size, queue, is_zeroed)
         except MemoryError:
@@ -68,9 +70,6 @@ class Pool(ABC):
 class Memory(ABC):
     """The memory of one device."""
 
-    is_shared = False
-    """Set once another library has been given any of it, to use in work that we cannot see."""
-
     def allocate(self, size: int, queue: Queue, is_zeroed: bool = False) -> View:
         """Bytes of device memory, ready for the work that `queue` is given next."""
         return self.default_pool("device").allocate(size, queue, is_zeroed)
@@ -89,11 +88,18 @@ class Memory(ABC):
 
     @abstractmethod
     def pin(self, array: HostArray) -> AbstractContextManager[View]:
-        """Pin a host array for the length of a `with`, which gives the device's view of it."""
+        """Pin a host array for the length of a `with`, which gives the device's view of it.
+
+        The end of the `with` waits for the work queued so far.
+        """
 
     @abstractmethod
     def mapped(self, array: HostArray) -> View | None:
         """The device's view of a host array, or None if kernels cannot use it in place."""
+
+    def is_pinned(self, array: HostArray) -> bool:
+        """Whether copies use a host array in a queue's order, so that one may yet write it."""
+        return self.mapped(array) is not None
 
     @abstractmethod
     def view_at(self, address: int, size: int, owner: object) -> View:

@@ -94,6 +94,8 @@ def _pack(value: Any, size: int, device: Device) -> bytes:
         packed = struct.pack("2d", value.real, value.imag)
     elif isinstance(value, _C_VALUES):
         packed = bytes(value)
+    elif type(value).__name__ == "CUdeviceptr":  # By name, since cuda.bindings may be absent.
+        packed = struct.pack("P", int(value))
     else:
         raise ArgumentError(
             "expected a Buffer, an Array, an address, or a Python, NumPy or ctypes scalar, "
@@ -110,9 +112,7 @@ def _pack(value: Any, size: int, device: Device) -> bytes:
 def _check_reach(memory: Buffer | Storage, device: Device) -> None:
     if memory._backend is device._backend:
         return
-    # Pinned and managed memory has one address for all the devices of a back end.
-    is_shared = isinstance(memory, Buffer) and (memory.is_host_accessible or memory.is_managed)
-    if not (is_shared and memory.device.backend == device.backend):
+    if not (isinstance(memory, Buffer) and memory._home(device.default_stream) is device):
         raise LaunchError(
             f"the memory is on {memory.device.filter_string}, and the stream on "
             f"{device.filter_string}"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, SupportsInt
 
 import numpy as np
 
-from treadle.backends import find_devices
+from treadle.backends import running_devices
 from treadle.backends.interface import View
 from treadle.backends.memory import Kind, address_of
 from treadle.core.current import resolve_stream
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class _Lease:
     """What a buffer shares with the views that may outlive it: where its bytes go back, and how."""
 
-    __slots__ = ("address", "queue", "resource", "size", "stream")
+    __slots__ = ("address", "owner", "queue", "resource", "size", "stream")
 
     def __init__(
         self, resource: MemoryResource | None, address: int, size: int, stream: Stream
@@ -41,16 +41,26 @@ class _Lease:
 
     def end_on(self, stream: Stream) -> None:
         self.stream = stream
-        self.queue = stream._queue  # A closed stream lets go of it, but may still have work.
+        # A closed stream lets go of these, but may still have work.
+        self.queue, self.owner = stream._queue, stream._owner
+
+    @property
+    def is_queue_kept(self) -> bool:
+        """Whether the handle is sure to be valid, even at a moment that the user did not choose."""
+        return self.owner is not None or not self.queue.may_vanish
 
     def end(self) -> None:
         assert self.resource is not None
-        stream = self.stream.device.default_stream if self.stream.is_closed else self.stream
+        is_usable = self.is_queue_kept and not self.stream.is_closed
+        stream = self.stream if is_usable else self.stream.device.default_stream
         self.resource.deallocate(self.address, self.size, stream=stream)
 
 
 class Buffer(Resource, DLPackExporter):
-    """Bytes in memory. They are freed once no queued work and no exported view uses them."""
+    """Bytes in memory. They are freed once no queued work and no exported view uses them.
+
+    Open buffers with the same address and size are equal.
+    """
 
     _factory = "Device.allocate(), a memory resource or Buffer.from_handle()"
     _is_closed = True  # Until it has bytes.
@@ -169,8 +179,9 @@ class Buffer(Resource, DLPackExporter):
         """Queue a copy into `dst`, or into a new buffer of the same resource, and return that."""
         self._check_open()
         if dst is None:
-            source = self.memory_resource or self.device.memory_resource
-            dst = source.allocate(self.size, stream=self.device._stream_for(stream))
+            home = self._home(stream)
+            source = self.memory_resource or home.memory_resource
+            dst = source.allocate(self.size, stream=home._stream_for(stream))
         _check_buffer(dst).copy_from(self, stream=stream, options=options)
         return dst
 
@@ -180,10 +191,11 @@ class Buffer(Resource, DLPackExporter):
             raise ValueError(f"cannot copy from {src!r} to {self!r}")
         if options is not None:
             raise UnsupportedError("treadle's copies take no options")
-        if src.device is self.device:
-            self.device._queue_for(stream).copy(self._view, src._view)
+        to, origin = self._home(stream), src._home(stream)
+        if to is origin:
+            to._queue_for(stream).copy(self._view, src._view)
         else:
-            transfer(self._view, self.device, src._view, src.device, stream)
+            transfer(self._view, to, src._view, origin, stream)
 
     def fill(self, value: Any, *, stream: StreamLike) -> None:
         """Queue a fill with a byte from 0 to 255, or with an object of 1, 2 or 4 bytes."""
@@ -198,7 +210,7 @@ class Buffer(Resource, DLPackExporter):
                 f"this one has {len(pattern)}"
             )
         word = np.frombuffer(pattern, f"u{len(pattern)}")
-        self.device._queue_for(stream).upload(self._view.view(word.dtype), word, wait=False)
+        self._home(stream)._queue_for(stream).upload(self._view.view(word.dtype), word, wait=False)
 
     def set_deallocation_stream(self, stream: StreamLike) -> None:
         """Free the bytes behind the work of `stream`, in place of the one that allocated them."""
@@ -213,18 +225,37 @@ class Buffer(Resource, DLPackExporter):
             return
         if stream is not None:
             self.set_deallocation_stream(stream)
-        self._is_closed = True
-        self._owner, self._pointer = None, b""
-        self._lease.queue.retain(self._memory)  # Its work may use the bare address.
-        del self._memory
+        self._give_up(is_stream_valid=not self._lease.stream.is_closed)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing():
-            self.close()
+        if not (self._is_closed or is_finalizing()):
+            self._give_up(is_stream_valid=False)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Buffer):
+            return NotImplemented
+        if self._is_closed or other._is_closed:  # The address may be another buffer's by now.
+            return self is other
+        return (self.handle, self.size) == (other.handle, other.size)
+
+    def __hash__(self) -> int:
+        return hash((self._lease.address, self.size))
 
     def __repr__(self) -> str:
         kind = "" if self._kind == "device" else f"{self._kind} "
         return f"<Buffer of {self.size} {kind}bytes on {self.device.filter_string}>"
+
+    def _give_up(self, is_stream_valid: bool) -> None:
+        self._is_closed = True
+        self._owner, self._pointer = None, b""
+        if is_stream_valid or self._lease.is_queue_kept:
+            self._lease.queue.retain(self._memory)  # Its work may use the bare address.
+        del self._memory
+
+    def _home(self, stream: StreamLike) -> Device:
+        """The device that the bytes count as belonging to, for work in `stream`."""
+        is_shared = self.is_host_accessible or self.is_managed
+        return self.device._sharer_for(stream) if is_shared else self.device
 
     def _ask(self, name: str, found: object) -> Any:
         """What the buffer's resource says, or else what was found at its address."""
@@ -264,7 +295,7 @@ def _locate(address: int, likely: Device) -> tuple[Device, Kind]:
 
     if not address:
         return likely, "device"
-    for backend in (likely._backend, *find_devices()):
+    for backend in (likely._backend, *running_devices()):
         if kind := backend.memory.kind_at(address):
             return device_of(backend), kind
     return Device("native"), "device"

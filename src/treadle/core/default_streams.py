@@ -26,12 +26,17 @@ class _DefaultStream(Stream):
         return streams[device]
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("_device", "_backend", "_queue"):
+        if name not in ("_device", "_backend", "_queue", "_owner"):
             raise AttributeError(f"'Stream' object has no attribute {name!r}", name=name, obj=self)
         return getattr(self._for(current.stream.device), name)
 
     def close(self) -> None:
         """A default stream stays open."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is other  # What it means changes, which an equal stream's would not.
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return self._name

@@ -14,7 +14,7 @@ from treadle.core import selection
 from treadle.core.context import Context
 from treadle.core.current import current, means_current, resolve_stream
 from treadle.core.event import Event, EventOptions
-from treadle.core.resource import as_options
+from treadle.core.options import as_options
 from treadle.core.stream import ForeignStream, Stream, StreamLike, StreamOptions
 from treadle.core.typing import BackendType, DeviceType, ObjectCodeFormatType, SyncMode
 
@@ -188,12 +188,12 @@ class Device:
                 raise TypeError(
                     f"{obj!r} has no __cuda_stream__; give options as create_stream(options=...)"
                 )
-            return Stream._create(self, self._queue_for(obj))
-        nonblocking, priority = as_options(StreamOptions, options)
-        priority = operator.index(priority or 0)
+            return Stream._create(self, self._queue_for(obj), owner=obj)
+        given = as_options(StreamOptions, options)
+        priority = operator.index(given.priority or 0)
         if priority and priority not in (valid := self._backend.priorities):
             raise ValueError(f"a priority must be from {valid[0]} to {valid[-1]}, not {priority}")
-        return Stream._create(self, self._backend.create_queue(not nonblocking, priority))
+        return Stream._create(self, self._backend.create_queue(not given.nonblocking, priority))
 
     def create_event(self, options: EventOptions | Mapping[str, Any] | None = None) -> Event:
         """A new event, which by default is not timed."""
@@ -248,6 +248,14 @@ class Device:
         if stream._device is not self:
             raise ValueError(f"{stream!r} cannot run work for {self!r}")
         return stream
+
+    def _sharer_for(self, stream_like: StreamLike) -> Device:
+        """The device on which a stream uses this one's pinned or managed memory.
+
+        That has one address for all the devices of a back end.
+        """
+        stream = current.peek() if means_current(stream_like) else resolve_stream(stream_like, self)
+        return stream.device if stream and stream.device.backend == self.backend else self
 
     def _queue_for(self, stream_like: StreamLike) -> Queue:
         return self._stream_for(stream_like)._queue

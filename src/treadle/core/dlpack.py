@@ -71,7 +71,7 @@ class DLPackExporter:
 
     def _hand_over(self, stream: int | None) -> None:
         """Make a stream wait for all the work queued so far. For None it is the host that waits."""
-        self._backend.memory.is_shared = True
+        self._backend.default_queue.is_lent = True  # It is where other libraries work.
         if stream == UNORDERED:
             return
         if stream is None or self._backend.shares_host_memory:

@@ -2,50 +2,65 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from treadle.backends.interface import Marker
+from treadle.core.options import Options
 from treadle.core.resource import Resource
 from treadle.core.typing import SyncMode
+from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from treadle.core.device import Device
     from treadle.core.stream import StreamLike
 
 
-class EventOptions(NamedTuple):
+class EventOptions(Options):
     """How an event is made."""
 
     timing_enabled: bool = False
     """Whether the event can be subtracted from another."""
     blocking_sync: bool = False
     """Whether an automatic wait for the event sleeps from the start."""
+    ipc_enabled: bool = False
+    """Sharing with other processes, which is not supported."""
 
 
 class Event(Resource):
     """A point in a stream. Until it is recorded, it counts as done."""
 
     _factory = "Device.create_event(), Stream.record() or event()"
-    _options: EventOptions
+    _is_timed: bool
+    _is_blocking: bool
     _marker: Marker
     _is_recorded = False
 
     @classmethod
     def _create(cls, device: Device, options: EventOptions) -> Event:
+        if options.ipc_enabled:
+            raise UnsupportedError(
+                "ipc_enabled=True: treadle cannot share events between processes"
+            )
         event = cls._on(device)
-        event._options = options = EventOptions(*map(bool, options))
-        event._marker = device._backend.create_marker(options.timing_enabled, options.blocking_sync)
+        event._is_timed = bool(options.timing_enabled)
+        event._is_blocking = bool(options.blocking_sync)
+        event._marker = device._backend.create_marker(event._is_timed, event._is_blocking)
         return event
 
     @property
     def is_timing_enabled(self) -> bool:
         """Whether the event can be subtracted from another."""
-        return self._options.timing_enabled
+        return self._is_timed
 
     @property
     def is_blocking_sync(self) -> bool:
         """Whether an automatic wait for the event sleeps from the start."""
-        return self._options.blocking_sync
+        return self._is_blocking
+
+    @property
+    def is_ipc_enabled(self) -> bool:
+        """Whether other processes can use the event, which they never can."""
+        return False
 
     @property
     def handle(self) -> int:

@@ -13,7 +13,7 @@ from treadle.backends import dlpack
 from treadle.backends.dlpack import Tensor
 from treadle.backends.interface import DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue
 from treadle.core.current import current
-from treadle.core.dlpack import UNORDERED, stream_handle
+from treadle.core.dlpack import UNORDERED, DLPackExporter, stream_handle
 from treadle.core.selection import MissingDeviceError
 from treadle.errors import UnsupportedError
 
@@ -24,8 +24,10 @@ _CUDA_INTERFACE_VERSION = 3
 _holders: dict[tuple[int, int], BackendDevice] = {}
 
 
-def read_dlpack(obj: Any, consumer: Consumer) -> tuple[Tensor, BackendDevice]:
-    """The tensor of an array that speaks DLPack, and its device."""
+def read_dlpack(
+    obj: Any, consumer: Consumer, user: BackendDevice | None = None
+) -> tuple[Tensor, BackendDevice]:
+    """The tensor of an array that speaks DLPack, and its device. `user` is about to use it."""
     if hasattr(obj, "is_neg"):
         _check_torch_tensor(obj)
     if table := dlpack.ExchangeTable.of(type(obj)):
@@ -36,6 +38,8 @@ def read_dlpack(obj: Any, consumer: Consumer) -> tuple[Tensor, BackendDevice]:
         return tensor, backend
 
     backend, options = device_at(obj.__dlpack_device__(), obj), {}
+    if isinstance(obj, DLPackExporter) and obj._kind == "managed":  # DLPack gives it no number.
+        backend = user if user and user.backend == backend.backend else obj._backend
     if not backend.shares_host_memory:
         options["stream"] = queue.handle if (queue := consumer(backend)) else UNORDERED
     try:

@@ -8,8 +8,9 @@ from typing import Any
 
 from treadle.backends.cuda import flags, linking
 from treadle.core.object_code import ObjectCode
-from treadle.core.resource import as_options
-from treadle.core.tool import Tool, architecture, target_format
+from treadle.core.options import as_options
+from treadle.core.resource import Closable
+from treadle.core.tool import architecture, target_format
 from treadle.core.typing import CompilerBackendType, ObjectCodeFormatType
 from treadle.errors import CUDAError
 
@@ -41,7 +42,7 @@ class LinkerOptions:
     no_cache: bool | None = None
 
 
-class Linker(Tool):
+class Linker(Closable):
     """Links object code, so that a kernel can call functions that were compiled apart from it."""
 
     def __init__(

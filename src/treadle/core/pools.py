@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.backends.memory import NO_LIMIT, Location, Pool, PoolOptions
 from treadle.core.buffer import Buffer, as_size
 from treadle.core.device import Device
 from treadle.core.memory import BuiltinResource
-from treadle.core.resource import Resource, as_options
+from treadle.core.options import Options, as_options
+from treadle.core.resource import Resource
 from treadle.core.stream import StreamLike
 from treadle.core.typing import ManagedMemoryLocationType
 from treadle.errors import UnsupportedError
 
 
-class DeviceMemoryResourceOptions(NamedTuple):
+class DeviceMemoryResourceOptions(Options):
     """How a pool of device memory is made."""
 
     ipc_enabled: bool = False
@@ -25,7 +27,7 @@ class DeviceMemoryResourceOptions(NamedTuple):
     """The most bytes in use at once, or 0 for no limit. A GPU's driver rounds it up."""
 
 
-class PinnedMemoryResourceOptions(NamedTuple):
+class PinnedMemoryResourceOptions(Options):
     """How a pool of pinned host memory is made."""
 
     ipc_enabled: bool = False
@@ -36,7 +38,7 @@ class PinnedMemoryResourceOptions(NamedTuple):
     """The host's NUMA node for the memory, or None to leave that to the system."""
 
 
-class ManagedMemoryResourceOptions(NamedTuple):
+class ManagedMemoryResourceOptions(Options):
     """How a pool of managed memory is made."""
 
     preferred_location: int | None = None
@@ -107,7 +109,8 @@ class PoolResource(BuiltinResource, Resource):
 
     def allocate(self, size: int, *, stream: StreamLike) -> Buffer:
         """A buffer of `size` uninitialised bytes, ready for the next work of `stream`."""
-        return self._allocate(self._pool, size, self._device._stream_for(stream))
+        device = self._device if self._kind == "device" else self._device._sharer_for(stream)
+        return self._allocate(self._pool, size, device._stream_for(stream))
 
     def trim(self, min_bytes_to_keep: int = 0) -> None:
         """Give unused memory back to the system. A free counts once its stream was waited for."""
@@ -199,7 +202,10 @@ class ManagedMemoryResource(PoolResource):
     def __init__(
         self, options: ManagedMemoryResourceOptions | Mapping[str, Any] | None = None
     ) -> None:
-        self._location = _preferred_location(*as_options(ManagedMemoryResourceOptions, options))
+        given = as_options(ManagedMemoryResourceOptions, options)
+        self._location = _preferred_location(
+            given.preferred_location, given.preferred_location_type
+        )
         chosen = PoolOptions(location=self._location)
         super().__init__(Device(), None if options is None else chosen)
 
@@ -220,7 +226,8 @@ class ManagedMemoryResource(PoolResource):
 def _pool_options(given: DeviceMemoryResourceOptions | PinnedMemoryResourceOptions) -> PoolOptions:
     if given.ipc_enabled:
         raise UnsupportedError("ipc_enabled=True: treadle cannot share memory between processes")
-    return PoolOptions(as_size(given.max_size))
+    size = as_size(given.max_size)
+    return PoolOptions(size if size <= sys.maxsize else 0)
 
 
 def _numa_node(number: int) -> Location:

@@ -15,8 +15,9 @@ from treadle.compiler import disk_cache
 from treadle.compiler.cache import counters
 from treadle.core.linker import Linker, LinkerOptions
 from treadle.core.object_code import ObjectCode
-from treadle.core.resource import as_options
-from treadle.core.tool import Tool, architecture, target_format
+from treadle.core.options import as_options
+from treadle.core.resource import Closable
+from treadle.core.tool import architecture, target_format
 from treadle.core.typing import CompilerBackendType, ObjectCodeFormatType, SourceCodeType
 
 _Strings: TypeAlias = str | list[str] | tuple[str, ...]
@@ -108,7 +109,7 @@ class _DiskStore:
         disk_cache.store(key.hex(), data)
 
 
-class Program(Tool):
+class Program(Closable):
     """Source code in "c++", "ptx" or "nvvm". Compiling it needs no GPU and no driver."""
 
     def __init__(

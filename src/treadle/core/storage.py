@@ -88,7 +88,7 @@ def import_array(obj: Any, queue: Queue | None = None) -> Storage | None:
         return queue if queue and queue.device is backend else current_queue(backend)
 
     if hasattr(obj, "__dlpack__"):
-        tensor, backend = foreign.read_dlpack(obj, consumer)
+        tensor, backend = foreign.read_dlpack(obj, consumer, queue.device if queue else None)
     elif (interface := getattr(obj, "__cuda_array_interface__", None)) is not None:
         tensor, backend = foreign.read_cuda_interface(interface, obj, consumer)
     else:
@@ -99,5 +99,5 @@ def import_array(obj: Any, queue: Queue | None = None) -> Storage | None:
 def current_queue(backend: BackendDevice) -> Queue:
     """The queue that an import is ordered on by default."""
     queue = device_of(backend)._queue_for(None)
-    queue.is_busy = True  # The producer's work counts as its own, so that exports wait for it.
+    queue.note_work()  # The producer's work counts as its own, so that exports wait for it.
     return queue

@@ -5,10 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
 
 from treadle.backends.interface import BackendDevice, Queue
 from treadle.core.event import Event, EventOptions
+from treadle.core.options import Options
 from treadle.core.resource import Resource
 from treadle.core.typing import SyncMode
 from treadle.errors import UnsupportedError
@@ -26,7 +27,7 @@ class ForeignStream(Protocol):
         """The protocol's version, which is 0, and the stream's handle."""
 
 
-class StreamOptions(NamedTuple):
+class StreamOptions(Options):
     """How a stream is made."""
 
     nonblocking: bool = True
@@ -43,17 +44,25 @@ class _ClosedQueue:
 
 
 class Stream(Resource):
-    """Runs its work in order, beside the host and other streams."""
+    """Runs its work in order, beside the host and other streams.
+
+    Open streams with the same device and handle are equal.
+    """
 
     _factory = "Device.create_stream() or stream()"
     _backend: BackendDevice
     _queue: Queue
+    _owner: object
+    """Another library's stream, which keeps the handle valid."""
+    _hash: int
 
     @staticmethod
-    def _create(device: Device, queue: Queue) -> Stream:
+    def _create(device: Device, queue: Queue, owner: object = None) -> Stream:
         stream = Stream._on(device)
         stream._backend = device._backend
         stream._queue = queue
+        stream._owner = owner
+        stream._hash = hash(queue)
         return stream
 
     @staticmethod
@@ -63,11 +72,11 @@ class Stream(Resource):
 
         if not 0 <= (handle := operator.index(handle)) < 2**64:
             raise ValueError(f"{handle} is not the handle of a stream")
-        queue = Device(device)._backend.borrow_queue(handle, owner)
+        queue = Device(device)._backend.borrow_queue(handle)
         home = device_of(queue.device)
         if queue is queue.device.default_queue:
             return home.default_stream
-        return Stream._create(home, queue)
+        return Stream._create(home, queue, owner)
 
     @staticmethod
     def _wrap(device: Device | None, foreign: ForeignStream) -> Stream:
@@ -85,7 +94,9 @@ class Stream(Resource):
     @property
     def handle(self) -> int:
         """The number that names the stream: on a GPU, its `CUstream`."""
-        return self._queue.handle
+        handle = self._queue.handle
+        self._queue.is_lent = True
+        return handle
 
     @property
     def is_nonblocking(self) -> bool:
@@ -159,13 +170,19 @@ class Stream(Resource):
 
     def close(self) -> None:
         """Refuse further work; what is queued still runs. The default stream stays open."""
-        if self is not self.device.default_stream:
+        if self is not self.device.default_stream and not self._is_closed:
             self._is_closed = True
-            self._queue = cast(Queue, _ClosedQueue())
+            self._queue, self._owner = cast(Queue, _ClosedQueue()), None
 
     def _for(self, device: Device) -> Stream:
         """What this means on a device. Only CUDA's two default streams depend on that."""
         return self
+
+    def __eq__(self, other: object) -> bool:
+        return self._queue is other._queue if type(other) is Stream else NotImplemented
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def __repr__(self) -> str:
         name = "default" if self is self.device.default_stream else f"{id(self):#x}"

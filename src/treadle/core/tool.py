@@ -3,36 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Self
 
 from treadle.core.device import Device
 from treadle.core.typing import ObjectCodeFormatType
-
-
-class Tool:
-    """Turns its input into object code, until `close()` or the end of a `with`."""
-
-    _is_closed = False
-
-    @property
-    def is_closed(self) -> bool:
-        """Whether `close()` was called."""
-        return self._is_closed
-
-    def close(self) -> None:
-        """Refuse further use. The object code that was made stays valid."""
-        self._is_closed = True
-
-    def __enter__(self) -> Self:
-        self._check_open()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _check_open(self) -> None:
-        if self._is_closed:
-            raise RuntimeError(f"the {type(self).__name__.lower()} is closed")
 
 
 def architecture(arch: str | None) -> str:

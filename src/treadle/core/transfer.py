@@ -27,9 +27,9 @@ def transfer(target: View, to: Device, source: View, origin: Device, stream: Str
         return device._queue_for(named if named.device is device else None)
 
     reader, writer = queue_of(origin), queue_of(to)
+    writer.synchronize()  # It may be waiting for the work that writes the source.
     is_plain = (target.shape, target.dtype) == (source.shape, source.dtype)
     if to._backend.shares_host_memory and is_plain:
-        writer.synchronize()
         reader.download(target, source, wait=True)
         return
     if origin._backend.shares_host_memory:

@@ -12,7 +12,8 @@ import numpy as np
 
 from treadle.backends import dlpack
 from treadle.backends.dlpack import Tensor
-from treadle.backends.interface import BackendDevice, Queue
+from treadle.backends.interface import DLPACK_HOST, BackendDevice, Queue, View
+from treadle.backends.memory import Kind
 from treadle.core import foreign
 from treadle.core.buffer import Buffer
 from treadle.core.device import device_of
@@ -22,18 +23,19 @@ from treadle.core.storage import current_queue
 __all__ = ["StridedMemoryView", "args_viewable_as_strided_memory"]
 
 _Result = TypeVar("_Result")
+_KINDS: dict[int, Kind] = {dlpack.CUDA_HOST: "pinned", dlpack.CUDA_MANAGED: "managed"}
 
 
-class StridedMemoryView:
+class StridedMemoryView(DLPackExporter):
     """Where the items of an array lie. It keeps them alive, and never reads them.
 
     `stream_ptr` is the handle of the stream that will use the items, which is made to wait for
     the array's producer. None is the current stream, and -1 orders nothing.
     """
 
-    __slots__ = ("_backend", "_exporting_obj", "_is_typed", "_tensor")
-    _backend: BackendDevice | None
-    """The device that can use the address, or None for another library's host memory."""
+    __slots__ = ("_backend", "_exporting_obj", "_is_on_device", "_is_typed", "_tensor")
+    _is_on_device: bool
+    """False for another library's ordinary host memory."""
     _exporting_obj: object
     _is_typed: bool
     _tensor: Tensor
@@ -94,6 +96,8 @@ class StridedMemoryView:
         if dtype is None and (itemsize is None or itemsize < 1):
             raise ValueError("give a dtype, or an itemsize of at least 1")
         item = np.dtype(f"V{itemsize}" if dtype is None else dtype)
+        if item.hasobject or not item.itemsize:
+            raise TypeError(f"a buffer's bytes cannot be items of dtype {item}")
         if itemsize not in (None, item.itemsize):
             raise ValueError(f"itemsize is {itemsize}, but that of {item} is {item.itemsize}")
         shape = tuple(map(operator.index, shape))
@@ -120,9 +124,21 @@ class StridedMemoryView:
             # Like any view of a device, this holds the owner until the queued work is done.
             tensor = tensor._replace(owner=backend.memory.view_at(tensor.address, 0, tensor.owner))
         view = object.__new__(cls)
-        view._tensor, view._exporting_obj, view._backend = tensor, obj, backend
+        view._tensor, view._exporting_obj = tensor, obj
+        view._backend = backend or foreign.device_at(DLPACK_HOST, obj)
+        view._is_on_device = backend is not None
         view._is_typed = True
         return view
+
+    @property
+    def _view(self) -> View:  # type: ignore[override]
+        if name := self._tensor.foreign_type:
+            raise BufferError(f"a view of dtype {name} cannot be exported: use its exporting_obj")
+        return self._tensor.view_on(self._backend)
+
+    @property
+    def _kind(self) -> Kind:  # type: ignore[override]
+        return _KINDS.get(self._tensor.device[0], "device")
 
     @property
     def ptr(self) -> int:
@@ -159,12 +175,12 @@ class StridedMemoryView:
     @property
     def device_id(self) -> int:
         """The number of the device that holds the items; -1 for another library's host array."""
-        return -1 if self._backend is None else device_of(self._backend).device_id
+        return device_of(self._backend).device_id if self._is_on_device else -1
 
     @property
     def is_device_accessible(self) -> bool:
         """Whether there is such a device."""
-        return self._backend is not None
+        return self._is_on_device
 
     @property
     def readonly(self) -> bool:

@@ -54,7 +54,7 @@ def call(queue: CudaQueue, function: Callable[[], object]) -> None:
 def call_compiled(queue: CudaQueue, function: Any, data: Any) -> None:
     """Queue a C function, which needs no GIL, and keep it and its data until it has run."""
     _launch(queue, function, data)
-    queue.is_busy = True
+    queue.note_work()
     lifetime.release_later([function, data].clear)
 
 

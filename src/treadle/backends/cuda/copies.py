@@ -174,4 +174,4 @@ def _on_device(queue: CudaQueue, model: View) -> View:
 def _call(queue: CudaQueue, function: Callable[..., Any], *arguments: object) -> None:
     with queue.device.context:
         check(function(*arguments, queue.handle))
-    queue.is_busy = True
+    queue.note_work()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -36,10 +37,11 @@ if TYPE_CHECKING:
 DLPACK_CUDA = 2
 KEPT_QUEUES = 16
 """With more busy queues than this, a new one first looks for those that have become idle."""
+KEPT_BORROWED = 32
+"""So many borrowed queues outlive their use, since each has a mailbox that is costly to make."""
 
 _started: set[CudaDevice] = set()
 """The devices whose context this process has made."""
-_is_forked = False
 
 
 class CudaDevice(BackendDevice):
@@ -63,6 +65,8 @@ class CudaDevice(BackendDevice):
         """Holds the busy queues, so that dropping one hides no work from those who free memory."""
         self.default_queue = CudaQueue(self, DEFAULT_HANDLE, is_blocking=True, priority=0)
         self._queues = weakref.WeakValueDictionary({DEFAULT_HANDLE: self.default_queue})
+        self._borrowed: MutableMapping[tuple[int, ...], CudaQueue] = weakref.WeakValueDictionary()
+        self._last_borrowed: deque[CudaQueue] = deque(maxlen=KEPT_BORROWED)
         self._watched: dict[weakref.ref[Any], tuple[Callable[[int], Any], int]] = {}
         self._dropped: deque[weakref.ref[Any]] = deque()
         self.memory = CudaMemory(self)
@@ -70,7 +74,7 @@ class CudaDevice(BackendDevice):
     @cached_property
     def context(self) -> Context:
         """The primary context."""
-        if _is_forked:
+        if lifetime.is_forked:
             raise CUDAError(discovery.AFTER_FORK)
         context = Context(self.handle)
         _started.add(self)
@@ -152,11 +156,11 @@ class CudaDevice(BackendDevice):
         self.destroy_after(queue, cu.cuStreamDestroy, handle)
         return queue
 
-    def borrow_queue(self, handle: int, owner: object = None) -> CudaQueue:
+    def borrow_queue(self, handle: int) -> CudaQueue:
         if queue := self._queues.get(handle or DEFAULT_HANDLE):
             return queue
         if handle == PER_THREAD_HANDLE:
-            return BorrowedQueue(self, handle, owner=self)
+            return self._borrow(handle)
         with self.context:
             context = check(cu.cuStreamGetCtx(handle))
         check(cu.cuCtxPushCurrent(context))
@@ -166,7 +170,7 @@ class CudaDevice(BackendDevice):
             cu.cuCtxPopCurrent()
         if int(context) != home.context_handle:
             raise ValueError(f"the stream {handle:#x} is not in its GPU's primary context")
-        return home._queues.get(handle) or BorrowedQueue(home, handle, owner)
+        return home._queues.get(handle) or home._borrow(handle)
 
     def create_marker(self, is_timed: bool, is_blocking: bool) -> CudaMarker:
         return CudaMarker(self, is_timed, is_blocking)
@@ -203,6 +207,20 @@ class CudaDevice(BackendDevice):
         self._watched[weakref.ref(owner, self._dropped.append)] = destroy, handle
         self._destroy_dropped()
 
+    def _borrow(self, handle: int) -> CudaQueue:
+        """The one queue of a stream of this GPU. A handle may be reused for a different stream."""
+        with self.context:
+            is_blocking = not check(cu.cuStreamGetFlags(handle))
+            priority = check(cu.cuStreamGetPriority(handle))
+        thread = threading.get_ident() if handle == PER_THREAD_HANDLE else 0
+        key = handle, is_blocking, priority, thread
+        if (queue := self._borrowed.get(key)) is None:
+            queue = self._borrowed.setdefault(
+                key, BorrowedQueue(self, handle, is_blocking, priority)
+            )
+            self._last_borrowed.append(queue)
+        return queue
+
     def _destroy_dropped(self) -> None:
         while self._dropped:
             with suppress(IndexError), self.context:  # Another thread may take the last.
@@ -210,8 +228,10 @@ class CudaDevice(BackendDevice):
                 check(destroy(handle))
 
     def _working_queues(self) -> list[CudaQueue]:
-        """The busy queues, and the default one, which other libraries use too."""
-        return [queue for queue in self.queues if queue.is_busy or queue is self.default_queue]
+        """The queues that may have work, and the default one, which other libraries use too."""
+        return [
+            queue for queue in self.queues if queue is self.default_queue or queue.may_have_work
+        ]
 
     def _read_limits(self) -> Limits:
         def dims(kind: str) -> tuple[int, int, int]:
@@ -266,8 +286,6 @@ def _shut_down() -> None:
 
 
 def _leave_driver_to_parent() -> None:
-    global _is_forked
-    _is_forked = True
     while _started:
         del _started.pop().context
 

@@ -39,6 +39,14 @@ def census() -> Census:
         return _census()
 
 
+def is_running() -> bool:
+    """Whether any library has started the driver in this process. Asking does not start it."""
+    try:
+        return not ctypes.CDLL(LIBRARY).cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+    except OSError:
+        return False
+
+
 def gpus() -> tuple[CudaDevice, ...]:
     """The devices of `census()`."""
     return cast("tuple[CudaDevice, ...]", census().devices)

@@ -6,9 +6,8 @@ import ctypes
 import math
 import struct
 import threading
-import weakref
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends.code import Attributes, Function
@@ -50,8 +49,7 @@ class Module:
             lines = f"the GPU cannot load this code: {error}", toolkit.text_of(log), hint
             raise type(error)("\n".join(filter(None, lines)))
         self.handle = handle
-        unload = partial(_unload, device.context, handle)
-        weakref.finalize(self, lifetime.release_later, unload).atexit = False
+        self._closer = lifetime.closing(device, cu.cuModuleUnload, handle)
 
     def function_handle(self, name: str) -> int:
         """The CUfunction of a kernel's symbol."""
@@ -63,11 +61,6 @@ class Module:
                 "or list it in name_expressions"
             )
         return int(check(outcome))
-
-
-def _unload(context: Context, handle: Any) -> None:
-    with context:
-        check(cu.cuModuleUnload(handle))
 
 
 class Config:

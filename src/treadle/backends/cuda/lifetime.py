@@ -6,6 +6,7 @@ all the work queued until then. All this runs in finalizers: it takes no lock an
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.backends import host_functions
 from treadle.backends.cuda.driver import check, cu
+from treadle.backends.memory import Finalizer
 from treadle.compiler.cache import at_fork
 from treadle.errors import CUDAError, CUDAWarning
 
@@ -31,12 +33,14 @@ class _Release(NamedTuple):
     action: Callable[[], object]
 
 
-_is_forked = False
+is_forked = False
 _devices: list[CudaDevice] = []
 _joining_streams: dict[CudaDevice, Any] = {}
 # Each release waits for all that the one before it does, so they fall due in order.
 _waiting: deque[_Release] = deque()
 _postponed: deque[Callable[[], object]] = deque()
+_agendas: dict[int, deque[Callable[[], object]]] = {}
+"""The steps that are left to each thread that is inside `attempt`."""
 
 
 def watch(device: CudaDevice) -> None:
@@ -49,56 +53,71 @@ def release_later(action: Callable[[], object]) -> None:
     attempt(partial(_release, action))
 
 
-def free(device: CudaDevice, address: int) -> None:
-    """Free a pool's memory in stream order, behind the work queued so far on its device."""
-    attempt(partial(_free, device, address))
+def closing(device: CudaDevice, close: Callable[[Any], Any], handle: Any) -> Finalizer:
+    """An owner for a handle, which is closed once that is dropped and the queued work is done."""
+
+    def action() -> None:
+        with device.context:
+            check(close(handle))
+
+    return Finalizer(partial(release_later, action))
+
+
+def free(device: CudaDevice, address: int, is_on_host: bool) -> None:
+    """Free a pool's memory in stream order, behind the work so far of each GPU that can use it."""
+    attempt(partial(_free, device, address, _devices if is_on_host else [device]))
 
 
 def collect() -> None:
     """Run the releases that have fallen due."""
-    if (_waiting or _postponed) and not _is_forked:
+    if (_waiting or _postponed) and not is_forked:
         attempt(_collect)
 
 
 def wait_for_all() -> None:
     """Wait for the work queued so far on every GPU, and run the releases. Kernel errors stay."""
-    for device in _devices:
-        for queue in _busy_queues(device):
-            queue.wait()
+    for queue in _busy_queues(_devices):
+        queue.wait()
     collect()
 
 
 def attempt(step: Callable[[], object]) -> None:
-    """Call the driver from a finalizer: now if this thread may, and else after a later wait."""
-    if _is_forked or host_functions.is_running():  # Neither may call the driver.
+    """Call the driver from a finalizer: now if this thread may, and else after a later wait.
+
+    A step that another sets off runs after that one, not inside it, so the stack stays shallow.
+    """
+    if is_forked or host_functions.is_running():  # Neither may call the driver.
         _postponed.append(step)
-        return
-    try:
-        step()
-    except CUDAError as error:
-        warnings.warn(f"a clean-up failed: {error}", CUDAWarning, stacklevel=1)
+    elif (thread := threading.get_ident()) in _agendas:
+        _agendas[thread].append(step)
+    else:
+        try:
+            agenda = _agendas[thread] = deque([step])
+            del step  # What it holds may have a finalizer too.
+            while agenda:
+                try:
+                    agenda.popleft()()
+                except CUDAError as error:
+                    warnings.warn(f"a clean-up failed: {error}", CUDAWarning, stacklevel=1)
+        finally:
+            _postponed.extend(_agendas.pop(thread, ()))
 
 
 def _release(action: Callable[[], object]) -> None:
-    events = []
-    for device in _devices:
-        if busy := _busy_queues(device):
-            with device.context:
-                events += [(device, _end_of(queue)) for queue in _unfinished(busy)]
-    collect()
+    events = [(queue.device, _end_of(queue)) for queue in _unfinished(_busy_queues(_devices))]
+    _collect()
     if events:
         _waiting.append(_Release(events, action))
     else:
-        action()
+        attempt(action)
 
 
-def _free(device: CudaDevice, address: int) -> None:
-    busy = _busy_queues(device)
+def _free(device: CudaDevice, address: int, users: list[CudaDevice]) -> None:
+    # Freeing in the one stream that has work lets its next allocation reuse the memory.
+    if len(busy := _busy_queues(users)) > 1:
+        busy = _unfinished(busy) or busy[-1:]
     with device.context:
-        # Freeing in the one stream that has work lets its next allocation reuse the memory.
-        if len(busy) > 1:
-            busy = _unfinished(busy) or busy[-1:]
-        if len(busy) > 1:
+        if len(busy) > 1 or (busy and busy[0].device is not device):
             stream = _stream_behind(device, busy)
         else:
             stream = (busy[0] if busy else device.default_queue).handle
@@ -132,19 +151,22 @@ def _is_due(release: _Release) -> bool:
     return True
 
 
-def _busy_queues(device: CudaDevice) -> list[CudaQueue]:
-    # Other libraries use the default stream. To count it always would serialise blocking streams.
-    unseen = device.default_queue if device.memory.is_shared else None
-    return [queue for queue in device.queues if queue.is_busy or queue is unseen]
+def _busy_queues(devices: list[CudaDevice]) -> list[CudaQueue]:
+    return [queue for device in devices for queue in device.queues if queue.may_have_work]
 
 
 def _unfinished(queues: list[CudaQueue]) -> list[CudaQueue]:
-    return [queue for queue in queues if cu.cuStreamQuery(queue.handle)[0] == _NOT_READY]
+    def is_running(queue: CudaQueue) -> bool:
+        with queue.device.context:
+            return bool(cu.cuStreamQuery(queue.handle)[0] == _NOT_READY)
+
+    return list(filter(is_running, queues))
 
 
 def _end_of(queue: CudaQueue) -> Any:
-    event = check(cu.cuEventCreate(_UNTIMED))
-    check(cu.cuEventRecord(event, queue.handle))
+    with queue.device.context:
+        event = check(cu.cuEventCreate(_UNTIMED))
+        check(cu.cuEventRecord(event, queue.handle))
     return event
 
 
@@ -160,8 +182,8 @@ def _stream_behind(device: CudaDevice, queues: list[CudaQueue]) -> Any:
 
 
 def _leave_all_to_parent() -> None:
-    global _is_forked
-    _is_forked = True
+    global is_forked
+    is_forked = True
 
 
 at_fork(after_in_child=_leave_all_to_parent)

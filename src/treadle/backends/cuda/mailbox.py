@@ -99,7 +99,7 @@ class Mailbox:
                 self._set(queue, _LOG_LENGTH, [0])
             start()
             self._printers.add(reader)
-            self.last_printer = queue.record(is_timed=False)
+            self.last_printer = queue.record()
 
     def empty(self) -> None:
         with _lock:

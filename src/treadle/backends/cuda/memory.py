@@ -65,16 +65,16 @@ class CudaMemory(Memory):
     def clear(self, fresh: View, queue: Any) -> None:
         with self._device.context:
             check(cu.cuMemsetD8Async(address_of(fresh), 0, fresh.size, queue.handle))
-        queue.is_busy = True
+        queue.note_work()
 
     @contextmanager
     def pin(self, array: HostArray) -> Iterator[View]:
-        if (view := self.mapped(array)) is not None:
-            yield view
-            return
+        if (view := self.mapped(array)) is None:
+            view = self._register(array)
         try:
-            yield self._register(array)
+            yield view
         finally:
+            del view  # Which has kept the array registered.
             lifetime.wait_for_all()  # So that copies after the `with` find the array pageable.
 
     def mapped(self, array: HostArray) -> View | None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from treadle.backends.cuda import lifetime
+from treadle.backends.cuda import discovery, lifetime
 from treadle.backends.cuda.driver import check, cu
 from treadle.backends.memory import Finalizer, Kind, Location, Opaque, Pool, PoolOptions, bytes_at
 from treadle.backends.pooling import Block
-from treadle.errors import CUDAOutOfMemoryError
+from treadle.errors import CUDAError, CUDAOutOfMemoryError
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.device import CudaDevice
@@ -55,19 +56,19 @@ class DriverPool(Pool):
         super().__init__(device.memory)
         self.device = device
         self._max_size = -(-options.max_size // _PAGE) * _PAGE
-        properties, access = cu.CUmemPoolProps(), cu.CUmemAccessDesc()
+        self._is_on_host = options.location is not None
+        properties = cu.CUmemPoolProps()
         properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location = _location(options.location or ("device", device.ordinal))
         properties.maxSize = self._max_size
-        access.location = _location(("device", device.ordinal))
-        access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-        with device.context:
+        with device.context, _placing(options.location):
             self._pool = check(cu.cuMemPoolCreate(properties))
-            self._closer = closing(device, cu.cuMemPoolDestroy, self._pool)
-            if options.location:
-                check(cu.cuMemPoolSetAccess(self._pool, [access], 1))
+            self._closer = lifetime.closing(device, cu.cuMemPoolDestroy, self._pool)
+            if self._is_on_host:  # Like all pinned memory, it is for every GPU.
+                users = [gpu for gpu in discovery.gpus() if gpu.attribute("MEMORY_POOLS_SUPPORTED")]
+                check(cu.cuMemPoolSetAccess(self._pool, list(map(_access, users)), len(users)))
         self.handle = int(self._pool)
-        total = sys.maxsize if options.location else self.memory.memory_info().total
+        total = sys.maxsize if self._is_on_host else self.memory.memory_info().total
         self._capacity = self._max_size or total
         self.release_threshold = options.release_threshold
 
@@ -82,20 +83,20 @@ class DriverPool(Pool):
         if size > self._capacity:  # The driver would take all that there is, and then fail.
             raise self._shortage(size)
         try:
-            with self.device.context:
+            with queue.device.context:
                 address = int(
                     check(cu.cuMemAllocFromPoolAsync(size or 1, self._pool, queue.handle))
                 )
         except CUDAOutOfMemoryError:
             raise self._shortage(size) from None
-        queue.is_busy = True
+        queue.note_work()
         view = bytes_at(address, size, Finalizer(partial(self._free, address))).view(Opaque)
         if is_zeroed:
             self.memory.clear(view, queue)
         return view
 
     def _free(self, address: int) -> None:
-        lifetime.free(self.device, address)
+        lifetime.free(self.device, address, self._is_on_host)
 
     def _shortage(self, size: int) -> CUDAOutOfMemoryError:
         free, total = self.memory.memory_info()
@@ -111,23 +112,31 @@ def reserve(
 ) -> Block:
     """A block from outside the driver's pools. Freeing it waits for the whole device."""
     allocate, free = _RESERVE_AND_FREE[kind]
-    with device.context:
+    with device.context, _placing(location):
         address = int(check(allocate(size)))
-        block = Block(address, closing(device, free, address))
+        block = Block(address, lifetime.closing(device, free, address))
         if location:
             advice = cu.CUmem_advise.CU_MEM_ADVISE_SET_PREFERRED_LOCATION
             check(_advise(address, size, advice, _location(location)))
     return block
 
 
-def closing(device: CudaDevice, close: Callable[[Any], Any], handle: Any) -> Finalizer:
-    """An owner for a handle, which is closed once that is dropped and the queued work is done."""
+@contextmanager
+def _placing(location: Location | None) -> Iterator[None]:
+    """Only the driver knows which NUMA nodes it can use, and its refusal does not say why."""
+    try:
+        yield
+    except CUDAError as error:
+        if location and location[0] == "host_numa" and "CUDA_ERROR_INVALID" in str(error):
+            raise ValueError(f"the GPU cannot use memory on NUMA node {location[1]}") from error
+        raise
 
-    def action() -> None:
-        with device.context:
-            check(close(handle))
 
-    return Finalizer(partial(lifetime.release_later, action))
+def _access(device: CudaDevice) -> Any:
+    access = cu.CUmemAccessDesc()
+    access.location = _location(("device", device.ordinal))
+    access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    return access
 
 
 def _location(location: Location) -> Any:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from treadle.backends import failures, host_functions
 from treadle.backends.cuda import callbacks, copies, lifetime, waiting
 from treadle.backends.cuda.driver import check, cu
-from treadle.backends.interface import HostArray, Marker, Queue, Submit, View
+from treadle.backends.interface import PER_THREAD_HANDLE, HostArray, Marker, Queue, Submit, View
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.device import CudaDevice
@@ -81,9 +81,14 @@ class CudaQueue(Queue):
     def is_busy(self) -> bool:
         return self.newest is not self._settled
 
-    @is_busy.setter
-    def is_busy(self, _: bool) -> None:
-        self._note_work()
+    @property
+    def may_have_work(self) -> bool:
+        """Whether what is freed or exported must follow this queue."""
+        return self.is_busy or (self.is_lent and not self._is_capturing())
+
+    def note_work(self) -> None:
+        self.newest = object()
+        self.keep(self)
 
     def submitter(self, function: Any, config: Any, wait: bool) -> Submit:
         submit: Submit = function.submitter(self, config)
@@ -119,13 +124,13 @@ class CudaQueue(Queue):
 
     def call(self, function: Callable[[], object]) -> None:
         callbacks.call(self, function)
-        self._note_work()
+        self.note_work()
 
     def call_compiled(self, function: Any, data: Any) -> None:
         callbacks.call_compiled(self, function, data)
 
     def retain(self, view: View) -> None:
-        self._note_work()  # Other libraries may have used the handle.
+        self.note_work()  # Other libraries may have used the handle.
 
     def mark(self, marker: Any) -> None:
         with self.device.context:
@@ -135,7 +140,7 @@ class CudaQueue(Queue):
     def wait_for(self, marker: Any) -> None:
         with self.device.context:
             check(cu.cuStreamWaitEvent(self.handle, marker.handle, 0))
-        self._note_work()
+        self.note_work()
 
     def wait(self, mode: str = "auto") -> None:
         """Wait for the work queued so far and tidy up behind it, but raise no kernel's error."""
@@ -166,9 +171,10 @@ class CudaQueue(Queue):
             if waiting.is_done(cu.cuStreamQuery, self.handle):
                 self._settle(newest)
 
-    def _note_work(self) -> None:
-        self.newest = object()
-        self.keep(self)
+    def _is_capturing(self) -> bool:
+        """Whether another library is recording a graph, which any other question would spoil."""
+        with self.device.context:
+            return any(cu.cuStreamIsCapturing(self.handle))
 
     def _settle(self, token: object) -> None:
         self._settled = token
@@ -184,21 +190,15 @@ class BorrowedQueue(CudaQueue):
     freed is freed behind that one.
     """
 
-    def __init__(self, device: CudaDevice, handle: int, owner: object) -> None:
-        with device.context:
-            flags = check(cu.cuStreamGetFlags(handle))
-            priority = check(cu.cuStreamGetPriority(handle))
-        super().__init__(device, handle, not flags, priority)
-        self._owner = owner
+    def __init__(self, device: CudaDevice, handle: int, is_blocking: bool, priority: int) -> None:
+        super().__init__(device, handle, is_blocking, priority)
+        self.may_vanish = handle != PER_THREAD_HANDLE
         self.keep = BorrowedQueue._be_followed
 
     def retain(self, view: View) -> None:
-        if self._owner is not None:  # Or else the stream may be gone.
-            lifetime.attempt(self._note_work)
+        lifetime.attempt(self.note_work)
 
     def _be_followed(self) -> None:
         self._settled = self.newest
-        with self.device.context:
-            if check(cu.cuStreamIsCapturing(self.handle)):
-                return  # The owner is recording a graph, so nothing has been queued.
-        self.device.follower.wait_for(self.record())
+        if not self._is_capturing():  # Or else nothing has been queued.
+            self.device.follower.wait_for(self.record())

@@ -96,7 +96,7 @@ class NativeDevice(BackendDevice):
     def create_queue(self, is_blocking: bool, priority: int = 0) -> Queue:
         return queues.ThreadQueue(self, is_blocking, priority)
 
-    def borrow_queue(self, handle: int, owner: object = None) -> Queue:
+    def borrow_queue(self, handle: int) -> Queue:
         if handle in (0, DEFAULT_HANDLE):
             return self.default_queue
         if handle == PER_THREAD_HANDLE:
@@ -115,7 +115,6 @@ class NativeDevice(BackendDevice):
 
     def synchronize(self, mode: str = "auto") -> None:
         queues.drain_all(mode)
-        self.memory.collect()
         failures.raise_after_device_wait(self)
 
     def set_profiling(self, is_on: bool) -> None:
@@ -128,3 +127,8 @@ CPU = NativeDevice()
 def census() -> Census:
     """The CPU is always there."""
     return Census((CPU,))
+
+
+def is_running() -> bool:
+    """The CPU has no driver to start."""
+    return True

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import gc
-import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import get_args
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from treadle.backends import host_functions
 from treadle.backends.interface import HostArray, MemoryInfo, Queue, View
 from treadle.backends.memory import Finalizer, Kind, Memory, Pool, PoolOptions, address_of, bytes_at
+from treadle.backends.native import leftovers
 from treadle.backends.pooling import HOST_DEFAULTS, Block, BlockPool
 
 ALIGNMENT = 64
@@ -30,7 +28,6 @@ class NativeMemory(Memory):
 
     def __init__(self) -> None:
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
-        self._postponed: deque[Finalizer] = deque()
         self._default_pools = {k: self.create_pool(k, HOST_DEFAULTS) for k in get_args(Kind)}
 
     def clear(self, fresh: View, queue: Queue | None) -> None:
@@ -44,29 +41,24 @@ class NativeMemory(Memory):
             yield array.view()
         finally:
             del _pinned_bounds[token]
+            _wait_for_all()
 
     def mapped(self, array: HostArray) -> View:
         return array
+
+    def is_pinned(self, array: HostArray) -> bool:
+        low, high = byte_bounds(array)
+        return any(start <= low and high <= end for start, end in _pinned_bounds.copy().values())
 
     def view_at(self, address: int, size: int, owner: object) -> View:
         return bytes_at(address, size, owner)
 
     def adopt(self, address: int, size: int, free: Callable[[], object]) -> View:
-        home = threading.current_thread()
-
         def release() -> None:
-            if threading.current_thread() is home and not host_functions.is_running():
-                free()
-            else:  # Perhaps on a queue's thread, where a `free` that waits would wait for itself.
-                self._postponed.append(Finalizer(free))
+            leftovers.pending.append([Finalizer(free)])
+            leftovers.collect()
 
         return bytes_at(address, size, Finalizer(release))
-
-    def collect(self) -> None:
-        """After a wait, free what other threads have let go of."""
-        with suppress(IndexError):
-            while self._postponed:
-                self._postponed.popleft()
 
     def kind_at(self, address: int) -> None:
         return None
@@ -80,11 +72,8 @@ class NativeMemory(Memory):
         return pool
 
     def reclaim(self) -> None:
-        from treadle.backends.native.queue import drain_all
-
         gc.collect()
-        drain_all("auto")
-        self.collect()
+        _wait_for_all()
         for pool in self._pools.copy():
             pool.trim(0)
 
@@ -95,10 +84,10 @@ class NativeMemory(Memory):
         return MemoryInfo(host.available, host.total)
 
 
-def is_pinned(array: HostArray) -> bool:
-    """Whether all of an array lies in pinned memory."""
-    low, high = byte_bounds(array)
-    return any(start <= low and high <= end for start, end in _pinned_bounds.copy().values())
+def _wait_for_all() -> None:
+    from treadle.backends.native.queue import drain_all
+
+    drain_all("auto")
 
 
 def _reserve(size: int, wants_zeros: bool) -> Block:

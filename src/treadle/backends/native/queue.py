@@ -26,7 +26,7 @@ from treadle.backends.interface import (
     Submit,
     View,
 )
-from treadle.backends.native.memory import is_pinned
+from treadle.backends.native import leftovers
 from treadle.compiler.cache import at_fork
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 MAX_PENDING_TASKS = 4096
 """A host that gets this far ahead of a queue waits for it, which bounds the memory held."""
+MAX_STAGED_BYTES = 64 << 20
+"""So does one that has had this much of its arrays copied aside since the queue was idle."""
 IDLE_SECONDS = 0.1
 """A queue's thread ends after this long without work, so a dropped queue leaves nothing behind."""
 POLL_SECONDS = 0.05
@@ -51,13 +53,14 @@ class Task:
     def __init__(self, queue: ThreadQueue | None, action: Callable[[], object] | None) -> None:
         self.queue = queue
         self.action = action
-        self.retained: list[View] = []
+        self.retained: list[object] = [action] if action else []
         self.author = threading.current_thread()
         self.end_time: float | None = None
 
     def finish(self) -> None:
-        self.action = None  # Frees the operands.
-        self.retained.clear()
+        self.action = None
+        if self.retained:
+            leftovers.pending.append(self.retained)
         self.end_time = time.perf_counter()
 
     @property
@@ -87,7 +90,9 @@ class NativeMarker(Marker):
 
     @property
     def is_done(self) -> bool:
-        return self.task.is_done
+        is_done = self.task.is_done
+        leftovers.collect()
+        return is_done
 
     def synchronize(self, mode: str = "auto") -> None:
         host_functions.refuse_to_wait()
@@ -101,8 +106,6 @@ class NativeMarker(Marker):
 
 class InlineQueue(Queue):
     """The default queue. Its work is done when a call returns, so nothing has to wait for it."""
-
-    is_busy = False
 
     def __init__(self, device: NativeDevice) -> None:
         super().__init__(device, DEFAULT_HANDLE, is_blocking=True, priority=0)
@@ -160,8 +163,6 @@ class InlineQueue(Queue):
 class ThreadQueue(Queue):
     """A created queue. It has a thread for as long as it has work."""
 
-    is_busy = True  # Only its thread could tell.
-
     def __init__(self, device: NativeDevice, is_blocking: bool, priority: int) -> None:
         super().__init__(device, id(self), is_blocking, priority)
         self._memberships = (_busy, _busy_blocking) if is_blocking else (_busy,)
@@ -185,18 +186,21 @@ class ThreadQueue(Queue):
         self._submit(partial(_copy, target, source))
 
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
-        if is_pinned(source):
+        if self.device.memory.is_pinned(source):
             task = self._submit(partial(_copy, target, source))
             if wait:
                 _wait([task])
-        elif self._tasks:
+        elif self._tasks and self._staged_bytes + source.nbytes <= MAX_STAGED_BYTES:
+            self._staged_bytes += source.nbytes
             self.copy(target, source.copy(order="K"))
         else:
+            _drain({self})
             _copy(target, source)
+            leftovers.collect()
 
     def download(self, target: HostArray, source: View, wait: bool) -> None:
         self.copy(target, source)
-        if wait or not is_pinned(target):
+        if wait or not self.device.memory.is_pinned(target):
             self.synchronize()
 
     def fetch(self, target: HostArray, source: View) -> None:
@@ -236,6 +240,7 @@ class ThreadQueue(Queue):
         """Start with no thread and no work, as a new queue and one in a forked child do."""
         self.changed = threading.Condition()
         self._thread: threading.Thread | None = None
+        self._staged_bytes = 0
         while self._tasks:
             self._tasks.pop().finish()
 
@@ -244,6 +249,7 @@ class ThreadQueue(Queue):
             pass
 
     def _submit(self, action: Callable[[], object] | None) -> Task:
+        leftovers.collect()
         task = Task(self, action)
         with self.changed:
             if self._thread is None:
@@ -259,6 +265,7 @@ class ThreadQueue(Queue):
         _wait(backlog)
         return task
 
+    @leftovers.barred()
     def _serve(self) -> None:
         while True:
             with self.changed:
@@ -272,6 +279,7 @@ class ThreadQueue(Queue):
             with self.changed:
                 self._tasks.popleft().finish()
                 if not self._tasks:
+                    self._staged_bytes = 0
                     for members in self._memberships:
                         members.discard(self)
                 self.changed.notify_all()
@@ -295,10 +303,11 @@ def drain_all(mode: str) -> None:
     """Wait for the work in every queue."""
     host_functions.refuse_to_wait()
     _drain(_busy, mode)
+    leftovers.collect()
 
 
-def _conclude_wait(waited: Any) -> None:
-    waited.device.memory.collect()
+def _conclude_wait(waited: Queue) -> None:
+    leftovers.collect()
     failures.raise_after_wait(waited)
 
 
@@ -324,6 +333,8 @@ def _wait(tasks: list[Task], mode: str = "auto") -> None:
         for task in tasks:
             while not task.is_done:
                 host_functions.refuse_to_wait()
+                if task.queue and task.queue._thread is threading.current_thread():
+                    raise RuntimeError("a finalizer cannot wait for the stream that it interrupts")
                 if mode == "polling":
                     time.sleep(0)  # The queue's thread needs the GIL.
                 else:
