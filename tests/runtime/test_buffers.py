@@ -103,3 +103,25 @@ def test_bad_handles(device):
         buffer.set_deallocation_stream(None)
     with pytest.raises(RuntimeError, match="from_handle"):
         Buffer()
+
+
+def test_buffers_over_the_same_bytes_are_equal(device):
+    buffer = device.allocate(8)
+    alias, part = (td.core.Buffer.from_handle(buffer.handle, size) for size in (8, 4))
+    assert len({buffer, alias}) == 1 and buffer != part
+    alias.close()
+    assert alias == alias != buffer
+
+
+def test_wrapping_host_memory_on_the_cpu_starts_no_driver(run_script):
+    result = run_script("""
+        import sys
+        import numpy as np
+        from treadle.core import Buffer, Device
+
+        Device("cpu").set_current()
+        host = np.zeros(4)
+        assert Buffer.from_handle(host.ctypes.data, 32).device is Device()
+        assert "cuda.bindings.driver" not in sys.modules
+    """)
+    assert (result.returncode, result.stderr) == (0, "")

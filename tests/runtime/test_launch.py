@@ -455,3 +455,11 @@ def test_exit_is_silent(gpu, run_script):
         launch(stream, config, kernel, device.allocate(4, stream=stream))
     """)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_drivers_pointer_is_an_address(device, cu, needs_nvrtc):
+    source = 'extern "C" __global__ void seven(int* p) { *p = 7; }'
+    kernel = td.core.Program(source, "c++", {"lineinfo": True}).compile("cubin").get_kernel("seven")
+    buffer = device.allocate(4)
+    launch(None, LaunchConfig(grid=1, block=1), kernel, cu.CUdeviceptr(buffer.handle))
+    assert td.from_dlpack(buffer).view(np.int32).tolist() == [7]

@@ -2,14 +2,23 @@
 
 import ctypes
 import gc
+import time
+import traceback
 import weakref
 
 import numpy as np
 import pytest
 
 import treadle as td
-from tests.runtime.holding import hold
-from treadle.core import Buffer, DeviceMemoryResource, LegacyPinnedMemoryResource, host_launch
+from tests.runtime.holding import hold, hold_briefly
+from tests.runtime.sharing import settle
+from treadle.core import (
+    Buffer,
+    DeviceMemoryResource,
+    LegacyPinnedMemoryResource,
+    MemoryResource,
+    host_launch,
+)
 
 MIB = 1 << 20
 
@@ -175,3 +184,59 @@ def test_memory_that_is_left_in_globals_ends_in_silence(device, run_script):
         buffers[0].copy_to(buffers[1], stream=stream)
     """)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_releases_that_fall_due_together_do_not_nest(device):
+    class Owner:
+        def __init__(self):
+            self.array = td.pinned_array(1)
+            self.view = Buffer.from_handle(memory.handle, 1)  # Its end is a release of its own.
+
+        def __del__(self):
+            depths.append(len(traceback.extract_stack()))
+
+    stream, memory, depths = device.create_stream(), device.allocate(1), []
+    buffers = [Buffer.from_handle(memory.handle, 1, owner=Owner()) for _ in range(50)]
+    device.sync()
+    with hold(stream):
+        while buffers:
+            buffers.pop().fill(1, stream=stream)
+    settle()
+    assert len(depths) == 50 and max(depths) - min(depths) < 10
+
+
+def test_an_owner_may_wait_for_its_stream_when_it_is_dropped(device):
+    class Owner:
+        def __del__(self):
+            stream.sync()
+            log.append("waited")
+
+    stream, memory, log = device.create_stream(), device.allocate(4), []
+    device.sync()
+    hold_briefly(stream)
+    Buffer.from_handle(memory.handle, 4, owner=Owner()).fill(1, stream=stream)
+    memory.fill(2, stream=stream)
+    settle()
+    assert log == ["waited"]
+
+
+def test_a_resource_gets_its_memory_back_from_a_host_that_only_polls(device):
+    class Resource(MemoryResource):
+        def deallocate(self, ptr, size, *, stream):
+            freed.append(ptr)
+
+    stream, memory, freed = device.create_stream(), device.allocate(4), []
+    settle()
+    for _ in range(4):
+        with hold(stream):
+            Buffer.from_handle(memory.handle, 4, Resource(), stream=stream).fill(1, stream=stream)
+        end = stream.record()
+        while not end.is_done:
+            time.sleep(0)
+    assert len(freed) >= 3
+
+
+def test_a_size_beyond_any_address_is_out_of_memory(device):
+    for resource in (device.memory_resource, LegacyPinnedMemoryResource()):
+        with pytest.raises(MemoryError, match=f"cannot allocate {1 << 70} bytes"):
+            resource.allocate(1 << 70, stream=None)

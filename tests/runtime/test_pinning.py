@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import treadle as td
-from tests.runtime.holding import hold
+from tests.runtime.holding import hold, hold_briefly
 
 
 @td.jit
@@ -41,12 +41,14 @@ def test_a_mapped_array_outlives_its_with(device):
 def test_pinning_lasts_for_its_with(device):
     stream, host = device.create_stream(), np.zeros(1000, np.int64)
     array = td.to_device(np.ones_like(host), stream)
+    device.sync()  # So that no queued work keeps the array pinned.
     with td.pinned(host, np.zeros(0)):
+        assert device._backend.memory.is_pinned(host)
         with hold(stream):
             array.copy_to_host(host, stream)
             assert not host.any()
         stream.sync()
-    assert host.all()
+    assert host.all() and not device._backend.memory.is_pinned(host)
     array.copy_to_device(np.arange(1000), stream)
     assert array.copy_to_host(host, stream)[-1] == 999
 
@@ -54,3 +56,15 @@ def test_pinning_lasts_for_its_with(device):
 def test_only_numpy_arrays_are_pinned(device):
     with pytest.raises(TypeError, match="not list"), td.pinned([1, 2]):
         pass
+
+
+@pytest.mark.parametrize("make", [np.zeros, td.pinned_array])
+@pytest.mark.parametrize("pin", [td.pinned, td.mapped])
+def test_the_end_of_pinning_waits(device, pin, make):
+    stream, host, sevens = device.create_stream(), make(4), td.full(4, 7.0)
+    host[:] = 0
+    device.sync()
+    with pin(host):
+        hold_briefly(stream)
+        sevens.copy_to_host(host, stream)
+    assert host.tolist() == [7] * 4

@@ -1,6 +1,7 @@
 """Streams, events, waits and host functions, on every device."""
 
 import asyncio
+import copy
 import ctypes
 import gc
 import signal
@@ -406,7 +407,30 @@ def test_a_closed_stream_finishes_its_work_and_takes_no_more(device):
     assert (log, stream.is_closed, device.default_stream.is_closed) == (["done"], True, False)
 
 
-def test_streams_equal_only_themselves(device):
+def test_options_can_be_assigned_to(device):
+    options = td.core.StreamOptions(False)
+    options.priority = -1
+    assert options == td.core.StreamOptions(nonblocking=False, priority=-1) == copy.copy(options)
+    assert repr(options) == "StreamOptions(nonblocking=False, priority=-1)"
+    assert device.create_stream(options=options).priority == -1
+
+
+def test_events_stay_in_their_process(device):
+    options = td.core.EventOptions(ipc_enabled=False)
+    event = device.create_event(options)
+    options.timing_enabled = options.ipc_enabled = True
+    assert (event.is_ipc_enabled, event.is_timing_enabled) == (False, False)
+    with pytest.raises(td.UnsupportedError, match="ipc_enabled"):
+        device.create_event(options)
+
+
+def test_streams_with_one_handle_are_equal(device):
+    stream = td.stream()
+    alias = Stream.from_handle(stream.handle)
+    assert {stream, td.per_thread_default_stream()} == {alias, td.per_thread_default_stream()}
+    alias.close()
+    assert alias == alias != stream
+    assert len({other.default_stream for other in td.get_devices()}) == len(td.get_devices())
     default = td.default_stream()
     assert not any(default == other for other in (0, None, "default", td.stream()))
     assert len({default: 1, 0: 2, td.legacy_default_stream(): 3}) == 2

@@ -117,3 +117,24 @@ def test_the_decorator(device):
     assert describe.__doc__ == "Its docstring."
     with pytest.raises(BufferError, match="the list has no"):
         describe("x", [1], stream=None)
+
+
+def test_a_view_goes_to_a_kernel_and_to_other_libraries(device):
+    @td.jit
+    def number(x):
+        x[td.grid(1)] = 1 + td.grid(1)
+
+    buffer = device.allocate(16)
+    buffer.fill(0, stream=None)
+    number[1, 2](StridedMemoryView.from_buffer(buffer, (2,), (2,), dtype=np.int32))
+    view = StridedMemoryView.from_buffer(buffer, (4,), dtype=np.int32, is_readonly=True)
+    assert np.from_dlpack(view, device="cpu").tolist() == [1, 0, 2, 0]
+    assert not td.from_dlpack(view).flags["WRITEABLE"]
+    host = np.arange(3)
+    assert np.shares_memory(np.from_dlpack(StridedMemoryView.from_array_interface(host)), host)
+
+
+@pytest.mark.parametrize("dtype", [object, "V0", [("name", object)]])
+def test_a_buffer_holds_no_objects_and_no_empty_items(device, dtype):
+    with pytest.raises(TypeError, match="cannot be items of dtype"):
+        StridedMemoryView.from_buffer(device.allocate(16), (2,), dtype=dtype)
