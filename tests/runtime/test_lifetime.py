@@ -240,3 +240,26 @@ def test_a_size_beyond_any_address_is_out_of_memory(device):
     for resource in (device.memory_resource, LegacyPinnedMemoryResource()):
         with pytest.raises(MemoryError, match=f"cannot allocate {1 << 70} bytes"):
             resource.allocate(1 << 70, stream=None)
+
+
+def test_a_stream_in_a_dropped_cycle_outlasts_the_finalizers_there(device, cu, monkeypatch):
+    class Holder:
+        def __del__(self):
+            device.sync()
+            log.append("finalized")
+
+    def destroy(stream, real=cu.cuStreamDestroy):
+        log.append(stream)
+        return real(stream)
+
+    gc.collect()
+    settle()
+    monkeypatch.setattr(cu, "cuStreamDestroy", destroy)
+    holder, log = Holder(), []
+    holder.cycle, holder.stream = holder, device.create_stream()
+    holder.buffer, handle = device.allocate(4, stream=holder.stream), holder.stream.handle
+    device.sync()  # A busy stream is kept anyway.
+    del holder
+    gc.collect()
+    settle()
+    assert log == ["finalized", handle]

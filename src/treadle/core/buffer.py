@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class _Lease:
     """What a buffer shares with the views that may outlive it: where its bytes go back, and how."""
 
-    __slots__ = ("address", "owner", "queue", "resource", "size", "stream")
+    __slots__ = ("address", "anchor", "owner", "queue", "resource", "size", "stream")
 
     def __init__(
         self, resource: MemoryResource | None, address: int, size: int, stream: Stream
@@ -42,7 +42,7 @@ class _Lease:
     def end_on(self, stream: Stream) -> None:
         self.stream = stream
         # A closed stream lets go of these, but may still have work.
-        self.queue, self.owner = stream._queue, stream._owner
+        self.queue, self.owner, self.anchor = stream._queue, stream._owner, stream._anchor
 
     @property
     def is_queue_kept(self) -> bool:

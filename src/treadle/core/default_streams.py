@@ -26,7 +26,7 @@ class _DefaultStream(Stream):
         return streams[device]
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("_device", "_backend", "_queue", "_owner"):
+        if name not in ("_device", "_backend", "_queue", "_owner", "_anchor"):
             raise AttributeError(f"'Stream' object has no attribute {name!r}", name=name, obj=self)
         return getattr(self._for(current.stream.device), name)
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
 
 from treadle.backends.interface import BackendDevice, Queue
+from treadle.backends.memory import Finalizer
 from treadle.core.event import Event, EventOptions
 from treadle.core.options import Options
 from treadle.core.resource import Resource
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
     from asyncio import Future
 
     from treadle.core.device import Device
+
+# The collector takes a cycle for dead before its finalizers run, and they may still use a stream
+# in it. Held from here, a queue is no part of a cycle, and so is destroyed only after them.
+_anchored: dict[object, Queue] = {}
 
 
 class ForeignStream(Protocol):
@@ -54,6 +60,7 @@ class Stream(Resource):
     _queue: Queue
     _owner: object
     """Another library's stream, which keeps the handle valid."""
+    _anchor: Finalizer | None
     _hash: int
 
     @staticmethod
@@ -63,6 +70,8 @@ class Stream(Resource):
         stream._queue = queue
         stream._owner = owner
         stream._hash = hash(queue)
+        _anchored[token := object()] = queue
+        stream._anchor = Finalizer(partial(_anchored.pop, token))
         return stream
 
     @staticmethod
@@ -172,7 +181,8 @@ class Stream(Resource):
         """Refuse further work; what is queued still runs. The default stream stays open."""
         if self is not self.device.default_stream and not self._is_closed:
             self._is_closed = True
-            self._queue, self._owner = cast(Queue, _ClosedQueue()), None
+            self._queue = cast(Queue, _ClosedQueue())
+            self._owner = self._anchor = None
 
     def _for(self, device: Device) -> Stream:
         """What this means on a device. Only CUDA's two default streams depend on that."""
