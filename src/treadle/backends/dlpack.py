@@ -17,13 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.backends import explain_absence, find_devices
-from treadle.backends.interface import BackendDevice, View
+from treadle.backends.interface import CUDA, CUDA_HOST, CUDA_MANAGED, HOST, BackendDevice, View
 from treadle.compiler.cache import Cache
 from treadle.compiler.types import SCALAR_TYPES
 
 VERSION = (1, 0)
-HOST, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-"""Device types. The last two are pinned and managed memory."""
 
 _BACKENDS = {HOST: "native", CUDA_HOST: "native", CUDA: "cuda", CUDA_MANAGED: "cuda"}
 _READ_ONLY, _IS_COPIED = 1, 2

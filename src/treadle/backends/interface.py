@@ -26,7 +26,9 @@ View: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
 Submit: TypeAlias = Callable[[tuple[Any, ...]], None]
 """Queues one launch, given its arguments."""
 
-DLPACK_HOST = (1, 0)
+HOST, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+"""DLPack's device types. The last two are pinned and managed memory."""
+DLPACK_HOST = (HOST, 0)
 """DLPack's device type and number for ordinary host memory."""
 DEFAULT_HANDLE = 1
 PER_THREAD_HANDLE = 2

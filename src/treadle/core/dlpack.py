@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from treadle.backends import dlpack
 from treadle.backends.interface import (
+    CUDA,
+    CUDA_HOST,
+    CUDA_MANAGED,
     DEFAULT_HANDLE,
     DLPACK_HOST,
+    HOST,
     PER_THREAD_HANDLE,
     BackendDevice,
     View,
@@ -32,7 +35,7 @@ class DLPackExporter:
     def __dlpack_device__(self) -> tuple[int, int]:
         if self._kind == "device" or self._backend.shares_host_memory:
             return self._backend.dlpack_device
-        return dlpack.CUDA_MANAGED if self._kind == "managed" else dlpack.CUDA_HOST, 0
+        return CUDA_MANAGED if self._kind == "managed" else CUDA_HOST, 0
 
     def __dlpack__(
         self,
@@ -48,7 +51,7 @@ class DLPackExporter:
         """
         view, home = self._view, self.__dlpack_device__()
         wanted = home if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
-        is_host_accessible = home[0] != dlpack.CUDA
+        is_host_accessible = home[0] != CUDA
         must_copy = wanted != home and not is_host_accessible
         if wanted not in (home, DLPACK_HOST) or (must_copy and copy is False):
             why = " without a copy" if wanted == DLPACK_HOST else ""
@@ -57,7 +60,7 @@ class DLPackExporter:
             if wanted == DLPACK_HOST:
                 raise ValueError(f"host memory has no streams, so stream is None, not {stream!r}")
             stream = stream_handle(stream)
-        if wanted[0] == dlpack.CUDA:
+        if wanted[0] == CUDA:
             stream = stream or DEFAULT_HANDLE
         elif stream in (DEFAULT_HANDLE, PER_THREAD_HANDLE):
             stream = None  # Any GPU may use this memory, and these do not say whose stream.
@@ -65,7 +68,9 @@ class DLPackExporter:
             view = self._copy_for(wanted[0])
             if stream == UNORDERED:  # The consumer cannot order itself after a copy of ours.
                 stream = None
-        capsule = dlpack.make_capsule(view, wanted, max_version, bool(copy or must_copy))
+        from treadle.backends.dlpack import make_capsule
+
+        capsule = make_capsule(view, wanted, max_version, bool(copy or must_copy))
         self._hand_over(stream)
         return capsule
 
@@ -84,7 +89,7 @@ class DLPackExporter:
         backend, view = self._backend, self._view
         queue = backend.default_queue
         self._hand_over(DEFAULT_HANDLE)
-        if device_type == dlpack.HOST:
+        if device_type == HOST:
             host = np.empty(view.shape, view.dtype)
             queue.download(host, view, wait=True)
             return host

@@ -11,7 +11,7 @@ from numpy.lib.format import descr_to_dtype
 
 from treadle.backends import dlpack
 from treadle.backends.dlpack import Tensor
-from treadle.backends.interface import DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue
+from treadle.backends.interface import CUDA, DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue
 from treadle.core.current import current
 from treadle.core.dlpack import UNORDERED, DLPackExporter, stream_handle
 from treadle.core.selection import MissingDeviceError
@@ -97,9 +97,9 @@ def device_at(dlpack_device: tuple[int, int], obj: object) -> BackendDevice:
 
 def _device_holding(tensor: Tensor) -> BackendDevice:
     """The CUDA array interface names no device, so the driver is asked about the address."""
-    gpus = dlpack.devices_for(dlpack.CUDA)
+    gpus = dlpack.devices_for(CUDA)
     if not gpus:
-        raise _absence(tensor.owner, "in CUDA memory, and treadle has no CUDA device", dlpack.CUDA)
+        raise _absence(tensor.owner, "in CUDA memory, and treadle has no CUDA device", CUDA)
     # The current one first: it gets an array of no items, and asking another starts that one.
     for gpu in sorted(gpus, key=lambda gpu: gpu is not current.stream._backend):
         if 0 in tensor.shape or gpu.memory.kind_at(tensor.address):

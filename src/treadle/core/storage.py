@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import struct
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from treadle.backends.dlpack import CUDA
-from treadle.backends.interface import DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue, View
+from treadle.backends.interface import CUDA, DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue, View
 from treadle.compiler.types import array_type, check_dtype
-from treadle.core import foreign
 from treadle.core.device import Device, device_of
 from treadle.core.dlpack import DLPackExporter
 
@@ -79,10 +78,12 @@ def import_array(obj: Any, queue: Queue | None = None) -> Storage | None:
     """
     if isinstance(obj, Storage):
         return obj
+    if isinstance(obj, type | ModuleType):  # A class of arrays has their methods.
+        return None
+    from treadle.core import foreign
+
     if isinstance(obj, np.ndarray):  # DLPack has no records, and no strides that split an item.
         return Storage(obj.view(np.ndarray), foreign.device_at(DLPACK_HOST, obj))
-    if isinstance(obj, type):  # A class of arrays has their methods.
-        return None
 
     def consumer(backend: BackendDevice) -> Queue:
         return queue if queue and queue.device is backend else current_queue(backend)

@@ -12,7 +12,15 @@ import numpy as np
 
 from treadle.backends import dlpack
 from treadle.backends.dlpack import Tensor
-from treadle.backends.interface import DLPACK_HOST, BackendDevice, Queue, View
+from treadle.backends.interface import (
+    CUDA,
+    CUDA_HOST,
+    CUDA_MANAGED,
+    DLPACK_HOST,
+    BackendDevice,
+    Queue,
+    View,
+)
 from treadle.backends.memory import Kind
 from treadle.core import foreign
 from treadle.core.buffer import Buffer
@@ -23,7 +31,7 @@ from treadle.core.storage import current_queue
 __all__ = ["StridedMemoryView", "args_viewable_as_strided_memory"]
 
 _Result = TypeVar("_Result")
-_KINDS: dict[int, Kind] = {dlpack.CUDA_HOST: "pinned", dlpack.CUDA_MANAGED: "managed"}
+_KINDS: dict[int, Kind] = {CUDA_HOST: "pinned", CUDA_MANAGED: "managed"}
 
 
 class StridedMemoryView(DLPackExporter):
@@ -60,8 +68,8 @@ class StridedMemoryView(DLPackExporter):
             return cls._of(tensor, obj, obj._backend)
         _require(obj, "__dlpack__")
         tensor, backend = foreign.read_dlpack(obj, functools.partial(_queue_at, stream_ptr))
-        if obj.__dlpack_device__()[0] == dlpack.CUDA_HOST:  # Every GPU can use pinned memory.
-            backend = next(iter(dlpack.devices_for(dlpack.CUDA)), backend)
+        if obj.__dlpack_device__()[0] == CUDA_HOST:  # Every GPU can use pinned memory.
+            backend = next(iter(dlpack.devices_for(CUDA)), backend)
         return cls._of(tensor, obj, None if backend.shares_host_memory else backend)
 
     @classmethod
