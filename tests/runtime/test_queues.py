@@ -5,7 +5,6 @@ import gc
 import signal
 import threading
 import weakref
-from types import SimpleNamespace
 
 import pytest
 
@@ -23,8 +22,8 @@ def cpu():
 
 def launch(stream, function, wait=False):
     """Launch a function of the cancellation flag's address."""
-    executable = SimpleNamespace(run=lambda geometry, arguments, cancel: function(cancel))
-    stream._queue.submitter(executable, b"", wait)(())
+    call = lambda kernel, shape, arguments, cancel, reader: function(cancel)
+    stream._queue.submitter(None, (call, b"", b"", None), wait)(())
 
 
 def hold(stream):

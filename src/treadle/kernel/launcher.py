@@ -49,14 +49,13 @@ def launcher(
             raise ArgumentError(f"a launch takes its arguments by position, not by name: {names}")
         queue = (own_stream or current.stream)._queue
         last_queue, bind, used, submitter_on, submit = recent
-        if queue is not last_queue and last_queue and queue.device is last_queue.device:
-            last_queue, submit = queue, submitter_on(queue)
-            recent = queue, bind, used, submitter_on, submit
         if queue is not last_queue or (words := bind(function, args, queue)) is None:
-            try:
-                bind, used, submitter_on, words = prepare(args, queue)
-            except TreadleError as error:  # The compiler's own frames would only be noise.
-                raise error.with_traceback(None) from None
+            is_moved = queue is not last_queue and last_queue and queue.device is last_queue.device
+            if not is_moved or (words := bind(function, args, queue)) is None:
+                try:
+                    bind, used, submitter_on, words = prepare(args, queue)
+                except TreadleError as error:  # The compiler's own frames would only be noise.
+                    raise error.with_traceback(None) from None
             submit = submitter_on(queue)
             recent = queue, bind, used, submitter_on, submit
         latest[queue.device] = used

@@ -9,7 +9,8 @@ import math
 import os
 import struct
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from treadle.compiler.printer import format_program
 
 if TYPE_CHECKING:
     from treadle.backends.native.emitter import Module
+
+Call: TypeAlias = tuple[Callable[..., None], bytes, Any, Callable[[int], None]]
+"""(launch, kernel, shape, reader), for `launch(kernel, shape, arguments, cancel, reader)`."""
 
 _libraries: Cache[str, tuple[target.Library, Layout]] = Cache("machine code", 256)
 _MAX_REGIONS = 16
@@ -107,12 +111,13 @@ class NativeExecutable(Executable):
     def resident_clusters(self, geometry: Geometry) -> int:
         return occupancy.resident_clusters(self._attributes, geometry)
 
-    def configure(self, geometry: Geometry) -> Any:
-        return self._kernel, struct.pack("4q", *geometry.grid, geometry.shared_bytes)
+    def configure(self, geometry: Geometry) -> Call:
+        shape = struct.pack("4q", *geometry.grid, geometry.shared_bytes)
+        return self._launch, self._kernel, shape, self._report
 
-    def run(self, config: Any, arguments: tuple[Any, ...], cancel: int) -> None:
-        kernel, geometry = config
-        self._launch(kernel, geometry, arguments, cancel, self._take_records)
+    def _report(self, newest: int) -> None:
+        """A method, so that whoever holds a `Call` keeps the machine code loaded."""
+        self._take_records(newest)
 
     @functools.cached_property
     def _kernel(self) -> bytes:
@@ -141,26 +146,26 @@ class NativeExecutable(Executable):
 class ClusterExecutable(NativeExecutable):
     """Each worker has the memory of one cluster at a time."""
 
-    def configure(self, geometry: Geometry) -> Any:
+    def configure(self, geometry: Geometry) -> Call:
         size, distance = math.prod(geometry.cluster), teams.distance(self._layout, geometry)
         kernel = self._describe("run_clusters", size * distance, size)
-        return kernel, teams.words(geometry, distance)
+        return self._launch, kernel, teams.words(geometry, distance), self._report
 
 
 class CooperativeExecutable(NativeExecutable):
     """Each launch has the memory of all its blocks, which any worker may then run."""
 
-    def configure(self, geometry: Geometry) -> Any:
+    def configure(self, geometry: Geometry) -> Call:
         occupancy.check_cooperative(self._attributes, geometry)
         size, next_pass = math.prod(geometry.cluster), self._library.addresses["next_pass"]
-        return self._describe("run_clusters", 0, size, next_pass), geometry
+        kernel = self._describe("run_clusters", 0, size, next_pass)
+        return self._launch_with_memory, kernel, geometry, self._report
 
-    def run(self, config: Any, arguments: tuple[Any, ...], cancel: int) -> None:
-        kernel, geometry = config
+    def _launch_with_memory(self, kernel: bytes, geometry: Geometry, *rest: Any) -> None:
         distance = teams.distance(self._layout, geometry)
         memory = np.zeros(math.prod(geometry.grid) * distance + teams.ALIGNMENT, np.uint8)
         start = -(-memory.ctypes.data // teams.ALIGNMENT) * teams.ALIGNMENT
-        super().run((kernel, teams.words(geometry, distance, start)), arguments, cancel)
+        self._launch(kernel, teams.words(geometry, distance, start), *rest)
 
 
 class _RecordReader:

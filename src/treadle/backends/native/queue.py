@@ -111,13 +111,13 @@ class InlineQueue(Queue):
         super().__init__(device, DEFAULT_HANDLE, is_blocking=True, priority=0)
 
     def submitter(self, executable: Any, config: Any, wait: bool) -> Submit:
-        run = executable.run
+        launch, kernel, shape, reader = config
 
         def submit(arguments: tuple[Any, ...]) -> None:
             if _busy_blocking:
                 _drain(_busy_blocking)
             try:
-                run(config, arguments, 0)
+                launch(kernel, shape, arguments, 0, reader)
             except KernelFailure as failure:
                 failures.post(threading.current_thread(), self, failure.error)
             if wait and failures.pending:
@@ -172,10 +172,11 @@ class ThreadQueue(Queue):
         created[self.handle] = self
 
     def submitter(self, executable: Any, config: Any, wait: bool) -> Submit:
+        launch, kernel, shape, reader = config
         cancel = ctypes.addressof(self._cancel)
 
         def submit(arguments: tuple[Any, ...]) -> None:
-            task = self._submit(partial(executable.run, config, arguments, cancel))
+            task = self._submit(partial(launch, kernel, shape, arguments, cancel, reader))
             if wait:
                 _wait([task])
                 failures.raise_after_launch(self)
