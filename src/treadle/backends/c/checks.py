@@ -1,15 +1,19 @@
-"""Brings index checks together, so that one branch serves several and loads can overlap."""
+"""Where a GPU kernel makes its checks, and where it must ask whether one has failed."""
 
 from __future__ import annotations
 
 from treadle.compiler import ir
 
+_SHARED = "shared", "cluster"
 MAX_GROUP = 12
 """The indices of a group are all in registers at once."""
 
 
 def gather_checks(program: ir.Program) -> None:
-    """Move checks up past what they do not need and the host cannot see. They keep their order."""
+    """Move checks up past what they do not need and the host cannot see, in their order.
+
+    One branch then serves several, and the loads between them can overlap.
+    """
     for statement in list(ir.walk([program.root])):
         for body in statement.bodies:
             body[:] = _gathered(body)
@@ -31,3 +35,27 @@ def _gathered(body: ir.Body) -> ir.Body:
             checks, later = [], {}
         (checks if op == "index" else done).append(statement)
     return [*done, *checks, *later]
+
+
+def watchful_loops(program: ir.Program, waiting: set[ir.Loop]) -> set[ir.Loop]:
+    """The loops that might never end for want of what a thread that failed was to write."""
+    meetings = (*ir.BARRIERS, *ir.WARP)
+    if not any(value.op in meetings for value in ir.operations([program.root])):
+        return waiting
+    loops = (statement for statement in ir.walk([program.root]) if isinstance(statement, ir.Loop))
+    return waiting | {loop for loop in loops if not _has_own_range(loop)}
+
+
+def _has_own_range(loop: ir.Loop) -> bool:
+    """Whether a loop counts between ends that no other thread of the block has given it."""
+    if not loop.step:
+        return False
+    test = next((branch.args for branch in loop.bodies[0] if isinstance(branch, ir.If)), ())
+    seen, pending = set(), [loop.step, loop.args[0], *test]
+    while pending:
+        if (value := pending.pop()) not in seen:
+            if value.op == "shuffle" or (value.op == "load" and value.attr.space in _SHARED):
+                return False
+            seen.add(value)
+            pending += value.args
+    return True
