@@ -33,8 +33,10 @@ def source_for(program: ir.Program, arch: str) -> Printed:
 
 
 def options_for(source: Printed, arch: str) -> tuple[str, ...]:
-    """NVRTC's options. Line tables let profilers show the Python source."""
-    return f"-arch={arch}", "-std=c++17", "-lineinfo", "-w", f"-fmad={source.fuses}".lower()
+    """NVRTC's options. Line tables let profilers show the Python source, and `-minimal` spares it
+    the declarations of textures and of the device runtime."""
+    fusing = f"-fmad={source.fuses}".lower()
+    return f"-arch={arch}", "-std=c++17", "-lineinfo", "-minimal", "-w", fusing
 
 
 def build(source: Printed, arch: str, target: str) -> bytes:
