@@ -16,7 +16,7 @@ bench: $(VENV)/installed-bench
 
 # This one installs nothing, so that it works offline with the machine's own packages.
 gpu-check:
-	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu_check $(ARGS)
+	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

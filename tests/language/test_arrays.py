@@ -181,6 +181,7 @@ def test_each_thread_may_choose_its_array():
     def scatter(a, b):
         i = td.grid(1)
         (a if i % 2 else b[::-1])[i] += 1
+        td.syncthreads()
         (a, b)[i % 3 == 0][i] += 10
         for _ in range(i):
             a, b = b, a

@@ -189,7 +189,10 @@ def test_fastmath_is_within_the_bounds_of_cudas_intrinsics(name, low, high, ulps
     x = rng.uniform(low, high, 10_000).astype(np.float32)
     expected = rough(x.astype(np.float64)).astype(np.float32)
     actual = apply(function, x, fastmath=True)
-    assert np.all(abs(actual.view(np.int32) - expected.view(np.int32)) <= ulps(x))
+    is_close = abs(actual.view(np.int32) - expected.view(np.int32)) <= ulps(x)
+    if bound := {"log": 2**-21.41, "log2": 2**-22}.get(name):  # Near 1 the bound is absolute.
+        is_close |= (x >= 0.5) & (x <= 2) & (abs(actual - expected) <= bound)
+    assert is_close.all()
 
 
 def test_fastmath_keeps_limits_and_signs():

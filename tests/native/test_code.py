@@ -126,3 +126,17 @@ def test_the_passes_of_a_grid_stride_loop_are_interleaved():
             x[i] = i
 
     assert operations(schedule(program_of(kernel, X, 8), AVX2).program, "barrier_count")
+
+
+def test_no_access_takes_the_stack_to_be_more_aligned_than_it_is():
+    def kernel(x, places, total):
+        i = td.grid(1)
+        if i < x.size:
+            td.atomic.add(total, places[i], td.atomic.add(total, 0, x[i]))
+
+    arguments = np.zeros(16)[::2], np.zeros(8, int), np.zeros(1)
+    text = emit(program_of(kernel, *arguments), AVX512).text
+    slots = dict(re.findall(r"(%slot\d+) = alloca <.*, align (\d+)", text))
+    accesses = re.findall(r"(?:load|store) <.*, ptr (%slot\d+)(?:, align (\d+))?", text)
+    assert accesses and all(alignment == slots[slot] for slot, alignment in accesses)
+    assert "andq\t$-64, %rsp" in build(text, AVX512, as_text=True)

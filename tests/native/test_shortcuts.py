@@ -90,6 +90,7 @@ def test_indices_and_guards_that_wrap_within_a_vector(device):
         assert_array_equal(out, [values > 0, values.astype(np.int32)])
 
 
+@pytest.mark.heavy
 def test_thread_indices_past_32_bits(device):
     @td.jit
     def kernel(out):

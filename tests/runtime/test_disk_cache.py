@@ -36,8 +36,7 @@ def test_the_folder_is_read_at_each_call(monkeypatch, tmp_path):
 
 
 def test_the_default_folder_is_the_users(monkeypatch):
-    import platformdirs
-
+    platformdirs = pytest.importorskip("platformdirs")
     monkeypatch.setenv("TREADLE_CACHE_DIR", "")
     assert disk_cache.folder() == platformdirs.user_cache_dir("treadle", appauthor=False)
 

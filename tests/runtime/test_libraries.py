@@ -144,7 +144,8 @@ def test_they_see_a_slow_kernels_work(device, library):
 
 def test_a_strided_view_of_their_arrays(device, library):
     array = library.put(np.zeros((2, 3), np.float32))
-    view = StridedMemoryView.from_any_interface(array, device.create_stream().handle)
+    stream = device.create_stream()
+    view = StridedMemoryView.from_any_interface(array, stream.handle)
     assert (view.ptr, view.strides, view.dtype) == (library.address(array), (3, 1), np.float32)
     assert view.device_id == (device.device_id if has_cuda_interface() else -1)
 

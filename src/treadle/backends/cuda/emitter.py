@@ -11,7 +11,7 @@ from treadle.backends.c.warps import define_absent_lanes
 from treadle.compiler import ir
 
 _LIBRARY = (
-    "exp exp2 exp10 expm1 log log1p cbrt rsqrt sin cos tan asin acos atan atan2 "
+    "exp exp2 expm1 log log1p rsqrt sin cos tan asin acos atan atan2 "
     "sinh cosh tanh asinh acosh atanh erf erfc erfinv normcdf"
 )
 
@@ -31,9 +31,9 @@ _FAST_MATH = {
 }
 
 PRIMITIVES = frozenset({*_LIBRARY.split(), *(name for name in _FAST_MATH if "_" in name)})
-"""The math builtins that are left to NVIDIA's library. Its `log2` and `log10` miss exact results,
-such as log2(8), its `hypot` gives infinity for some finite ones, and its fast `pow` takes no
-negative base. Those keep their portable bodies."""
+"""The math builtins that are left to NVIDIA's library. The others keep their portable bodies:
+its `log2`, `log10` and `exp10` miss exact results such as log2(8), its `cbrt` does not promise
+them, its `hypot` gives infinity for some finite ones, and its fast `pow` takes no negative base."""
 
 _INTEGERS = {
     "total add": "({T})((u32){0} + (u32){1})",

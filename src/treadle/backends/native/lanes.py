@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from treadle.backends.native.guesses import operands
 from treadle.backends.native.instructions import Instructions
-from treadle.backends.native.llvm import Function, integers, literal, type_name
+from treadle.backends.native.llvm import Function, integers, literal, stack_alignment, type_name
 from treadle.backends.native.narrowing import narrowest, vector_operation
 from treadle.backends.native.schedule import Schedule
 from treadle.backends.native.target import Target
@@ -233,7 +233,8 @@ class Lanes:
             return fn.pure(f"extractelement {name} {vector}, i64 {lane}")
         if (spill := fn.known.get(("spill", vector))) is None:
             spill = fn.known["spill", vector] = fn.slot(name).pointer
-            (self._before_lane_loop or fn.block).append(f"  store {name} {vector}, ptr {spill}")
+            store = f"  store {name} {vector}, ptr {spill}, align {stack_alignment(name)}"
+            (self._before_lane_loop or fn.block).append(store)
         # A load is cheaper than an extraction, and volatile keeps LLVM from making it one.
         return fn.emit(f"load volatile {type_name(type_)}, ptr {self._item(spill, type_, lane)}")
 

@@ -53,6 +53,11 @@ def alias_tag(space: str) -> str:
     return f"!tbaa !{_FIRST_SPACE + 2 * SPACES.index(space)}"
 
 
+def stack_alignment(type_: str) -> int:
+    """Each access must state it, or LLVM takes a vector to be aligned to its whole size."""
+    return 64 if type_[0] == "<" else 8
+
+
 class Slot:
     """A typed place in memory."""
 
@@ -60,7 +65,8 @@ class Slot:
         self.fn = function
         self.type = type_
         self.pointer = pointer
-        self._place = f"ptr {pointer}, align 1, {alias_tag(space)}" if space else f"ptr {pointer}"
+        promise = f"align 1, {alias_tag(space)}" if space else f"align {stack_alignment(type_)}"
+        self._place = f"ptr {pointer}, {promise}"
 
     def get(self) -> str:
         return self.fn.emit(f"load {self.type}, {self._place}")
@@ -127,9 +133,11 @@ class Function:
     def slot(self, type_: str, is_zeroed: bool = False) -> Slot:
         """A variable, which LLVM keeps in registers unless it is indexed."""
         name = self.name("%slot")
-        self.entry.append(f"  {name} = alloca {type_}, align {32 if type_[0] == '<' else 8}")
+        self.entry.append(f"  {name} = alloca {type_}, align {stack_alignment(type_)}")
         if is_zeroed:
-            self.entry.append(f"  store {type_} zeroinitializer, ptr {name}")
+            self.entry.append(
+                f"  store {type_} zeroinitializer, ptr {name}, align {stack_alignment(type_)}"
+            )
         return Slot(self, type_, name)
 
     def start(self, label: str) -> None:
