@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 from treadle.backends.c.printer import Printed
 from treadle.backends.cuda import emitter, nvrtc
 from treadle.compiler import disk_cache, ir
 from treadle.compiler.cache import counters
 from treadle.errors import CompileError, UnsupportedError
-
-if TYPE_CHECKING:
-    from treadle.backends.code import Executable
-    from treadle.backends.cuda.device import CudaDevice
 
 MAX_PARAMETER_WORDS = 4092
 """A launch passes 32,764 bytes, of which the hidden parameter takes 24."""
@@ -50,9 +45,3 @@ def build(source: Printed, arch: str, target: str) -> bytes:
     disk_cache.store(key, code)
     counters.compilations += 1
     return code
-
-
-def compile_program(program: ir.Program, device: CudaDevice) -> Executable:
-    from treadle.backends.cuda.executable import CudaExecutable
-
-    return CudaExecutable(program, device)

@@ -136,9 +136,9 @@ class CudaDevice(BackendDevice):
         check(cu.cuCtxSetCurrent(self.context.handle))
 
     def compile(self, program: ir.Program) -> Executable:
-        from treadle.backends.cuda.compiler import compile_program
+        from treadle.backends.cuda.executable import CudaExecutable
 
-        return compile_program(program, self)
+        return CudaExecutable(program, self)
 
     def load(self, image: bytes) -> Library:
         from treadle.backends.cuda.library import CudaLibrary
