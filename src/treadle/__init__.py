@@ -95,6 +95,7 @@ from treadle.lang.lanes import (
 from treadle.lang.python import abs, maximum, minimum, round
 
 if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
+    from treadle import compute
     from treadle.arrays import (
         Array,
         arange,
@@ -193,9 +194,10 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         remainder,
         subtract,
     )
+    from treadle.lang.wide import load_wide, prefetch, store_wide
 
 _NAMESPACES = {"atomic", "block", "cg", "const", "fp16", "libdevice", "local", "shared", "warp"}
-_LOADED_ON_USE = "arrays", "lang.math", "lang.operators", "arrays.reduction"
+_LOADED_ON_USE = "arrays", "lang.math", "lang.wide", "lang.operators", "arrays.reduction"
 
 __version__ = "0.1.0"
 
@@ -211,7 +213,7 @@ __all__ = [
     "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
     "block", "blockDim", "blockIdx", "blockIdxInCluster", "bool", "bool_", "boolean", "brev",
     "cache_info", "cbrt", "ceil", "cg", "clip", "close", "clusterDim", "clusterIdx", "cluster_sync",
-    "clz", "complex128", "complex64", "conj", "const", "copysign", "core", "cos", "cosh",
+    "clz", "complex128", "complex64", "compute", "conj", "const", "copysign", "core", "cos", "cosh",
     "current_context", "default_stream", "defer_cleanup", "detect", "device_array",
     "device_array_like", "divide", "double", "empty", "empty_like", "eq_sync", "equal", "event",
     "event_elapsed_time", "exp", "expm1", "external_stream", "ffs", "float16", "float32", "float64",
@@ -221,14 +223,14 @@ __all__ = [
     "intp", "is_available", "is_cuda_array", "isfinite", "isinf", "isnan", "jit", "laneid",
     "lanemask_lt", "ldca", "ldcg", "ldcs", "ldcv", "ldlu", "legacy_default_stream", "less",
     "less_equal", "libdevice", "linearBlockIdxInCluster", "linearClusterSize", "list_devices",
-    "local", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
+    "load_wide", "local", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
     "logical_or", "logical_xor", "managed_array", "mapped", "mapped_array", "mapped_array_like",
     "match_all_sync", "match_any_sync", "maximum", "minimum", "multiply", "nanosleep", "negative",
     "nextafter", "not_equal", "ones", "ones_like", "per_thread_default_stream", "pinned",
-    "pinned_array", "pinned_array_like", "popc", "positive", "pow", "profile_start", "profile_stop",
+    "pinned_array", "pinned_array_like", "popc", "positive", "pow", "prefetch", "profile_start", "profile_stop",
     "real", "reciprocal", "reduce", "remainder", "round", "select_device", "selp", "shared",
     "shfl_down_sync", "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "sign", "signbit", "sin",
-    "sinh", "sqrt", "square", "stcg", "stcs", "stream", "stwb", "stwt", "subtract", "synchronize",
+    "sinh", "sqrt", "square", "stcg", "stcs", "store_wide", "stream", "stwb", "stwt", "subtract", "synchronize",
     "syncthreads", "syncthreads_and", "syncthreads_count", "syncthreads_or", "syncwarp", "tan",
     "tanh", "threadIdx", "threadfence", "threadfence_block", "threadfence_system", "to_device",
     "trunc", "uint16", "uint32", "uint64", "uint8", "use_stream", "void", "warp", "warpsize",
@@ -244,6 +246,8 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> _typing.Any:
     if name in _NAMESPACES:
         value = _import_module(f"treadle.lang.{name}")
+    elif name == "compute":
+        value = _import_module("treadle.compute")
     elif name in __all__:
         homes = (_import_module(f"treadle.{home}") for home in _LOADED_ON_USE)
         value = next(getattr(home, name) for home in homes if name in home.__all__)

@@ -53,6 +53,9 @@ class Function(ABC):
 class Executable(Function):
     """A Python kernel's program, compiled for one device."""
 
+    cache_key: str
+    """Its name in the disk cache."""
+
     @property
     @abstractmethod
     def source(self) -> str:

@@ -131,6 +131,10 @@ class Queue(ABC):
         """Copy within the device, converting the items as NumPy's `astype` does."""
 
     @abstractmethod
+    def clear(self, target: View) -> None:
+        """Zero adjacent bytes."""
+
+    @abstractmethod
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
         """Copy from the host. Only a pinned source, without `wait`, is read after the return."""
 

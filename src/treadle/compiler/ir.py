@@ -62,6 +62,8 @@ EFFECTS = {
     **WARP,
     **BARRIERS,
     **_operations(_="fence", U="pause", AI="load", AIU="store"),
+    "prefetch": "AI",  # Carries an Access.
+    "copy": "AIA",  # Between memory and a local array, where "copy" is a primitive. Carries a Copy.
     "atomic": "AIT*",
     "index": "II*",  # `wrap`, but the thread fails if it is out of bounds. Carries a Report.
     "check": "B*",  # The thread fails unless the test holds. Carries a Report.
@@ -87,6 +89,17 @@ class Access(NamedTuple):
     is_aligned: bool = True
     kind: str = ""
     """An atomic's operation, or the cache hint of a load or store."""
+
+
+class Copy(NamedTuple):
+    """Bytes that move in as few accesses as their address allows."""
+
+    direction: str
+    """"in" to the local array, or "out" of it."""
+    size: int
+    widest: int
+    """The bytes of an access, if the address is aligned to that."""
+    narrowest: int
 
 
 class Report(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -23,12 +23,13 @@ def launcher(
     own_stream: Stream | None,
     latest: dict[BackendDevice, tuple[Variant, Geometry]],
     always_waits: bool,
+    use: Hashable = None,
 ) -> Callable[..., None]:
     """It remembers the code of its last launch, and leaves its variant in `latest` too."""
     recent: Any = (None,) * 5
 
     def prepare(args: tuple[Any, ...], queue: Queue) -> tuple[Any, ...]:
-        variant, words = find_variant(function, options, args, queue)
+        variant, words = find_variant(function, options, args, queue, use)
         executable = variant.executable(shape)
         config = executable.configure(shape)
 

@@ -125,11 +125,18 @@ _families: Cache[Hashable, _Family] = Cache("kernels", 256)
 
 
 def find_variant(
-    function: FunctionType, options: Options, args: tuple[Any, ...], queue: Queue
+    function: FunctionType,
+    options: Options,
+    args: tuple[Any, ...],
+    queue: Queue,
+    use: Hashable = None,
 ) -> tuple[Variant, tuple[Any, ...]]:
-    """The variant that fits a launch, and the arguments of its code."""
+    """The variant that fits a launch, and the arguments of its code.
+
+    A generic kernel has a family for each `use`, which keeps the search short.
+    """
     backend = queue.device
-    key = id(function.__code__), options, backend
+    key = id(function.__code__), options, backend, use
     if (family := _families.get(key)) is None:
         _families.put(key, family := _Family(function))
     for variant in family.variants:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.backends.c.dialect import Dialect, type_name
 from treadle.backends.c.variables import Code
 from treadle.compiler import ir
+from treadle.compiler.passes.unroll import trip_count
 from treadle.compiler.types import sized
 
 _MAX_ZEROED = 512
@@ -27,6 +28,8 @@ def access(code: Code, value: ir.Value, is_waiting: bool) -> str:
     op, (base, offset, *items), (space, is_aligned, kind) = value.op, value.args, value.attr
     type_ = items[-1].type if items else value.type
     place = code.operand(base), code.operand(offset, code.held(offset))
+    if op == "prefetch":
+        return code.spell(op, type_, *place)
     pointer = code.spell("pointer", type_, *place, space=space)
     operands = [code.operand(item) for item in items]
     if op == "atomic":
@@ -38,6 +41,19 @@ def access(code: Code, value: ir.Value, is_waiting: bool) -> str:
     if kind and space == "global":
         return code.spell(f"hinted {op}", type_, pointer, *operands, hint=kind)
     return code.spell(op, type_, pointer, *operands)
+
+
+def copy(code: Code, value: ir.Value) -> str:
+    base, offset, local = value.args
+    operands = code.operand(base), code.operand(offset, code.held(offset)), code.operand(local)
+    return code.dialect.spell("copy", ir.void, *operands, **value.attr._asdict())
+
+
+def should_unroll(loop: ir.Loop) -> bool:
+    """A local array stays in registers only if every index into it becomes a constant."""
+    accesses = (op for op in ir.operations([loop]) if isinstance(op.attr, ir.Access))
+    is_indexed = any(op.attr.space == "local" and not op.args[1].is_constant for op in accesses)
+    return is_indexed and trip_count(loop, lambda value: value) is not None
 
 
 def _atomic(code: Code, value: ir.Value, pointer: str, operands: list[str]) -> str:

@@ -133,6 +133,8 @@ class _Printer:
             initial = code.operand(first, code.held(param))
             code.add(f"{code.declaration(param)} = {initial};", loop.span)
         self.loops.append(loop)
+        if memory.should_unroll(loop):
+            code.add(code.spell("unroll", ir.void))
         with code.block(code.spell("watchful loop" if is_watchful else "loop", ir.void), loop.span):
             if is_watchful:
                 code.add(f"{code.spell('watch', ir.void)};", loop.span)
@@ -187,6 +189,8 @@ class _Printer:
             self.reports.print(value)
         elif op == "check":
             self.reports.check(value)
+        elif op == "copy":
+            code.define(value, memory.copy(code, value))
         elif isinstance(value.attr, ir.Access):
             is_waiting = not self.waiting.isdisjoint(self.loops)
             code.define(value, memory.access(code, value, is_waiting))

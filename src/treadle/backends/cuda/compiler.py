@@ -34,10 +34,14 @@ def options_for(source: Printed, arch: str) -> tuple[str, ...]:
     return f"-arch={arch}", "-std=c++17", "-lineinfo", "-minimal", "-w", fusing
 
 
+def cache_key(source: Printed, arch: str, target: str) -> str:
+    options = options_for(source, arch)
+    return disk_cache.key_of(source.text, target, *options, f"NVRTC {nvrtc.version()}")
+
+
 def build(source: Printed, arch: str, target: str) -> bytes:
     """The "cubin" or "ptx" of a source."""
-    options = options_for(source, arch)
-    key = disk_cache.key_of(source.text, target, *options, f"NVRTC {nvrtc.version()}")
+    options, key = options_for(source, arch), cache_key(source, arch, target)
     if code := disk_cache.load(key):
         counters.disk_hits += 1
         return code

@@ -30,8 +30,8 @@ _FAST_MATH = {
     "fast_cos": "__cosf({0})",
 }
 
-PRIMITIVES = frozenset({*_LIBRARY.split(), *(name for name in _FAST_MATH if "_" in name)})
-"""The math builtins that are left to NVIDIA's library. The others keep their portable bodies:
+PRIMITIVES = frozenset({"copy", *_LIBRARY.split(), *(name for name in _FAST_MATH if "_" in name)})
+"""Wide copies, and the math that is left to NVIDIA's library. The rest keeps its portable bodies:
 its `log2`, `log10` and `exp10` miss exact results such as log2(8), its `cbrt` does not promise
 them, its `hypot` gives infinity for some finite ones, and its fast `pow` takes no negative base."""
 
@@ -105,6 +105,8 @@ _MEMORY = {
     "unaligned load": "load_unaligned<{T}>({0} + {1})",
     "unaligned volatile load": "poll_unaligned<{T}>({0} + {1})",
     "unaligned store": "store_unaligned<{T}>({0} + {1}, {2})",
+    "copy": "copy_{direction}<{size}, {widest}, {narrowest}>({0} + {1}, {2})",
+    "prefetch": "prefetch({0} + {1})",
     "fence block": "__threadfence_block()",
     "fence device": "__threadfence()",
     "fence system": "__threadfence_system()",
@@ -134,6 +136,7 @@ _ATOMICS = {
 
 _THREADS = {
     "kernel": 'extern "C" __global__ void __launch_bounds__({threads}) {name}({params})',
+    "unroll": "#pragma unroll",
     "thread_idx": "({T})threadIdx.{axis}",
     "block_idx": "({T})blockIdx.{axis}",
     "grid_dim": "({T})gridDim.{axis}",

@@ -47,6 +47,7 @@ class CudaExecutable(CudaFunction, Executable):
         super().__init__(
             Module(device, compiler.build(source, device.arch, "cubin")), source.symbol
         )
+        self.cache_key = compiler.cache_key(source, device.arch, "cubin")
         self._is_cooperative = program.is_cooperative
         self._codes = [
             _SINGLE if held is float32 else _CODES[param.type.kind]

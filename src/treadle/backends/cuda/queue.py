@@ -103,6 +103,9 @@ class CudaQueue(Queue):
     def copy(self, target: View, source: View) -> None:
         copies.copy(self, target, source)
 
+    def clear(self, target: View) -> None:
+        self.device.memory.clear(target, self)
+
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
         is_default = self is self.device.default_queue
         if wait and is_default:

@@ -88,6 +88,36 @@ template <class T> __device__ void store_unaligned(char* to, T value) {
   memcpy(to, &value, sizeof(T));
 }
 
+// copy_in copy_out: between memory and a local array, which then needs only registers.
+template <int size> struct Word;
+template <> struct Word<1> { typedef u8 Type; };
+template <> struct Word<2> { typedef u16 Type; };
+template <> struct Word<4> { typedef u32 Type; };
+template <> struct Word<8> { typedef uint2 Type; };
+template <> struct Word<16> { typedef uint4 Type; };
+template <int size, int wide, int narrow> __device__ void copy_in(const char* from, char* local) {
+  if (wide > narrow && u64(from) % wide) return copy_in<size, narrow, narrow>(from, local);
+  typedef typename Word<wide>::Type W;
+#pragma unroll
+  for (int k = 0; k < size; k += wide) {
+    const W word = *(const W*)(from + k);
+    memcpy(local + k, &word, wide);
+  }
+}
+template <int size, int wide, int narrow> __device__ void copy_out(char* to, const char* local) {
+  if (wide > narrow && u64(to) % wide) return copy_out<size, narrow, narrow>(to, local);
+  typedef typename Word<wide>::Type W;
+#pragma unroll
+  for (int k = 0; k < size; k += wide) {
+    W word;
+    memcpy(&word, local + k, wide);
+    *(W*)(to + k) = word;
+  }
+}
+
+// prefetch
+__device__ void prefetch(const char* item) { asm volatile("prefetch.L2 [%0];" :: "l"(item)); }
+
 // poll_unaligned
 template <class T> __device__ T poll_unaligned(const volatile char* from) {
   char bytes[sizeof(T)];

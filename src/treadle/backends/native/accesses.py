@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from treadle.backends.native.addresses import Address
 from treadle.backends.native.guessing import Guesser
 from treadle.backends.native.lanes import ALL, Guess
+from treadle.backends.native.packing import packed_start, store_packed
 from treadle.compiler import ir
 
+_CACHE_LINE = 64
 _MAX_INTERLEAVE = 4
 """Up to this many items between lanes, one wide load and a shuffle beat separate loads."""
 
@@ -89,8 +91,24 @@ class Accesses:
         if guess := address.guess(self.guesser):
             irregular = partial(by_lane, address.of_lane, is_unrolled=False)
             self.guesser.either(guess.holds, "", partial(regular, guess), irregular)
+        elif start := packed_start(address):
+            packed = partial(store_packed, address, start.base, lanes.vector(value))
+            irregular = partial(by_lane, address.of_lane, is_unrolled=False)
+            self.fn.either(start.holds, "", packed, irregular)
         else:
             by_lane(address.of_lane)
+
+    def prefetch(self, address: Address) -> None:
+        guess = address.guess(self.guesser)
+        if guess and isinstance(guess.stride, int) and abs(guess.stride) <= _CACHE_LINE:
+            apart = _CACHE_LINE // abs(guess.stride) if guess.stride else self.lanes.width
+            lanes = range(0, self.lanes.width, apart)  # A wrong guess would do no harm.
+            pointers: Iterable[str] = (address.guessed(guess, lane) for lane in lanes)
+        else:
+            pointers = map(address.of_lane, self.lanes.each_lane(is_unrolled=True))
+        for pointer in pointers:
+            for_reading = ("i32", "0"), ("i32", "3"), ("i32", "1")
+            self.fn.do(self.fn.call("void", "llvm.prefetch.p0", ("ptr", pointer), *for_reading))
 
     def _store_adjacent(self, address: Address, guess: Guess, vector: str) -> None:
         lanes, type_, width = self.lanes, address.type, self.lanes.width

@@ -69,7 +69,7 @@ def compile_program(program: ir.Program) -> NativeExecutable:
             counters.compilations += 1
         library = target.Library(code, *(teams.ENTRIES if is_team else ["kernel"]))
         _libraries.put(key, loaded := (library, Layout(*layout)))
-    parts = source, *loaded, attributes, _RecordReader(program, loaded[1], reporting)
+    parts = key, source, *loaded, attributes, _RecordReader(program, loaded[1], reporting)
     if program.is_cooperative:
         return CooperativeExecutable(*parts)
     return ClusterExecutable(*parts) if is_team else NativeExecutable(*parts)
@@ -78,12 +78,14 @@ def compile_program(program: ir.Program) -> NativeExecutable:
 class NativeExecutable(Executable):
     def __init__(
         self,
+        cache_key: str,
         source: str | ir.Program,
         library: target.Library,
         layout: Layout,
         attributes: Attributes,
         take_records: _RecordReader,
     ) -> None:
+        self.cache_key = cache_key
         self._source = source
         self._library = library
         self._layout = layout

@@ -240,6 +240,8 @@ class Emitter:
                 self.accesses.load(value, self.address(value))
             case "store":
                 self.accesses.store(value.args[2], self.address(value))
+            case "prefetch":
+                self.accesses.prefetch(self.address(value))
             case "atomic":
                 Atomic(value, self.address(value), value in self.used).emit()
             case "print":
@@ -249,6 +251,7 @@ class Emitter:
                 fn.do(f"fence {scope}seq_cst")
             case "pause":
                 fn.do(lanes.target.pause)
+                self.fuel.rest(lanes.lane(value.args[0], lanes.first_lane(lanes.mask)))
             case _:
                 self.between_segments(value, value.attr)
 

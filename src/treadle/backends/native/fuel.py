@@ -8,6 +8,9 @@ from treadle.backends.native.llvm import Function
 from treadle.compiler import ir
 
 _COSTS = {"atomic": 100, "print": 20_000, "call": 500}
+LONG_PAUSE = 10_000
+"""From so many nanoseconds, `nanosleep` really sleeps."""
+_NAP_FIELD = 8 * 8
 
 REFUEL = """
 ; Saves the integer registers itself, so that loops need not. preserve_allcc cannot do the same for
@@ -48,6 +51,14 @@ class Fuel:
         fn.start(poll)
         self.left.set(fresh := fn.emit("call preserve_mostcc i64 @refuel(ptr %worker)"))
         fn.branch(fn.emit(f"icmp ne i64 {fresh}, 0"), then, "exit", True)
+
+    def rest(self, nanoseconds: str) -> None:
+        """Give the core up if a pause is long, since whoever is waited for may need it."""
+        fn = self.fn
+        with fn.when(fn.emit(f"icmp uge i32 {nanoseconds}, {LONG_PAUSE}"), is_likely=False):
+            nap = fn.emit(f"load ptr, ptr {fn.offset('%worker', _NAP_FIELD)}")
+            fn.do(f"call void {nap}()")
+            self.left.set(0)
 
     def hand_back(self) -> None:
         self.fn.do(f"store i64 {self.left.get()}, ptr %worker")

@@ -7,6 +7,9 @@ scalar compares, needs no mask and no gather.
 
 from __future__ import annotations
 
+from itertools import pairwise
+
+from treadle.backends.native.patterns import lane_patterns
 from treadle.compiler import ir
 from treadle.compiler.folding import COMPARISONS
 from treadle.compiler.uniformity import Uniformity, linear_stride
@@ -22,10 +25,13 @@ class Guesses:
         self.exact = Uniformity(program, axis)
         self._width = width
         self._strides: dict[ir.Value, int] = {}
+        self.patterns = lane_patterns(program)
         for value in ir.operations([program.root]):
             is_guessable = is_arithmetic(value) and self.exact.stride(value) is None
             if is_guessable and (stride := self._guess(value)) is not None:
-                self._strides[value] = stride
+                lanes = self.patterns.get(value, ())
+                if all(b - a == stride for a, b in pairwise(lanes)):  # Else it is known to fail.
+                    self._strides[value] = stride
 
     def __contains__(self, value: ir.Value) -> bool:
         """Whether a value is only guessed to have its stride."""

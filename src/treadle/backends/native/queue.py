@@ -129,6 +129,10 @@ class InlineQueue(Queue):
         _drain(_busy_blocking)
         _copy(target, source)
 
+    def clear(self, target: View) -> None:
+        _drain(_busy_blocking)
+        target.fill(0)
+
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
         self.copy(target, source)
 
@@ -185,6 +189,9 @@ class ThreadQueue(Queue):
 
     def copy(self, target: View, source: View) -> None:
         self._submit(partial(_copy, target, source))
+
+    def clear(self, target: View) -> None:
+        self._submit(partial(target.fill, 0))
 
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
         if self.device.memory.is_pinned(source):

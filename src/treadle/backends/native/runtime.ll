@@ -37,7 +37,8 @@
   ptr,  ; 4: the Python function that takes records. Null in all but the caller.
   ptr,  ; 5: the caller's thread state, once it has released the GIL
   i64,  ; 6: polls so far
-  i64   ; 7: whether Python has raised
+  i64,  ; 7: whether Python has raised
+  ptr   ; 8: @nap
 }
 ; A state is 0 not started, 1 spinning, 2 asleep, 3 busy, or the address of a job on offer.
 %Mailbox = type { i64, ptr, [14 x i64] }  ; The state, and the lock that the worker sleeps on.
@@ -56,6 +57,7 @@ declare ptr @malloc(i64)
 declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.umax.i64(i64, i64)
@@ -256,7 +258,7 @@ define internal i64 @count_regions(ptr %kernel.at, i64 %blocks) {
 }
 
 define internal void @enlist(ptr %worker, ptr %job, ptr %take) {
-  %fresh = insertvalue %Worker {i64 $first_fuel, ptr @poll, ptr @report, ptr null, ptr null, ptr null, i64 0, i64 0}, ptr %job, 3
+  %fresh = insertvalue %Worker {i64 $first_fuel, ptr @poll, ptr @report, ptr null, ptr null, ptr null, i64 0, i64 0, ptr @nap}, ptr %job, 3
   %ready = insertvalue %Worker %fresh, ptr %take, 4
   store %Worker %ready, ptr %worker
   ret void
@@ -284,14 +286,17 @@ allocate:
   %dynamic = load i64, ptr %dynamic.at
   %size = add i64 %static, %dynamic
   %roomy = add i64 %size, 128
-  %allocated = call ptr @calloc(i64 %roomy, i64 1)
+  %allocated = call ptr @malloc(i64 %roomy)
   %is.refused = icmp eq ptr %allocated, null
-  br i1 %is.refused, label %starved, label %begin
+  br i1 %is.refused, label %starved, label %clear
+clear:  ; Not the dynamic shared memory, which may be much and mostly unused.
+  call void @llvm.memset.p0.i64(ptr %allocated, i8 0, i64 %static, i1 false)
+  br label %begin
 starved:
   store atomic i64 2, ptr %state monotonic, align 8
   ret void
 begin:
-  %memory = phi ptr [null, %entry], [%allocated, %allocate]
+  %memory = phi ptr [null, %entry], [%allocated, %clear]
   %address = ptrtoint ptr %memory to i64
   %negated = sub i64 0, %address
   %gap = and i64 %negated, 127
@@ -336,7 +341,15 @@ claim:
   br i1 %is.over, label %move.on, label %try
 try:
   %share = udiv i64 %left, %shares
-  %raised = call i64 @llvm.umax.i64(i64 %share, i64 %smallest)
+  ; The caller begins with a sample, from which it tells early whether the launch is long.
+  %thread.at = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  %thread = load ptr, ptr %thread.at
+  %has.gil = icmp eq ptr %thread, null
+  %progress = or i64 %rank, %claimed
+  %is.first = icmp eq i64 %progress, 0
+  %is.sample = and i1 %has.gil, %is.first
+  %wanted = select i1 %is.sample, i64 0, i64 %share
+  %raised = call i64 @llvm.umax.i64(i64 %wanted, i64 %smallest)
   %lowered = call i64 @llvm.umin.i64(i64 %raised, i64 %largest)
   %chunk = call i64 @llvm.umin.i64(i64 %lowered, i64 %left)
   %with.chunk = add i64 %claimed, %chunk
@@ -351,8 +364,14 @@ run:
   %had = load i64, ptr %worker
   %has = sub i64 %had, %spent
   store i64 %has, ptr %worker
+  %burnt = sub i64 $first_fuel, %has
+  %samples = udiv i64 %counted, %chunk
+  %forecast = mul i64 %burnt, %samples
+  %is.long = icmp sgt i64 %forecast, $first_fuel
+  %calls.for.help = and i1 %is.sample, %is.long
   %is.empty = icmp slt i64 %has, 0
-  br i1 %is.empty, label %refuel, label %claim
+  %must.poll = or i1 %is.empty, %calls.for.help
+  br i1 %must.poll, label %refuel, label %claim
 refuel:
   %fuel = call i64 @poll(ptr %worker)
   store i64 %fuel, ptr %worker

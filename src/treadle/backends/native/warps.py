@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from treadle.backends.native.lanes import ALL, Lanes
+from treadle.backends.native.patterns import LANES
 from treadle.compiler import ir
 from treadle.compiler.types import boolean, int32, int64, uint32
 
 _SOURCES = {"up": "sub", "down": "add", "xor": "xor"}
-_LANES = range(ir.WARP_SIZE)
 
 
 def warp_operation(lanes: Lanes, value: ir.Value) -> None:
@@ -53,10 +53,11 @@ def _match(lanes: Lanes, value: ir.Value) -> None:
 def _shuffle(lanes: Lanes, value: ir.Value) -> str:
     one, many, type_, mode = lanes.one, lanes.many, value.type, value.attr
     own, operand = lanes.vector(value.args[1]), value.args[2]
-    if operand.is_constant:
-        n = operand.attr
-        sources = [{"index": n, "up": k - n, "down": k + n, "xor": k ^ n}[mode] for k in _LANES]
-        sources = [source if source in _LANES else k for k, source in enumerate(sources)]
+    known = [operand.attr] * len(LANES) if operand.is_constant else None
+    if known := known or list(lanes.guesses.patterns.get(operand, ())):
+        pairs = enumerate(known)
+        sources = [{"index": n, "up": k - n, "down": k + n, "xor": k ^ n}[mode] for k, n in pairs]
+        sources = [source if source in LANES else k for k, source in enumerate(sources)]
         moved = lanes.permuted(own, type_, sources)
         if lanes.mask == ALL:
             return moved

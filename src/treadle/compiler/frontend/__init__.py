@@ -12,7 +12,7 @@ from treadle.compiler.frontend.calls import Translation
 from treadle.compiler.frontend.functions import Options, positional_names
 from treadle.compiler.frontend.inputs import KERNEL, Inputs, Probe, RecordWritten
 from treadle.compiler.frontend.statements import Statements
-from treadle.compiler.frontend.values import Captured, Path, describe
+from treadle.compiler.frontend.values import Captured, Inlined, Path, describe
 from treadle.compiler.types import ArrayType
 from treadle.errors import ArgumentError, CompileError, Span
 
@@ -90,7 +90,8 @@ def _translate(request: Request, inputs: Inputs, prunes_on_captures: bool) -> Tr
 def _argument(inputs: Inputs, obj: object, position: int, kernel: str) -> object:
     try:
         value = inputs.adopt(obj, (("argument", position),))
-        if isinstance(value, Captured) or isinstance(obj, list | str):
+        is_opaque = isinstance(value, Captured) and not isinstance(obj, Inlined)
+        if is_opaque or isinstance(obj, list | str):
             kinds = "arrays, numbers, tuples, records and functions"
             raise CompileError(f"a kernel takes {kinds}, not {describe(obj)}")
     except CompileError as error:

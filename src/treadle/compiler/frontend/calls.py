@@ -58,6 +58,8 @@ class Translation(Context):
                 if len(args) != 1 or keywords:
                     raise CompileError(f"{callee}() takes one number")
                 return operators.convert(self, args[0], callee)
+            case type() if hasattr(callee, "_in_kernel"):
+                return callee._in_kernel(*args, **keywords)
             case type() if issubclass(callee, tuple) and hasattr(callee, "_fields"):
                 return self.named_tuple(callee, args, keywords)
         name = getattr(callee.obj if isinstance(callee, Captured) else callee, "__name__", None)

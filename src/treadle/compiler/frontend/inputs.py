@@ -25,6 +25,7 @@ from treadle.compiler.frontend.values import (
     ArrayView,
     Captured,
     Complex,
+    Constant,
     Path,
     Record,
     RecordRef,
@@ -233,7 +234,8 @@ class Inputs:
                 return scalar_type(obj.name)
         is_module = isinstance(obj, ModuleType)
         home = obj.__name__ if is_module else type(obj).__module__
-        if not path or (is_library(home) and (is_module or home.startswith("treadle.lang"))):
+        is_fixed = is_library(home) and (is_module or home.startswith("treadle.lang"))
+        if not path or is_fixed or isinstance(obj, Constant):
             self._probe(obj, path, "same", obj)
             return obj
         self._probe(obj, path, "type")

@@ -202,14 +202,14 @@ def items_of(out: Builder, value: Value) -> tuple[Value, ...]:
     return tuple(value.fields.values()) if isinstance(value, Record) else value
 
 
-def _row_view(out: Builder, array: ArrayView, position: ir.Value) -> ArrayView:
+def row_view(out: Builder, array: ArrayView, position: ir.Value) -> ArrayView:
     offset = advance(out, array.offset, position, array.strides[0])
     return array.replace(offset=offset, shape=array.shape[1:], strides=array.strides[1:])
 
 
 def row(out: Builder, array: ArrayView, position: ir.Value) -> Value:
     """`array[position]`, for a position known to be in bounds."""
-    return load(out, _row_view(out, array, position))
+    return load(out, row_view(out, array, position))
 
 
 def store(context: Context, part: ArrayView, value: Value, hint: str = "") -> None:
@@ -259,7 +259,7 @@ def _store_many(context: Context, part: ArrayView, value: Value) -> None:
         return
     _check_length(context, index(len(value)), part.shape[0])
     for position, item in enumerate(value):
-        store(context, _row_view(out, part, index(position)), item)
+        store(context, row_view(out, part, index(position)), item)
 
 
 def _store_record(context: Context, part: ArrayView, value: Value) -> None:

@@ -142,6 +142,18 @@ class Text:
         self.parts = parts
 
 
+class Constant:
+    """The base of treadle's own objects that never change, so that their attributes are constants."""
+
+    __slots__ = ()
+
+
+class Inlined:
+    """The base of treadle's own objects that a launch may pass, for a kernel to call their methods."""
+
+    __slots__ = ()
+
+
 class Captured:
     """A Python object whose attributes and items are read again at each launch."""
 

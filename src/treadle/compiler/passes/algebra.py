@@ -13,7 +13,7 @@ from treadle.compiler.types import ScalarType, boolean, int64
 
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "min", "max"})
 _OPPOSITE = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}
-_KEEP_MEMORY = frozenset({"index", "check", "load", "print"})
+_KEEP_MEMORY = frozenset({"index", "check", "load", "prefetch", "print"})
 
 
 class Algebra(Builder):

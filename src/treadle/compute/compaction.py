@@ -1,0 +1,296 @@
+"""Algorithms that pack items into one or more outputs, in order.
+
+A warp packs its piece into shared memory, the chain tells where the tile's items go, and the warp
+copies them there. So each item is read and tested once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from treadle.compute.access import read, require, shared_items, staging, staging_bytes, write
+from treadle.compute.chain import ChainPlan, link
+from treadle.compute.items import Dtype, cast, each, tuple_dtype, zero
+from treadle.compute.iterators import DiscardIterator
+from treadle.compute.jobs import Job, job_on
+from treadle.compute.mapping import rereadable
+from treadle.compute.operands import DataLike
+from treadle.compute.operators import OperatorLike, holds
+from treadle.compute.plans import ceil_div, floor_power_of_two, run_width
+from treadle.compute.values import check_types
+from treadle.compute.warps import ALL, clamped, each_item, lane, load_rows, place, scan_lanes
+from treadle.core.stream import StreamLike
+from treadle.lang.barriers import syncthreads_count, syncwarp
+from treadle.lang.bits import popc
+from treadle.lang.indices import blockIdx, gridDim, threadIdx
+from treadle.lang.lanes import ballot_sync, lanemask_lt, shfl_sync
+
+CPU_TILE_BYTES = 128 << 10
+GPU_THREADS = 256
+GPU_THREAD_BYTES = 128
+_COUNT = np.dtype(np.int64)
+
+
+def select(
+    *,
+    d_in: DataLike,
+    d_out: DataLike,
+    d_num_selected_out: DataLike,
+    cond: OperatorLike,
+    num_items: int,
+    stream: StreamLike = None,
+) -> None:
+    """Pack the items for which `cond` is true into `d_out`, in order. It may work in place.
+
+    Their number goes to `d_num_selected_out[0]`. `d_out` needs room only for them.
+    """
+    job = job_on(stream)
+    count = job.count(num_items, "num_items")
+    source = job.source(d_in, "d_in", count)
+    sink = job.sink(d_out, "d_out", count, ("d_in",), True)
+    check_types(source.dtype, "d_in", sink.dtype, "d_out")
+    counts = count_sink(job, d_num_selected_out, "d_num_selected_out", 1)
+    plan = CompactPlan.of(job.is_cpu, source.dtype, _selected, ("d_out",), 1)
+    compact(
+        job, plan, source, (sink,), (job.length(sink),), counts, count, job.operator(cond, "cond")
+    )
+
+
+def _selected(cond: Any, i: int, item: Any) -> tuple[bool, ...]:
+    return (holds(cond, item),)
+
+
+def three_way_partition(
+    *,
+    d_in: DataLike,
+    d_first_part_out: DataLike,
+    d_second_part_out: DataLike,
+    d_unselected_out: DataLike,
+    d_num_selected_out: DataLike,
+    select_first_part_op: OperatorLike,
+    select_second_part_op: OperatorLike,
+    num_items: int,
+    stream: StreamLike = None,
+) -> None:
+    """Pack the items that pass the first test, the others that pass the second, and the rest.
+
+    Each part keeps its order. The sizes of the first two go to `d_num_selected_out[:2]`.
+    """
+    job = job_on(stream)
+    count = job.count(num_items, "num_items")
+    source, sinks = job.source(d_in, "d_in", count), []
+    names = "d_first_part_out", "d_second_part_out", "d_unselected_out"
+    for name, given in zip(
+        names, (d_first_part_out, d_second_part_out, d_unselected_out), strict=True
+    ):
+        sinks.append(job.sink(given, name, count, (), True))
+        check_types(source.dtype, "d_in", sinks[-1].dtype, name)
+    counts = count_sink(job, d_num_selected_out, "d_num_selected_out", 2)
+    tests = (
+        job.operator(select_first_part_op, "select_first_part_op"),
+        job.operator(select_second_part_op, "select_second_part_op"),
+    )
+    plan = CompactPlan.of(job.is_cpu, source.dtype, _partitioned, names, 2)
+    compact(job, plan, source, tuple(sinks), tuple(map(job.length, sinks)), counts, count, tests)
+
+
+def _partitioned(tests: Any, i: int, item: Any) -> tuple[bool, ...]:
+    is_first = holds(tests[0], item)
+    is_second = not is_first and holds(tests[1], item)
+    return is_first, is_second, not (is_first | is_second)
+
+
+def unique_by_key(
+    *,
+    d_in_keys: DataLike,
+    d_in_items: DataLike | None,
+    d_out_keys: DataLike,
+    d_out_items: DataLike | None,
+    d_out_num_selected: DataLike,
+    op: OperatorLike,
+    num_items: int,
+    stream: StreamLike = None,
+) -> None:
+    """Keep the first key, and its item, of each run of adjacent keys that `op` calls equal.
+
+    For keys alone, the two item arguments are None.
+    """
+    job = job_on(stream)
+    count = job.count(num_items, "num_items")
+    has_items = d_out_items is not None and not isinstance(d_out_items, DiscardIterator)
+    given = {"keys": (d_in_keys, d_out_keys), "items": (d_in_items, d_out_items)}
+    kinds, sinks = list(given)[: 1 + has_items], []
+    sources = [job.source(given[kind][0], f"d_in_{kind}", count) for kind in kinds]
+    for kind, source in zip(kinds, sources, strict=True):
+        sinks.append(job.sink(given[kind][1], f"d_out_{kind}", count, (), True))
+        check_types(source.dtype, f"d_in_{kind}", sinks[-1].dtype, f"d_out_{kind}")
+    counts = count_sink(job, d_out_num_selected, "d_out_num_selected", 1)
+    room, shortest = min((job.length(sink), kind) for kind, sink in zip(kinds, sinks, strict=True))
+    sources[0] = rereadable(job, sources[0], count)
+    dtype = tuple_dtype(source.dtype for source in sources)
+    plan = CompactPlan.of(job.is_cpu, dtype, _starts_run, (f"d_out_{shortest}",), 1)
+    tests = job.operator(op, "op"), sources[0]
+    compact(job, plan, tuple(sources), (tuple(sinks),), (room,), counts, count, tests)
+
+
+def _starts_run(tests: Any, i: int, item: Any) -> tuple[bool, ...]:
+    are_equal, keys = tests
+    return (i == 0 or not holds(are_equal, read(keys, i - 1), item[0]),)
+
+
+def count_sink(job: Job, given: DataLike, name: str, length: int) -> Any:
+    """An output for counts."""
+    sink = job.sink(given, name, length)
+    dtype = sink.dtype
+    if dtype is not None and dtype.kind not in "iuf":
+        raise TypeError(f"{name} must hold counts, not items of {dtype}")
+    return sink
+
+
+class CompactPlan(ChainPlan):
+    """`classify(tests, i, item)` tells, for each output, whether an item goes there."""
+
+    def __init__(
+        self,
+        is_cpu: bool,
+        dtype: Dtype,
+        classify: Callable[..., tuple[bool, ...]],
+        names: tuple[str, ...],
+        counted: int,
+    ) -> None:
+        super().__init__(is_cpu, tuple_dtype([_COUNT] * len(names)))
+        self.dtype, self.classify, self.names, self.counted = dtype, classify, names, counted
+        self.staged = tuple_dtype([dtype] * len(names))
+        size = max(4, self.staged.itemsize)
+        if is_cpu:
+            self.threads, self.width, self.rows = 32, 1, 1
+            self.tile = max(32, floor_power_of_two(CPU_TILE_BYTES // size))
+        else:
+            items = floor_power_of_two(GPU_THREAD_BYTES // size)
+            self.threads, self.width = GPU_THREADS, min(run_width(dtype), items, 4)
+            self.rows = items // self.width
+            self.tile = self.threads * items
+        self.warps = self.threads // 32
+        self.piece = self.tile // self.warps
+        self.shared_bytes = staging_bytes(self.tile, self.staged)
+
+
+def compact(
+    job: Job,
+    plan: CompactPlan,
+    source: Any,
+    sinks: tuple[Any, ...],
+    rooms: tuple[int, ...],
+    counts: Any,
+    count: int,
+    tests: Any,
+) -> None:
+    tiles = ceil_div(count, plan.tile) or 1
+    chain = plan.chain(job, tiles)
+    job.launch(compact_tiles, tiles, plan, source, sinks, rooms, counts, count, tests, chain)
+
+
+def _add(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    return each(lambda x, y: x + y, a, b)
+
+
+def _pack(column: Any, base: int, used: int, run: Any, flags: Any) -> int:
+    """Append the flagged items of a row to those that the warp has staged."""
+    ballots = each(lambda flag: ballot_sync(ALL, flag), flags)
+    at = base + used
+    for ballot in ballots:
+        at += popc(ballot & lanemask_lt())
+        used += popc(ballot)
+    for n in tuple(range(len(run))):
+        if flags[n]:
+            write(column, at, run[n])
+        at += flags[n]
+    return used
+
+
+def compact_tiles(
+    plan: CompactPlan,
+    source: Any,
+    sinks: Any,
+    rooms: Any,
+    counts: Any,
+    count: int,
+    tests: Any,
+    chain: Any,
+) -> None:
+    def classify(at: int, left: int, i: int, item: Any) -> Any:
+        return plan.classify(tests, i, item) if at < left else (False,) * len(sinks)
+
+    def pack_rows(at: int, left: int, used: Any) -> Any:
+        runs = load_rows(plan, source, start + at, left)
+        for row in tuple(range(plan.rows)):
+            first, run = place(plan, row), runs[row]
+            flags = each(
+                lambda n: classify(first + n, left, start + at + first + n, run[n]),
+                range(plan.width),
+            )
+            used = each(
+                lambda part: _pack(
+                    staged[part], base, used[part], run, each(lambda f: f[part], flags)
+                ),
+                parts,
+            )
+        return used
+
+    warp, parts = threadIdx.x // 32, tuple(range(len(sinks)))
+    base, staged = warp * plan.piece, staging(plan.tile, plan.staged)
+    start = blockIdx.x * plan.tile + base
+    length, used = clamped(count - start, plan.piece), zero(plan.carried)
+    if plan.is_cpu:
+        for at in range(0, length & -32, 32):
+            used = pack_rows(at, 32, used)
+        if length % 32:
+            used = pack_rows(length & -32, length % 32, used)
+        before = link(plan, chain, used, _add, None)
+        syncwarp()
+    else:
+        used = pack_rows(0, length, used)
+        before = _link_warps(plan, chain, used)
+        if (
+            syncthreads_count(True) < plan.threads
+        ):  # A thread has failed, so `before` may be anything.
+            return
+        before = read(before, warp)
+
+    for part in parts:
+        room, total = rooms[part], before[part] + used[part]
+        require(
+            total <= room, ValueError, f"{plan.names[part]} has {room} items, but more are kept"
+        )
+        column, sink, first = staged[part], sinks[part], before[part]
+        each_item(used[part], lambda n: write(sink, first + n, read(column, base + n)))
+        if part < plan.counted and blockIdx.x == gridDim.x - 1 and threadIdx.x == plan.threads - 1:
+            write_count(counts, part, total)
+
+
+def write_count(counts: Any, i: int, count: int) -> None:
+    if counts.dtype is not None:
+        require(
+            cast(count, counts.dtype) == count,
+            OverflowError,
+            f"the count {count} does not fit in {counts.dtype}",
+        )
+    write(counts, i, count)
+
+
+def _link_warps(plan: CompactPlan, chain: Any, used: Any) -> Any:
+    """Shared memory that, after a barrier, holds how many items go before each warp's."""
+    counts = shared_items(plan.warps, plan.carried)
+    if lane == 0:
+        write(counts, threadIdx.x // 32, used)
+    is_whole = syncthreads_count(True) == plan.threads
+    if is_whole and threadIdx.x < 32:
+        own = read(counts, lane) if lane < plan.warps else zero(plan.carried)
+        through = scan_lanes(own, lane < plan.warps, _add)
+        prefix = link(plan, chain, shfl_sync(ALL, through, plan.warps - 1), _add, None)
+        if lane < plan.warps:
+            write(counts, lane, each(lambda p, t, o: p + t - o, prefix, through, own))
+    return counts

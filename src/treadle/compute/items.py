@@ -1,0 +1,144 @@
+"""The types of items, which are dtypes, and the macros that work on an item of any of them.
+
+A tuple's dtype is a record whose fields are named "0", "1" and so on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.compiler.frontend import joins, members, memory, operators
+from treadle.compiler.frontend.builtin import context, macro
+from treadle.compiler.frontend.values import Complex, Record, Scalar, Value, describe, number
+from treadle.compiler.types import ScalarType, scalar_type, sized, uint32, uint64
+from treadle.errors import CompileError
+
+Dtype: TypeAlias = np.dtype[Any]
+
+
+def tuple_dtype(parts: Iterable[Dtype]) -> Dtype:
+    return np.dtype([(str(n), part) for n, part in enumerate(parts)], align=True)
+
+
+def is_tuple(dtype: Dtype) -> bool:
+    return dtype.names is not None and dtype.names[:1] in ((), ("0",))
+
+
+def parts_of(dtype: Dtype) -> list[Dtype] | None:
+    """The types of a record's fields, or of the rows of a field that is an array."""
+    if dtype.shape:
+        return [np.dtype((dtype.base, dtype.shape[1:]))] * dtype.shape[0]
+    return None if dtype.names is None else [dtype[name] for name in dtype.names]
+
+
+def is_convertible(source: Dtype, target: Dtype) -> bool:
+    """Numbers convert, but for complex to real. So do tuples. Two structs must be alike."""
+    ours, theirs = parts_of(source), parts_of(target)
+    if ours is None or theirs is None:
+        return ours is theirs and (source.kind != "c" or target.kind in "cb")
+    if source.names and target.names and not (is_tuple(source) or is_tuple(target)):
+        return _layout(source) == _layout(target)
+    return len(ours) == len(theirs) and all(map(is_convertible, ours, theirs))
+
+
+def _layout(dtype: Dtype) -> object:
+    """All about a type but its padding."""
+    parts = parts_of(dtype)
+    return dtype if parts is None else (dtype.names, *map(_layout, parts))
+
+
+def dtype_of_value(value: Value) -> Dtype:
+    if isinstance(value, Scalar | Complex):
+        return value.type.dtype
+    if isinstance(value, Record):
+        return np.dtype([(n, dtype_of_value(v)) for n, v in value.fields.items()], align=True)
+    if isinstance(value, tuple):
+        return tuple_dtype(map(dtype_of_value, value))
+    raise CompileError(f"an item is a number, a tuple or a struct, not {describe(value)}")
+
+
+def as_dtype(dtype: Value) -> Dtype:
+    """A kernel sees an array's dtype as a type object."""
+    return dtype.dtype if isinstance(dtype, ScalarType) else dtype  # type: ignore[no-any-return]
+
+
+def assembled(dtype: Dtype, parts: Iterable[Value]) -> Value:
+    if dtype.names and not is_tuple(dtype):
+        return Record(dict(zip(dtype.names, parts, strict=True)))
+    return tuple(parts)
+
+
+def converted(value: Value, dtype: Dtype) -> Value:
+    out, parts = context().out, parts_of(dtype)
+    value = memory.by_value(out, value)
+    items = memory.items_of(out, value)
+    if parts is None and isinstance(value, Scalar | Complex | int):
+        return operators.convert(context(), value, scalar_type(dtype))
+    if parts is None or not isinstance(items, tuple) or len(items) != len(parts):
+        raise CompileError(f"cannot convert {describe(value)} to {describe(zero_of(dtype))}")
+    return assembled(dtype, map(converted, items, parts))
+
+
+def zero_of(dtype: Dtype) -> Value:
+    parts = parts_of(dtype)
+    return converted(number(0), dtype) if parts is None else assembled(dtype, map(zero_of, parts))
+
+
+@macro()
+def cast(value: Any, dtype: Any) -> Any:
+    """A value as an item of a type. With None for either, it stays as it is."""
+    return value if value is None or dtype is None else converted(value, as_dtype(dtype))
+
+
+@macro()
+def zero(dtype: Any) -> Any:
+    """What a variable holds until it has an item. No operator ever sees it."""
+    return zero_of(as_dtype(dtype))
+
+
+@macro()
+def each(function: Any, *sequences: Any) -> tuple[Any, ...]:
+    """Python's `map`, over tuples and constant ranges."""
+    columns = (members.unpacked(context(), sequence) for sequence in sequences)
+    return tuple(context().call(function, *args) for args in zip(*columns, strict=True))
+
+
+def word_count(dtype: Dtype) -> int:
+    """How many words `to_words` gives."""
+    parts = parts_of(dtype)
+    return -(-dtype.itemsize // 4) if parts is None else sum(map(word_count, parts))
+
+
+@macro()
+def to_words(value: Any) -> tuple[Any, ...]:
+    """An item's bits, as a tuple of uint32."""
+    out, words = context().out, list[ir.Value]()
+    for leaf in joins.leaves(value):
+        if leaf.type.kind == "f":
+            leaf = out.emit("bitcast", sized("u", leaf.type.bits), leaf)
+        words.append(out.convert(leaf, uint32))
+        if leaf.type.bits == 64:
+            words.append(out.convert(out.apply("shr", leaf, ir.constant(leaf.type, 32)), uint32))
+    return tuple(map(Scalar, words))
+
+
+@macro()
+def from_words(words: Any, dtype: Any) -> Any:
+    """The item whose bits are in the low halves of these words."""
+    out, like = context().out, zero_of(as_dtype(dtype))
+    remaining = (out.convert(word.ir, uint32) for word in words)
+
+    def leaf(type_: ScalarType) -> ir.Value:
+        bits = next(remaining)
+        if type_.bits == 64:
+            high = out.apply("shl", out.convert(next(remaining), uint64), ir.constant(uint64, 32))
+            bits = out.apply("or", out.convert(bits, uint64), high)
+        if type_.kind != "f":
+            return out.convert(bits, type_)
+        return out.emit("bitcast", type_, out.convert(bits, sized("u", type_.bits)))
+
+    return joins.with_leaves(like, [leaf(old.type) for old in joins.leaves(like)])

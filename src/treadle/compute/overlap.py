@@ -1,0 +1,49 @@
+"""Whether an output shares memory with another argument in a way that would spoil the result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator as Generator
+from typing import Any
+
+import numpy as np
+
+from treadle.backends.interface import View
+from treadle.backends.memory import address_of
+from treadle.compute.operands import Iterator, Use, view_of
+
+_MAX_WORK = 10_000
+"""How hard NumPy tries to prove that two strided views miss each other."""
+
+
+def _reached(operand: Any, count: int, is_written: bool) -> Generator[tuple[View, bool]]:
+    """The parts of arrays that hold the first items, and whether each holds them in order."""
+    uses = operand._uses if isinstance(operand, Iterator) else [Use(view_of(operand), None)]
+    for view, _, first, step, is_target in uses:
+        if is_target or not is_written:
+            if first is not None and view.ndim == 1:
+                yield view[first::step][:count], True
+            else:
+                yield view, (first, step) == (0, 1)
+
+
+def _layout(view: View) -> object:
+    return address_of(view), view.itemsize, view.shape[1:], view.strides if view.size > 1 else ()
+
+
+def collides(sink: Any, count: int, other: Any, other_count: int, may_be_in_place: bool) -> bool:
+    """In place, each item may be written where the same item of the other was read."""
+    if may_be_in_place and sink is other:
+        return False
+    for target, is_in_order in _reached(sink, count, is_written=True):
+        for view, is_also in _reached(other, other_count, is_written=False):
+            is_same = is_in_order and is_also and _layout(target) == _layout(view)
+            if not (may_be_in_place and is_same) and _overlaps(target, view):
+                return True
+    return False
+
+
+def _overlaps(a: View, b: View) -> bool:
+    try:
+        return bool(np.shares_memory(a, b, max_work=_MAX_WORK))  # type: ignore[call-arg]
+    except np.exceptions.TooHardError:
+        return True

@@ -1,0 +1,155 @@
+"""Reductions over runs of equal keys. They are scans, whose items also count the runs."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from treadle.compute.access import read, require, write
+from treadle.compute.compaction import count_sink, write_count
+from treadle.compute.enums import OpKind
+from treadle.compute.items import Dtype, tuple_dtype
+from treadle.compute.iterators import ConstantIterator
+from treadle.compute.jobs import Job, job_on
+from treadle.compute.mapping import copy, rereadable
+from treadle.compute.operands import DataLike, Iterator
+from treadle.compute.operators import FUNCTIONS, OperatorLike, apply, are_equal
+from treadle.compute.scanning import scan
+from treadle.compute.values import check_types, wider
+from treadle.core.stream import StreamLike
+
+_COUNT = np.dtype(np.int64)
+_ZEROS, _ONES = ConstantIterator(0), ConstantIterator(1)
+
+
+def reduce_by_key(
+    *,
+    d_in_keys: DataLike,
+    d_in_values: DataLike,
+    d_out_keys: DataLike,
+    d_out_values: DataLike,
+    d_num_runs_out: DataLike,
+    op: OperatorLike,
+    num_items: int,
+    stream: StreamLike = None,
+) -> None:
+    """For each run of adjacent equal keys, its first key and its values combined by `op`.
+
+    The number of runs goes to `d_num_runs_out[0]`. The outputs need room only for the runs.
+    """
+    job = job_on(stream)
+    count = job.count(num_items, "num_items")
+    keys, values = (
+        job.source(d_in_keys, "d_in_keys", count),
+        job.source(d_in_values, "d_in_values", count),
+    )
+    sinks = {"d_out_keys": d_out_keys, "d_out_values": d_out_values}
+    _reduce_runs(
+        job,
+        {"d_in_keys": keys, "d_in_values": values},
+        sinks,
+        d_num_runs_out,
+        count,
+        job.operator(op, "op"),
+    )
+
+
+def run_length_encode(
+    *,
+    d_in: DataLike,
+    d_unique_out: DataLike,
+    d_counts_out: DataLike,
+    d_num_runs_out: DataLike,
+    num_items: int,
+    stream: StreamLike = None,
+) -> None:
+    """For each run of adjacent equal items, its first item and its length.
+
+    The number of runs goes to `d_num_runs_out[0]`. The outputs need room only for the runs.
+    """
+    job = job_on(stream)
+    count = job.count(num_items, "num_items")
+    sources = {"d_in": job.source(d_in, "d_in", count), "a count": _ONES}
+    sinks = {"d_unique_out": d_unique_out, "d_counts_out": d_counts_out}
+    _reduce_runs(job, sources, sinks, d_num_runs_out, count, FUNCTIONS[OpKind.PLUS])
+
+
+def _reduce_runs(
+    job: Job,
+    sources: dict[str, Any],
+    given: dict[str, Any],
+    d_num_runs_out: Any,
+    count: int,
+    op: Any,
+) -> None:
+    sinks = {name: job.sink(sink, name, count, (), True) for name, sink in given.items()}
+    for (name, source), (other, sink) in zip(sources.items(), sinks.items(), strict=True):
+        check_types(source.dtype, name, sink.dtype, other)
+    number = count_sink(job, d_num_runs_out, "d_num_runs_out", 1)
+    if not count:
+        copy(job, _ZEROS, number, 1)
+        return
+    (keys, values), (out_keys, out_values) = sources.values(), sinks.values()
+    keys, dtype = rereadable(job, keys, count), wider(values.dtype, out_values.dtype)
+    room, name = min((job.length(sink), name) for name, sink in sinks.items())
+    runs = _Runs(
+        keys,
+        values,
+        out_keys,
+        out_values,
+        number,
+        count,
+        room,
+        name,
+        op,
+        dtype,
+        write_count if values is _ONES else write,
+    )
+    scan(job, runs, runs, count, runs.combine, _counted(dtype))
+
+
+@functools.lru_cache(maxsize=256)
+def _counted(dtype: Dtype) -> Dtype:
+    return tuple_dtype([_COUNT, dtype])
+
+
+@dataclass(eq=False)
+class _Runs(Iterator):
+    """The source, operator and sink of the scan. An item is (runs begun, total of the last)."""
+
+    keys: Any
+    values: Any
+    out_keys: Any
+    out_values: Any
+    number: Any
+    count: int
+    room: int
+    shortest: str
+    op: Any
+    dtype: Dtype
+    write_total: Any
+
+    def _begins_run(self, i: int) -> bool:
+        return i == 0 or not are_equal(read(self.keys, i - 1), read(self.keys, i))
+
+    def _read(self, i: int) -> Any:
+        return self._begins_run(i), read(self.values, i)
+
+    def combine(self, a: Any, b: Any) -> Any:
+        return a[0] + b[0], b[1] if b[0] else apply(self.op, self.dtype, a[1], b[1])
+
+    def _write(self, i: int, item: Any) -> None:
+        runs, total = item
+        is_inside = (runs > 0) & (runs <= self.room)  # Threads that have failed leave any number.
+        require(
+            is_inside, ValueError, f"{self.shortest} has {self.room} items, but there are more runs"
+        )
+        if self._begins_run(i):
+            write(self.out_keys, runs - 1, read(self.keys, i))
+        if i == self.count - 1:
+            write_count(self.number, 0, runs)
+        if i == self.count - 1 or self._begins_run(i + 1):
+            self.write_total(self.out_values, runs - 1, total)

@@ -1,0 +1,215 @@
+"""Scans. A block scans its tile alone, learns its prefix from the chain, and applies it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from treadle.compute.access import read, shared_items, staging, staging_bytes, write
+from treadle.compute.chain import ChainPlan, link
+from treadle.compute.items import Dtype, cast, each, zero
+from treadle.compute.jobs import Job, job_on
+from treadle.compute.operands import DataLike
+from treadle.compute.operators import OperatorLike, apply
+from treadle.compute.plans import ceil_div, floor_power_of_two, run_width
+from treadle.compute.reduction import accumulator
+from treadle.compute.values import check_types, is_device_array
+from treadle.compute.warps import (
+    ALL,
+    clamped,
+    each_item,
+    lane,
+    load_rows,
+    place,
+    scan_lanes,
+    store_rows,
+)
+from treadle.core.stream import StreamLike
+from treadle.lang.barriers import syncthreads, syncwarp
+from treadle.lang.indices import blockIdx, threadIdx
+from treadle.lang.lanes import shfl_sync, shfl_up_sync
+
+CPU_TILE_BYTES = 128 << 10
+GPU_THREADS = 256
+GPU_THREAD_BYTES = 128
+
+
+def inclusive_scan(
+    *,
+    d_in: DataLike,
+    d_out: DataLike,
+    op: OperatorLike,
+    init_value: Any = None,
+    num_items: int,
+    stream: StreamLike = None,
+) -> None:
+    """`d_out[i]` is `init_value` and `d_in[: i + 1]`, combined. It may work in place.
+
+    `init_value` may be an array on the device, which is read when the scan runs.
+    """
+    _scan(job_on(stream), d_in, d_out, op, init_value, num_items, False)
+
+
+def exclusive_scan(
+    *,
+    d_in: DataLike,
+    d_out: DataLike,
+    op: OperatorLike,
+    init_value: Any,
+    num_items: int,
+    stream: StreamLike = None,
+) -> None:
+    """`d_out[i]` is `init_value` and `d_in[:i]`, combined. Otherwise as `inclusive_scan`."""
+    if init_value is None:
+        raise ValueError("an exclusive scan needs an init_value, which is its first result")
+    _scan(job_on(stream), d_in, d_out, op, init_value, num_items, True)
+
+
+def _scan(
+    job: Job, d_in: Any, d_out: Any, op: Any, init: Any, num_items: int, is_exclusive: bool
+) -> None:
+    count = job.count(num_items, "num_items")
+    source = job.source(d_in, "d_in", count)
+    sink = job.sink(d_out, "d_out", count, ("d_in",))
+    if is_device_array(init):
+        dtype = (init := job.source(init, "init_value", 1)).dtype
+        check_types(source.dtype, "d_in", dtype, "init_value")
+        check_types(dtype, "init_value", sink.dtype, "d_out")
+    else:
+        init, dtype = accumulator(job, init, "init_value", source, sink)
+    scan(job, source, sink, count, job.operator(op, "op"), dtype, init, is_exclusive)
+
+
+def scan(
+    job: Job,
+    source: Any,
+    sink: Any,
+    count: int,
+    op: Any,
+    dtype: Dtype,
+    init: Any = None,
+    is_exclusive: bool = False,
+) -> None:
+    plan = ScanPlan.of(job.is_cpu, dtype, is_exclusive)
+    if tiles := ceil_div(count, plan.tile):
+        kernel = scan_chunks if job.is_cpu else scan_tiles
+        job.launch(kernel, tiles, plan, source, sink, count, op, init, plan.chain(job, tiles))
+
+
+class ScanPlan(ChainPlan):
+    def __init__(self, is_cpu: bool, dtype: Dtype, is_exclusive: bool) -> None:
+        super().__init__(is_cpu, dtype)
+        self.dtype = dtype
+        self.is_exclusive = is_exclusive
+        if is_cpu:
+            self.threads, self.width, self.rows = 32, 1, 1
+            self.tile = max(32, floor_power_of_two(CPU_TILE_BYTES // max(4, dtype.itemsize)))
+            self.shared_bytes = staging_bytes(self.tile, dtype)
+        else:
+            self.threads, self.width = GPU_THREADS, min(run_width(dtype), 8)
+            items = floor_power_of_two(GPU_THREAD_BYTES // max(4, dtype.itemsize))
+            self.rows = items // self.width
+            self.tile = self.threads * items
+
+
+def _initial(plan: ScanPlan, init: Any) -> Any:
+    return cast(read(init, 0) if isinstance(init, np.ndarray) else init, plan.dtype)
+
+
+def scan_chunks(
+    plan: ScanPlan, source: Any, sink: Any, count: int, op: Any, init: Any, chain: Any
+) -> None:
+    """For a CPU: one vector walks a tile, which waits in the core's cache for its prefix."""
+
+    def combine(a: Any, b: Any) -> Any:
+        return apply(op, plan.dtype, a, b)
+
+    def scan_row(at: int, left: int, carry: Any) -> Any:
+        ((item,),) = load_rows(plan, source, start + at, left)
+        item = scan_lanes(item, lane < left, combine)
+        if (at > 0) & (lane < left):
+            item = combine(carry, item)
+        write(scanned, at + lane, item)
+        return shfl_sync(ALL, item, 31)
+
+    def finish(at: int) -> None:
+        if not plan.is_exclusive:
+            item = read(scanned, at)
+            write(sink, start + at, combine(prefix, item) if has_prefix else item)
+        else:
+            write(sink, start + at, combine(prefix, read(scanned, at - 1)) if at > 0 else prefix)
+
+    start, scanned = blockIdx.x * plan.tile, staging(plan.tile, plan.dtype)
+    length, total = clamped(count - start, plan.tile), zero(plan.dtype)
+    for at in range(0, length & -32, 32):
+        total = scan_row(at, 32, total)
+    if length % 32:
+        scan_row(length & -32, length % 32, total)
+    prefix = link(plan, chain, total, combine, _initial(plan, init))
+    has_prefix = init is not None or blockIdx.x > 0
+    syncwarp()
+    each_item(length, finish)
+
+
+def scan_tiles(
+    plan: ScanPlan, source: Any, sink: Any, count: int, op: Any, init: Any, chain: Any
+) -> None:
+    """For a GPU: each warp holds some rows of the tile in its registers."""
+
+    def combine(a: Any, b: Any) -> Any:
+        return apply(op, plan.dtype, a, b)
+
+    def scan_run(row: int, run: Any) -> Any:
+        scanned = run[:1]
+        for n in tuple(range(1, plan.width)):
+            is_present = place(plan, row) + n < left
+            scanned += (combine(scanned[-1], run[n]) if is_present else scanned[-1],)
+        return scanned
+
+    def finish(row: int, run: Any, before: Any) -> Any:
+        at, has_before = place(plan, row), row > 0 or lane > 0
+        if has_prefix & (at < left):
+            before = combine(prefix, before) if has_before else prefix
+        has_before |= has_prefix
+
+        def result(n: int, item: Any) -> Any:
+            return combine(before, item) if has_before & (at + n < left) else item
+
+        if plan.is_exclusive:
+            return before, *each(result, range(1, plan.width), run[:-1])
+        return each(result, range(plan.width), run)
+
+    warp, warps, piece = threadIdx.x // 32, plan.threads // 32, 32 * plan.width * plan.rows
+    length = clamped(count - blockIdx.x * plan.tile, plan.tile)
+    start, left = blockIdx.x * plan.tile + warp * piece, clamped(length - warp * piece, piece)
+    runs = each(scan_run, range(plan.rows), load_rows(plan, source, start, left))
+
+    befores: Any = ()
+    total = zero(plan.dtype)
+    for row in tuple(range(plan.rows)):
+        is_present = place(plan, row) < left
+        through = scan_lanes(runs[row][-1], is_present, combine)
+        if row > 0 and is_present:
+            through = combine(total, through)
+        before = shfl_up_sync(ALL, through, 1)
+        befores += (before if lane > 0 else total,)
+        total = shfl_sync(ALL, through, 31)
+
+    totals, prefixes = shared_items(warps, plan.dtype), shared_items(warps, plan.dtype)
+    if lane == 0:
+        write(totals, warp, total)
+    syncthreads()
+    if warp == 0:
+        through = scan_lanes(read(totals, lane % warps), (lane + 1) * piece <= length, combine)
+        before = shfl_up_sync(ALL, through, 1)
+        prefix = link(
+            plan, chain, shfl_sync(ALL, through, warps - 1), combine, _initial(plan, init)
+        )
+        if lane * piece < length:
+            if init is not None or blockIdx.x > 0:
+                before = combine(prefix, before) if lane > 0 else prefix
+            write(prefixes, lane, before)
+    syncthreads()
+    prefix, has_prefix = read(prefixes, warp), init is not None or blockIdx.x + warp > 0
+    store_rows(plan, sink, start, left, each(finish, range(plan.rows), runs, befores))

@@ -1,0 +1,51 @@
+"""Turns a key into an unsigned word whose order is the one that is asked for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.frontend.values import Inlined
+from treadle.compute.enums import SortOrder
+from treadle.compute.items import Dtype, cast
+from treadle.compute.operands import whole
+
+
+class Ranking(Inlined):
+    """Keys rank as NumPy sorts them: both zeros are equal, and so are all NaNs, which come last."""
+
+    def __init__(
+        self, dtype: Dtype, order: SortOrder, begin_bit: Any = None, end_bit: Any = None
+    ) -> None:
+        size = 8 * dtype.itemsize
+        begin = 0 if begin_bit is None else whole(begin_bit, "begin_bit")
+        end = size if end_bit is None else whole(end_bit, "end_bit")
+        if not begin <= end <= size:
+            raise ValueError(f"begin_bit {begin} and end_bit {end} are not in order within {size}")
+        self.bits = end - begin
+        """How many low bits of a rank may be set."""
+        self.word = np.dtype(np.uint64 if size > 32 else np.uint32)
+        self._order = order
+        self._unsigned = np.dtype(f"u{dtype.itemsize}")
+        self._window = None if self.bits == size else (begin, self.word.type((1 << self.bits) - 1))
+
+    def of(self, key: Any) -> Any:
+        """Kernel code: a key's rank, as a `word`."""
+        size = 8 * self._unsigned.itemsize
+        sign, ones = cast(1 << size - 1, self.word), cast((1 << size - 1) * 2 - 1, self.word)
+        if isinstance(key, bool):
+            rank = cast(key, self.word)
+        else:
+            rank = cast(key.view(self._unsigned), self.word)
+        if isinstance(key, float):
+            rank = sign if key == 0 else rank ^ (ones if rank & sign else sign)
+        elif isinstance(key, np.signedinteger):
+            rank ^= sign
+        if self._order is SortOrder.DESCENDING:
+            rank ^= ones
+        if isinstance(key, float):
+            rank = rank if key == key else ones
+        if self._window is not None:
+            rank = cast(rank >> self._window[0], self.word) & self._window[1]
+        return rank

@@ -1,0 +1,79 @@
+"""Values that come from the host, and the type in which a reduction or scan accumulates."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.types import check_dtype
+from treadle.compute.items import Dtype, is_convertible, parts_of, tuple_dtype
+from treadle.compute.structs import Struct
+
+_WEAK = {bool: False, int: 0, float: 0.0, complex: 0j}
+
+
+def host_value(value: Any, name: str, *beside: Dtype | None) -> tuple[Any, Dtype]:
+    """A value as a kernel takes it, and its type. A Python number adopts the types `beside` it."""
+    if isinstance(value, np.ndarray):
+        if value.size != 1:
+            raise ValueError(f"{name} must hold one item, not {value.size}")
+        value = value.flat[0]
+    if isinstance(value, np.number | np.bool_):
+        return value, value.dtype
+    if isinstance(value, Struct):
+        return value, value.dtype
+    if type(value) in _WEAK:
+        dtype = _adopted(type(value), *beside)
+        dtype = np.dtype(np.uint64) if dtype == np.int64 and value >= 1 << 63 else dtype
+        try:
+            return dtype.type(value), dtype
+        except OverflowError:
+            raise ValueError(f"{name} is {value}, which {dtype} cannot hold") from None
+    if isinstance(value, np.void) and value.dtype.names:
+        check_dtype(value.dtype)
+        return value.copy(), value.dtype
+    if isinstance(value, tuple) and value:
+        like = next(
+            (d for d in beside if d is not None and len(parts_of(d) or ()) == len(value)), None
+        )
+        fields = [[parts_of(like)[n]] if like is not None else [] for n in range(len(value))]  # type: ignore[index]
+        parts = [host_value(item, name, *near) for item, near in zip(value, fields, strict=True)]
+        items, dtypes = zip(*parts, strict=True)
+        is_like = like is not None and list(dtypes) == parts_of(like)
+        return items, like if like is not None and is_like else tuple_dtype(dtypes)
+    if is_device_array(value):
+        raise ValueError(f"{name} must be on the host: a number, a struct or a NumPy array")
+    raise TypeError(f"{name} must be a number, a tuple, a struct or a NumPy array, not {value!r}")
+
+
+def is_device_array(value: object) -> bool:
+    if value is None or isinstance(value, np.ndarray | np.generic | int | float):
+        return False
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+@functools.lru_cache(maxsize=256)
+def _adopted(kind: type, *beside: Dtype | None) -> Dtype:
+    numbers = [dtype for dtype in beside if dtype is not None and dtype.names is None]
+    return np.result_type(wider(*numbers), _WEAK[kind]) if numbers else np.dtype(kind)
+
+
+@functools.lru_cache(maxsize=256)
+def wider(source: Dtype, sink: Dtype | None = None) -> Dtype:
+    """A type that holds the items of an input and of an output."""
+    if sink is None or source.names is not None or sink.names is not None:
+        return source
+    common = np.promote_types(source, sink)
+    return sink if common.kind == "f" and "f" not in (source.kind, sink.kind) else common
+
+
+def check_types(source: Dtype | None, name: str, target: Dtype | None, other: str) -> None:
+    """Refuse items that cannot become another argument's. None takes any."""
+    if source is not target and source is not None and target is not None:
+        if not _is_convertible(source, target):
+            raise TypeError(f"{name} has items of {source}, which do not fit {other}'s {target}")
+
+
+_is_convertible = functools.lru_cache(maxsize=256)(is_convertible)

@@ -1,0 +1,99 @@
+"""What the lanes of a warp do together. On a CPU that is one vector.
+
+All 32 lanes must make each call, and an operator only ever sees real items, in their order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from treadle.compute.access import read, read_run, write, write_run
+from treadle.compute.items import cast, each, zero
+from treadle.lang.indices import laneid
+from treadle.lang.lanes import shfl_down_sync, shfl_sync
+
+ALL = 0xFFFFFFFF
+Combine: TypeAlias = Callable[[Any, Any], Any]
+lane: Any = laneid
+
+
+def each_item(count: int, visit: Callable[[int], None]) -> None:
+    """Share `range(count)` out, with every lane on in all but the last step."""
+    whole = count & -32
+    for base in range(0, whole, 32):
+        visit(base + lane)
+    if whole + lane < count:
+        visit(whole + lane)
+
+
+def fold_run(items: tuple[Any, ...], present: int, combine: Combine) -> Any:
+    """One lane's first `present` items, in pairs, then in pairs of pairs."""
+    if len(items) == 1:
+        return items[0]
+    half = len(items) // 2
+    first = fold_run(items[:half], present, combine)
+    if present > half:
+        return combine(first, fold_run(items[half:], present - half, combine))
+    return first
+
+
+def fold_lanes(value: Any, present: int, combine: Combine) -> Any:
+    """The same of the first `present` lanes. Every lane gets the result."""
+    for distance in (1, 2, 4, 8, 16):
+        later = shfl_down_sync(ALL, value, distance)
+        if (lane % (2 * distance) == 0) & (lane + distance < present):
+            value = combine(value, later)
+    return shfl_sync(ALL, value, 0)
+
+
+def scan_lanes(value: Any, is_present: bool, combine: Combine) -> Any:
+    """Sklansky's inclusive scan, whose exchanges mostly stay within a CPU's registers."""
+    for half in (1, 2, 4, 8, 16):
+        earlier = shfl_sync(ALL, value, (lane & -2 * half) + half - 1)
+        if (lane & half != 0) & is_present:
+            value = combine(earlier, value)
+    return value
+
+
+def load_rows(plan: Any, source: Any, start: int, left: int) -> tuple[tuple[Any, ...], ...]:
+    """`plan.rows` runs of `plan.width` items for each lane, of the `left` items from `start` on.
+
+    A row is 32 adjacent runs, so its loads are both wide and coalesced.
+    """
+
+    def whole_run(row: int) -> Any:
+        run = read_run(source, start + place(plan, row), plan.width)
+        return each(lambda item: cast(item, plan.dtype), run)
+
+    def item(at: int) -> Any:
+        return cast(read(source, start + at), plan.dtype) if at < left else zero(plan.dtype)
+
+    def ragged_run(row: int) -> Any:
+        return each(lambda n: item(place(plan, row) + n), range(plan.width))
+
+    if left >= 32 * plan.width * plan.rows:
+        return each(whole_run, range(plan.rows))
+    return each(ragged_run, range(plan.rows))
+
+
+def store_rows(plan: Any, sink: Any, start: int, left: int, rows: Any) -> None:
+    """The reverse of `load_rows`."""
+    if left >= 32 * plan.width * plan.rows:
+        for row in tuple(range(plan.rows)):
+            write_run(sink, start + place(plan, row), rows[row])
+    else:
+        for row in tuple(range(plan.rows)):
+            for n in tuple(range(plan.width)):
+                if (at := place(plan, row) + n) < left:
+                    write(sink, start + at, rows[row][n])
+
+
+def place(plan: Any, row: int) -> int:
+    """Where this lane's run of a row begins."""
+    return (32 * row + lane) * plan.width  # type: ignore[no-any-return]
+
+
+def clamped(count: int, most: int) -> int:
+    """A count in so small a range that the compiler can work in 32 bits."""
+    return max(0, min(count, most))
