@@ -1,6 +1,6 @@
 """A job is one call of an algorithm: it checks the arguments, lends memory and launches.
 
-An algorithm is written once, against a job. Other kinds of job, in `objects`, only add up its
+An algorithm is written once, against a job. Other kinds of job, in `rehearsals`, only add up its
 memory, or only compile its kernels.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -37,6 +37,9 @@ from treadle.core.stream import Stream
 from treadle.errors import CompileError
 from treadle.kernel.launcher import launcher
 
+Operand: TypeAlias = tuple[Any, View | None, int, str]
+"""What a kernel takes, its memory unless it is an iterator, how many items count, and its name."""
+
 OPTIONS = Options()
 ALIGNMENT = 256
 _KEPT_BYTES = 256 << 10
@@ -55,7 +58,7 @@ class Job:
         self.backend: BackendDevice = stream._queue.device
         self.is_cpu = self.backend.device_type == "cpu"
         """Whether the device wants a few large chunks, not many threads."""
-        self.operands: list[tuple[Any, View | None, int, str]] = []
+        self.operands: list[Operand] = []
         self.operators = 0
         self.used_bytes = 0
         self._kept: View | None = None
@@ -105,14 +108,20 @@ class Job:
         operand, view = self._operand(obj, name, 0 if may_be_short else count)
         if not (operand._is_writable if view is None else view.flags.writeable):
             raise ValueError(f"{name} is read-only")
-        for other, other_view, other_count, other_name in self.operands:
+        self._refuse_overlap(entry := (operand, view, count, name), self.operands, in_place)
+        self.operands.append(entry)
+        return operand
+
+    def _refuse_overlap(
+        self, sink: Operand, others: list[Operand], in_place: tuple[str, ...]
+    ) -> None:
+        operand, view, count, name = sink
+        for other, other_view, other_count, other_name in others:
             if view is None or other_view is None or _may_share_memory(view, other_view):
                 may_be_in_place = other_name in in_place
                 if collides(operand, count, other, other_count, may_be_in_place):
                     but = ", but is not the same items" if may_be_in_place else ""
                     raise ValueError(f"{name} overlaps {other_name}{but}")
-        self.operands.append((operand, view, count, name))
-        return operand
 
     def forget_sources(self) -> None:
         """The sinks to come are written only once all that went before has been read."""
@@ -155,7 +164,7 @@ class Job:
     # Temporary memory, which lasts until the next job on this stream.
 
     def take(self, dtype: Dtype, count: int) -> Storage:
-        start, size = self.used_bytes, max(1, count) * dtype.itemsize
+        start, size = self.used_bytes, count * dtype.itemsize
         self.used_bytes += -(-size // ALIGNMENT) * ALIGNMENT
         return self._lent.get((start, dtype, count)) or self._memory(start, size, dtype, count)
 

@@ -37,6 +37,11 @@ class CrossCompilation:
             return compiler.build(self.source, self.arch, "ptx").decode()
         return self.source.text if stage == "source" else self.ir_text
 
+    def cache(self) -> str:
+        """Put the cubin in the disk cache, where a launch on such a GPU finds it. Give its key."""
+        compiler.build(self.source, self.arch, "cubin")
+        return compiler.cache_key(self.source, self.arch, "cubin")
+
     def object_code(self, target: ObjectCodeFormatType) -> ObjectCode:
         if (wrap := _WRAPPERS.get(target)) is None:
             raise ValueError(f"a Python kernel compiles to 'cubin' or 'ptx', not {str(target)!r}")

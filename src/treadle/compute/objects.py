@@ -1,0 +1,111 @@
+"""Algorithms as objects, which are compiled when they are made and are lent their memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from treadle import compute
+from treadle.compiler.cache import Cache
+from treadle.compute.rehearsals import Borrowing, Compiling, CrossCompiling, Measuring
+from treadle.core.current import current, resolve_stream
+from treadle.core.stream import StreamLike
+
+ComputeCapability: TypeAlias = (
+    int | str | tuple[int, int] | list[int | str | tuple[int, int]] | None
+)
+_REHEARSED_COUNTS = 1, 5000, 1 << 22
+"""Between them, these reach every kernel of every algorithm."""
+_NEED_NO_STORAGE = {"unary_transform", "binary_transform", "lower_bound", "upper_bound"}
+_UNSET: Any = object()
+_algorithms: Cache[Hashable, Algorithm] = Cache("algorithms", 256)
+
+
+class Algorithm:
+    """What a `make_` function gives. Call it with the arguments of the plain function.
+
+    With `temp_storage=None` it only returns how many bytes it needs. Given an array of at least
+    that many, it runs. Transforms and searches take no `temp_storage`, and just run.
+    """
+
+    def __init__(self, name: str, fixed: dict[str, str], cache_keys: frozenset[str]) -> None:
+        self._name, self._fixed, self._cache_keys = name, fixed, cache_keys
+        self._function: Callable[..., None] = getattr(compute, name)
+
+    def __repr__(self) -> str:
+        return f"<treadle.compute algorithm {self._name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return compute.deserialize, (compute.serialize(self),)
+
+    def __call__(
+        self, *, temp_storage: Any = _UNSET, stream: StreamLike = None, **arguments: Any
+    ) -> Any:
+        if self._name in _NEED_NO_STORAGE and temp_storage is _UNSET:
+            return self._function(**arguments, stream=stream)
+        if temp_storage is _UNSET:
+            raise TypeError(
+                f"{self._name} needs temp_storage: None to ask for its size, or an array"
+            )
+        for name in self._fixed.keys() & arguments.keys():
+            raise TypeError(f"{name} was fixed by make_{self._name}")
+        arguments = _respelled(arguments) | self._fixed
+        own_stream = None if stream is None else resolve_stream(stream)
+        streams = own_stream or current.stream, own_stream
+        self._function(**arguments, stream=(rehearsal := Measuring(*streams)))
+        if temp_storage is not None:
+            job = Borrowing(*streams, temp_storage, rehearsal.needed_bytes)
+            self._function(**arguments, stream=job)
+        return rehearsal.needed_bytes
+
+
+def _respelled(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The even histogram's object takes its three numbers in host arrays, under other names."""
+    for name in ("num_output_levels", "lower_level", "upper_level"):
+        if (given := arguments.pop(f"h_{name}", None)) is not None:
+            if np.size(given) != 1:
+                raise ValueError(f"h_{name} must hold one item, not {np.size(given)}")
+            arguments[name] = given.flat[0] if isinstance(given, np.ndarray) else given
+    return arguments
+
+
+def make(
+    name: str,
+    given: dict[str, Any],
+    counts: str = "num_items",
+    **fixed: str,
+) -> Algorithm:
+    """Compile an algorithm. `given` is a `make_` function's arguments, and `counts` those it lacks."""
+    arguments = _respelled(given | fixed)
+    archs = _architectures(arguments.pop("compute_capability"))
+    keys: set[str] = set()
+    for count in _REHEARSED_COUNTS:
+        for job in [CrossCompiling(current.stream, a) for a in archs] or [
+            Compiling(current.stream)
+        ]:
+            getattr(compute, name)(**arguments | dict.fromkeys(counts.split(), count), stream=job)
+            keys |= job.cache_keys
+    return algorithm(name, fixed, frozenset(keys))
+
+
+def algorithm(name: str, fixed: dict[str, str], cache_keys: frozenset[str]) -> Algorithm:
+    """The one object for some compiled code."""
+    key = name, *fixed.items(), cache_keys
+    if (found := _algorithms.get(key)) is None:
+        _algorithms.put(key, found := Algorithm(name, fixed, cache_keys))
+    return found
+
+
+def _architectures(given: ComputeCapability) -> list[str]:
+    archs = []
+    for each in [] if given is None else given if isinstance(given, list) and given else [given]:
+        text = ".".join(map(str, each)) if isinstance(each, tuple) else str(each)
+        if not (match := re.fullmatch(r"([0-9]{1,2})\.?([0-9])", text)):
+            raise ValueError(
+                f"compute_capability is written like 90, (9, 0) or '9.0', not {each!r}"
+            )
+        archs.append(f"sm_{match[1]}{match[2]}")
+    return archs

@@ -1,0 +1,111 @@
+"""The other kinds of job: those that measure an algorithm, compile it, or use the caller's memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from treadle.backends.geometry import Geometry, geometry
+from treadle.backends.interface import Limits, View
+from treadle.backends.memory import address_of, bytes_at
+from treadle.compute.items import Dtype
+from treadle.compute.jobs import ALIGNMENT, OPTIONS, Job
+from treadle.compute.operands import as_array, view_of
+from treadle.compute.operators import blaming_the_user
+from treadle.compute.plans import Plan
+from treadle.core.storage import Storage
+from treadle.core.stream import Stream
+from treadle.kernel.variants import compiling, find_variant
+
+_NOWHERE = 1 << 60
+_H100_PROCESSORS = 132
+
+
+class Measuring(Job):
+    """Checks the arguments, and adds up the temporary memory."""
+
+    is_real = False
+
+    @property
+    def needed_bytes(self) -> int:
+        """With room to align the start. It is never 0, which allocators treat specially."""
+        return self.used_bytes + ALIGNMENT if self.used_bytes else 1
+
+    def _memory(self, start: int, size: int, dtype: Dtype, count: int) -> Storage:
+        return self._typed(bytes_at(_NOWHERE + start, size, None), dtype, count)
+
+    def launch(self, kernel: Any, blocks: int, plan: Plan, *args: Any) -> None:
+        pass
+
+
+class Compiling(Measuring):
+    """Compiles each kernel for the stream's device. Only the arguments' types count."""
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream, None)
+        self.cache_keys: set[str] = set()
+
+    def sink(self, *args: Any, **keywords: Any) -> Any:
+        self.forget_sources()
+        return super().sink(*args, **keywords)
+
+    def _check_operand(self, name: str, count: int, length: int, places: list[Any]) -> None:
+        pass
+
+    def launch(self, kernel: Any, blocks: int, plan: Plan, *args: Any) -> None:
+        shape = geometry(max(1, blocks), plan.threads, plan.shared_bytes, Limits())
+        with blaming_the_user():
+            self.cache_keys.add(self._compile(kernel, shape, (plan, *args)))
+
+    def _compile(self, kernel: Any, shape: Geometry, args: tuple[Any, ...]) -> str:
+        use = args[0], self.operators
+        variant, _ = find_variant(kernel, OPTIONS, args, self.stream._queue, use)
+        return variant.executable(shape).cache_key
+
+
+class CrossCompiling(Compiling):
+    """Compiles for an NVIDIA architecture, with or without such a GPU."""
+
+    processors = _H100_PROCESSORS
+
+    def __init__(self, stream: Stream, arch: str) -> None:
+        super().__init__(stream)
+        self.is_cpu, self.arch = False, arch
+
+    def _compile(self, kernel: Any, shape: Geometry, args: tuple[Any, ...]) -> str:
+        from treadle.kernel.cross import CrossCompilation
+
+        with compiling():
+            return CrossCompilation(kernel, OPTIONS, args, shape, self.arch).cache()
+
+
+class Borrowing(Job):
+    """Runs in the temporary storage that the caller gave."""
+
+    def __init__(
+        self, stream: Stream, own_stream: Stream | None, temp_storage: Any, needed: int
+    ) -> None:
+        super().__init__(stream, own_stream)
+        array = as_array(temp_storage, "temp_storage", stream._queue)
+        if not view_of(array).flags.c_contiguous:
+            raise ValueError("temp_storage must be contiguous")
+        if not (isinstance(array, Storage) or self.backend.shares_host_memory):
+            raise ValueError(f"temp_storage must be on {stream.device!r}, not on the host")
+        self.sink(array, "temp_storage", view_of(array).size)
+        self._storage = self.operands[0]
+        self._bytes: View = view_of(array).view(np.uint8)
+        if self._bytes.size < needed:
+            raise ValueError(f"temp_storage has {self._bytes.size} bytes, but {needed} are needed")
+
+    def forget_sources(self) -> None:
+        self.operands = [self._storage]
+
+    def source(self, obj: Any, name: str, count: int | None = None) -> Any:
+        operand = super().source(obj, name, count)
+        self._refuse_overlap(self._storage, self.operands[-1:], ())
+        return operand
+
+    def _memory(self, start: int, size: int, dtype: Dtype, count: int) -> Storage:
+        start += -address_of(self._bytes) % ALIGNMENT
+        return self._typed(self._bytes[start : start + size], dtype, count)
