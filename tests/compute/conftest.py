@@ -1,0 +1,1 @@
+from tests.kernel.conftest import load, python, write  # noqa: F401
