@@ -35,6 +35,11 @@ class Columns(NamedTuple):
     buffers: tuple[DoubleBuffer, ...]
     """If there are any, the source is their current halves and the sink their others."""
 
+    @property
+    def spare(self) -> tuple[Any, ...] | None:
+        """Arrays that the sort may overwrite."""
+        return self.source if self.buffers else None
+
     def swap(self, job: Job) -> None:
         """Tell the double buffers that the result is in the sink."""
         for buffer in self.buffers if job.is_real else ():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.compiler.cache import Cache
 from treadle.compiler.frontend.values import Inlined
 from treadle.compute.enums import SortOrder
 from treadle.compute.items import Dtype, cast
@@ -49,3 +50,25 @@ class Ranking(Inlined):
         if self._window is not None:
             rank = cast(rank >> self._window[0], self.word) & self._window[1]
         return rank
+
+
+_whole: Cache[tuple[Dtype, Any], Ranking] = Cache("rankings", 64)
+
+
+def ranking_of(dtype: Dtype, order: Any, begin_bit: Any = None, end_bit: Any = None) -> Ranking:
+    """From a sort's arguments."""
+    is_usual = begin_bit is None and end_bit is None and isinstance(order, str)
+    if is_usual and (ranking := _whole.get((dtype, order))):
+        return ranking
+    if dtype.kind not in "biuf":
+        raise TypeError(
+            f"d_in_keys must hold real numbers, not {dtype}; merge_sort takes any items"
+        )
+    try:
+        direction = SortOrder(order)
+    except ValueError as error:
+        raise ValueError(f"order: {error}") from None
+    ranking = Ranking(dtype, direction, begin_bit, end_bit)
+    if is_usual:
+        _whole.put((dtype, order), ranking)
+    return ranking

@@ -1,0 +1,176 @@
+"""How one core of a CPU sorts a range of items, which had best fit in its cache.
+
+Two counting passes, to the spare and back, order the range by a *prefix*: the top bits of those
+that vary in it. The prefix is long enough that few items share one. A walk then finds the runs of
+one prefix that are still out of order, and sorts each in the same way. So the cost depends little
+on the width of a key.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from treadle.compute.access import read, shared_items, write
+from treadle.compute.items import cast, tuple_dtype
+from treadle.compute.segments import Segments, bounds_of
+from treadle.compute.sorting.digits import (
+    DigitPlan,
+    accumulate,
+    bit_length,
+    bump,
+    each_digit,
+    each_row,
+    extremes,
+)
+from treadle.compute.sorting.ranking import Ranking
+from treadle.compute.warps import ALL, lane
+from treadle.lang.barriers import syncwarp
+from treadle.lang.bits import ffs
+from treadle.lang.indices import blockIdx, gridDim
+from treadle.lang.lanes import ballot_sync
+
+MAX_DIGIT_BITS = 11
+SURPLUS_BITS = 6
+"""How much longer a prefix is than the items' number calls for."""
+_MAX_DEPTH = 6
+"""A prefix has at least 12 bits."""
+_WALK = tuple_dtype(map(np.dtype, (np.int64, np.uint64, np.int64)))
+
+
+def sort_ranges(
+    plan: DigitPlan,
+    ranking: Ranking,
+    source: Any,
+    sink: Any,
+    spare: Any,
+    is_in_sink: int,
+    ranges: Segments,
+    count: int,
+) -> None:
+    """Sort `count` ranges, or with a count of 0 all the items."""
+    room, room_length, total = 0, 0, max(count, 1)
+    for n in range(blockIdx.x * total // gridDim.x, (blockIdx.x + 1) * total // gridDim.x):
+        start, length = bounds_of(ranges, n) if count else (0, ranges.limit)
+        if not is_in_sink:
+            _copy(source, start, sink, start, length)
+        if length > room_length:  # Otherwise the spare's part that is in the cache will do.
+            room, room_length = start, length
+        _sort_range(plan, ranking, sink, start, start + length, spare, room)
+
+
+def _copy(source: Any, start: int, sink: Any, to: int, length: int) -> None:
+    for base in range(0, length, 32):
+        if (n := base + lane) < length:
+            write(sink, to + n, read(source, start + n))
+    syncwarp()
+
+
+def _first(count: int, test: Callable[[int], Any]) -> int:
+    """The first of `range(count)` that passes, or else `count`."""
+    for base in range(0, count, 32):
+        if passed := ballot_sync(ALL, base + lane < count and test(base + lane)):
+            return base + ffs(passed) - 1
+    return count
+
+
+def _sort_range(
+    plan: DigitPlan, ranking: Ranking, items: Any, start: int, end: int, spare: Any, room: int
+) -> None:
+    def rank_at(i: int) -> Any:
+        return ranking.of(read(items[0], i))
+
+    def prefix_at(i: int) -> Any:
+        return (rank_at(i) - cast(low, plan.word)) >> (shift & 8 * plan.word.itemsize - 1)
+
+    # Items before `start` are done. Those up to `end` are in the order of their prefixes, of which
+    # at depth 0 there is only one. The walks that were broken off wait in `outer`.
+    outer, depth, low, shift = shared_items(_MAX_DEPTH, _WALK), 0, np.uint64(0), 0
+    while True:
+        at = start + _first(end - start - 1, lambda n: rank_at(start + n) > rank_at(start + n + 1))
+        if at >= end - 1:
+            if depth == 0:
+                return
+            start, depth = end, depth - 1
+            end, low, shift = read(outer, depth)
+            continue
+        stop = end
+        if depth:
+            prefix = prefix_at(at)
+            start = at - _first(at - start, lambda n: prefix_at(at - 1 - n) != prefix)
+            stop = at + 2 + _first(end - at - 2, lambda n: prefix_at(at + 2 + n) != prefix)
+        syncwarp()
+        if stop - start <= 32:
+            _sort_row(plan, ranking, items, start, stop - start)
+            start = stop
+            continue
+        least, unsorted_bits = _sort_by_prefix(plan, ranking, items, start, stop, spare, room)
+        if unsorted_bits and depth < _MAX_DEPTH:
+            if lane == 0:
+                write(outer, depth, (end, low, shift))
+            syncwarp()
+            depth, end, low, shift = depth + 1, stop, np.uint64(least), unsorted_bits
+        else:
+            start = stop
+
+
+def _sort_row(plan: DigitPlan, ranking: Ranking, items: Any, start: int, length: int) -> None:
+    """Each lane counts the items that go before its own."""
+    ranks, place = shared_items(32, plan.word), np.int32(0)
+    if lane < length:
+        item = read(items, start + lane)
+    write(ranks, lane, rank := ranking.of(item[0]))
+    syncwarp()
+    for n in range(length):
+        other = read(ranks, n)
+        place += (other < rank) | ((other == rank) & (np.int32(n) < np.int32(lane)))
+    if lane < length:
+        write(items, start + place, item)
+    syncwarp()
+
+
+def _sort_by_prefix(
+    plan: DigitPlan, ranking: Ranking, items: Any, start: int, end: int, spare: Any, room: int
+) -> tuple[Any, int]:
+    """Returns the `low` and `shift` of the prefix, which is `(rank - low) >> shift`."""
+
+    def digit(key: Any, skipped: int) -> Any:
+        above = (ranking.of(key) - low) >> (skipped & 8 * plan.word.itemsize - 1)
+        return np.uint32(above) & np.uint32(bins - 1)
+
+    def count(i: int, digits: Any) -> None:
+        bump(minor, digits & 0xFFFF)
+        bump(major, digits >> 16)
+
+    def move(source: Any, first: int, skipped: int, places: Any, sink: Any, to: int) -> None:
+        def visit(i: int, digit: Any) -> None:
+            # Segments that overlap change under each other, and then the counts are wrong.
+            write(sink, min(bump(places, digit), last), read(source, i))
+
+        last = cast(to + length - 1, plan.position)
+        accumulate(places, bins, to)
+        each_digit(source[0], first, first + length, lambda key: digit(key, skipped), visit)
+
+    length = end - start
+    low, high = extremes(plan, length, lambda n: ranking.of(read(items[0], start + n)))
+    bits = bit_length(high - low)
+    width = min((bit_length(length) + SURPLUS_BITS + 1) // 2, MAX_DIGIT_BITS)
+    is_one_digit = bits <= min(width + 2, MAX_DIGIT_BITS)
+    if bits <= 2 * min(width + 1, MAX_DIGIT_BITS):
+        width = max(bits if is_one_digit else (bits + 1) // 2, 5)
+    bins, shift = 1 << width, max(bits - 2 * width, 0)
+    minor = shared_items(1 << MAX_DIGIT_BITS, plan.position)
+    major = shared_items(1 << MAX_DIGIT_BITS, plan.position)
+    each_row(bins, lambda n: write((minor, major), n, (0, 0)))
+    syncwarp()
+    each_digit(
+        items[0], start, end, lambda key: digit(key, shift) | digit(key, shift + width) << 16, count
+    )
+    move(items, start, shift, minor, spare, room)
+    if is_one_digit:
+        _copy(spare, room, items, start, length)
+    else:
+        move(spare, room, shift + width, major, items, start)
+    return low, shift
