@@ -1,0 +1,215 @@
+"""The radix sort of a GPU: Adinets and Merrill's Onesweep.
+
+One kernel counts the digits of all passes. Then each pass reads and writes the items just once,
+since a tile learns how many items with each digit go before its own by a decoupled look-back.
+
+The *ledger* has a row of words for each pass, which say where each digit starts, and then one for
+each tile. A tile's words hold a count under a tag, which grows from pass to pass, so that what an
+earlier pass left there reads as not yet written.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.types import int32, uint64
+from treadle.compute.access import (
+    read,
+    read_hinted,
+    read_run,
+    shared_items,
+    staging,
+    staging_bytes,
+    write,
+    write_hinted,
+)
+from treadle.compute.items import Dtype, each
+from treadle.compute.jobs import Job
+from treadle.compute.mapping import copy
+from treadle.compute.operands import Iterator
+from treadle.compute.overlap import collides
+from treadle.compute.plans import Plan, ceil_div, floor_power_of_two, run_width
+from treadle.compute.sorting.ranking import Ranking
+from treadle.compute.sorting.tiles import (
+    COUNTER,
+    DIGITS,
+    TilePlan,
+    digit_of,
+    move_tile,
+    passes_of,
+    running_sum,
+    sort_in_block,
+)
+from treadle.compute.warps import ALL, clamped, lane
+from treadle.lang import atomic
+from treadle.lang.barriers import syncthreads
+from treadle.lang.indices import blockIdx, gridDim, threadIdx
+from treadle.lang.lanes import shfl_sync
+
+THREADS = 384
+MOST_ROWS = 20
+THREAD_BYTES = 128
+WINDOW = 4
+"""How many earlier tiles a look-back reads at once."""
+COUNT_THREADS = 1024
+COUNT_BYTES = 32 << 10
+"""The shared memory for copies of the counters, over which the lanes spread."""
+BLOCK_THREADS = 512
+BLOCK_BYTES = 32 << 10
+"""So much is sorted by one block, in one launch."""
+
+_WORD = np.dtype(np.uint64)
+_TAG_SHIFT = 56
+_MOST_PER_COUNTER = 1 << 30
+
+
+class BlockPlan(TilePlan):
+    def __init__(self, *dtypes: Dtype) -> None:
+        size = sum(max(4, dtype.itemsize) for dtype in dtypes)
+        super().__init__(dtypes, BLOCK_THREADS, max(1, 2 * BLOCK_BYTES // size // BLOCK_THREADS))
+
+
+class SweepPlan(TilePlan):
+    def __init__(self, *dtypes: Dtype) -> None:
+        size = sum(dtype.itemsize for dtype in dtypes)
+        super().__init__(dtypes, THREADS, max(1, min(MOST_ROWS, THREAD_BYTES // size)))
+        self.window = WINDOW
+
+
+class CountPlan(Plan):
+    def __init__(self, key: Dtype, passes: int) -> None:
+        self.passes, self.bins = passes, passes * DIGITS
+        self.threads, self.width, self.rows = COUNT_THREADS, min(4, run_width(key)), 4
+        self.tile = self.threads * self.width * self.rows
+        self.copies = min(32, floor_power_of_two(COUNT_BYTES // (self.bins * COUNTER.itemsize)))
+        self.shared_bytes = staging_bytes(self.bins * self.copies, COUNTER)
+
+
+def sort(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, spare: Any = None) -> bool:
+    """Sort stably, and tell whether the result is in `sink`, not in `spare`."""
+    dtypes, passes = [column.dtype for column in source], passes_of(ranking)
+    block = BlockPlan.of(*dtypes)
+    if count <= block.tile // 2:
+        if count:
+            source = arrays_of(job, source, sink, count)
+            job.launch(sort_tile, 1, block, ranking, passes, source, sink, count)
+        return True
+
+    targets = sink, spare
+    if spare is None:
+        spare = tuple([job.take(dtype, count) for dtype in dtypes])
+        targets = (sink, spare) if passes % 2 else (spare, sink)
+        source = arrays_of(job, source, targets[1], count, sink if passes % 2 else None)
+    plan, counting = SweepPlan.of(*dtypes), CountPlan.of(dtypes[0], passes)
+    tiles = ceil_div(count, plan.tile)
+    ledger = job.take_zeros(_WORD, (passes + tiles) * DIGITS)
+    blocks = min(ceil_div(count, counting.tile), job.processors + count // _MOST_PER_COUNTER)
+    job.launch(count_digits, blocks, counting, ranking, source[0], count, ledger)
+    for step in range(passes):
+        target = targets[step % 2]
+        job.launch(sweep, tiles, plan, ranking, step, passes, source, target, count, ledger)
+        source = target
+    return source is sink
+
+
+def arrays_of(job: Job, source: Any, room: Any, count: int, written: Any = None) -> Any:
+    """The source, after a copy to `room` of its iterators and of what it shares with `written`.
+
+    So no user's operator runs in a sort's kernels, where a thread that failed would spoil the counts.
+    """
+    arrays = list(source)
+    for n, column in enumerate(source):
+        if isinstance(column, Iterator) or (
+            written and (not job.is_real or collides(written[n], count, column, count, False))
+        ):
+            copy(job, column, room[n], count)
+            arrays[n] = room[n]
+    return tuple(arrays)
+
+
+def sort_tile(
+    plan: BlockPlan, ranking: Ranking, passes: int, source: Any, sink: Any, count: int
+) -> None:
+    sort_in_block(plan, ranking, passes, source, sink, 0, clamped(count, plan.tile // 2))
+
+
+def count_digits(plan: CountPlan, ranking: Ranking, keys: Any, count: int, ledger: Any) -> None:
+    """Each block adds its share to where each digit starts, so no kernel has to scan the sums."""
+
+    def tally(key: Any) -> None:
+        for step in tuple(range(plan.passes)):
+            at = step * DIGITS + digit_of(ranking, key, step)
+            atomic.add(counters, at * plan.copies + lane % plan.copies, 1)
+
+    def run(start: int, row: int) -> Any:
+        return read_run(keys, start + (row * plan.threads + threadIdx.x) * plan.width, plan.width)
+
+    counters, totals = staging(plan.bins * plan.copies, COUNTER), shared_items(plan.bins, COUNTER)
+    for at in range(threadIdx.x, plan.bins * plan.copies, plan.threads):
+        write(counters, at, 0)
+    syncthreads()
+    for start in range(blockIdx.x * plan.tile, count, gridDim.x * plan.tile):
+        if start + plan.tile <= count:
+            for items in each(lambda row: run(start, row), range(plan.rows)):
+                each(tally, items)
+        else:
+            for i in range(start + threadIdx.x, count, plan.threads):
+                tally(read(keys, i))
+    syncthreads()
+    for at in range(threadIdx.x, plan.bins, plan.threads):
+        total = int32(0)
+        for n in range(plan.copies):  # Each lane begins at another bank.
+            total += read(counters, at * plan.copies + (lane * plan.copies // 32 + n) % plan.copies)
+        write(totals, at, total)
+    syncthreads()
+    if (step := threadIdx.x // 32) < plan.passes:
+        before = int32(0)
+        for at in tuple(range(0, DIGITS, 32)):
+            total = read(totals, step * DIGITS + at + lane)
+            through = before + running_sum(total)
+            atomic.add(ledger, step * DIGITS + at + lane, through - total)
+            before = shfl_sync(ALL, through, 31)
+
+
+def sweep(
+    plan: SweepPlan,
+    ranking: Ranking,
+    step: int,
+    passes: int,
+    source: Any,
+    sink: Any,
+    count: int,
+    ledger: Any,
+) -> None:
+    def word_of(tile: int) -> int:
+        return (passes + tile) * DIGITS + threadIdx.x
+
+    def announce(own: Any) -> None:
+        if blockIdx.x > 0:
+            write_hinted(ledger, word_of(blockIdx.x), partial | uint64(own), "cg")
+
+    def look_back() -> Any:
+        nearest, total = blockIdx.x - 1, uint64(0)
+        while True:
+            words = each(
+                lambda n: read_hinted(ledger, word_of(max(nearest - n, 0)), "cv"),
+                range(plan.window),
+            )
+            for word in words:
+                if word < partial:
+                    break
+                nearest, total = nearest - 1, total + word
+                if word >= complete:
+                    return total & (1 << _TAG_SHIFT) - 1
+
+    def claim(own: Any) -> int:
+        before = look_back() if blockIdx.x > 0 else read(ledger, step * DIGITS + threadIdx.x)
+        write_hinted(ledger, word_of(blockIdx.x), complete | before + uint64(own), "cg")
+        return int(before)
+
+    partial, complete = uint64(2 * step + 1) << _TAG_SHIFT, uint64(2 * step + 2) << _TAG_SHIFT
+    start = blockIdx.x * plan.tile
+    length = clamped(count - start, plan.tile)
+    move_tile(plan, ranking, step, source, sink, start, length, announce, claim)

@@ -1,0 +1,225 @@
+"""How a GPU's block orders a tile by one digit, for all the GPU's radix sorts.
+
+Each warp has a piece of the tile, in rows of 32 items, and a counter for each digit. It counts its
+digits first. A scan turns the counters into the places of its first items with each digit, and from
+those it deals out places row by row, which keeps the order of equal digits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.types import int32, uint32
+from treadle.compute.access import read, shared_items, staging, staging_bytes, write
+from treadle.compute.items import Dtype, each, tuple_dtype
+from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.sorting.ranking import Ranking
+from treadle.compute.warps import ALL, lane
+from treadle.lang import atomic
+from treadle.lang.barriers import syncthreads, syncwarp
+from treadle.lang.bits import popc
+from treadle.lang.indices import threadIdx
+from treadle.lang.lanes import ballot_sync, lanemask_lt, shfl_up_sync
+
+DIGIT_BITS = 8
+DIGITS = 1 << DIGIT_BITS
+LAST_DIGIT = DIGITS - 1
+"""Also that of the places past a tile's end, so that they stay there."""
+COUNTER = np.dtype(np.int32)
+OFFSET = np.dtype(np.int64)
+
+
+class TilePlan(Plan):
+    """Its items are tuples of `dtypes`, key first. It has at least a thread for each digit."""
+
+    def __init__(self, dtypes: tuple[Dtype, ...], threads: int, rows: int) -> None:
+        self.item = tuple_dtype(dtypes)
+        self.threads, self.rows = threads, rows
+        self.warps = threads // 32
+        self.tile = threads * rows
+        self.shared_bytes = staging_bytes(self.tile, self.item)
+
+
+def passes_of(ranking: Ranking) -> int:
+    """At least one, which copies if there are no bits to sort by."""
+    return ceil_div(ranking.bits, DIGIT_BITS) or 1
+
+
+def digit_of(ranking: Ranking, key: Any, step: int) -> Any:
+    rank = ranking.of(key)
+    return int32(rank >> (step * DIGIT_BITS & 8 * rank.dtype.itemsize - 1)) & LAST_DIGIT
+
+
+def running_sum(value: Any) -> Any:
+    """Of the lanes up to this one."""
+    for distance in (1, 2, 4, 8, 16):
+        earlier = shfl_up_sync(ALL, value, distance)
+        if lane >= distance:
+            value += earlier
+    return value
+
+
+def sum_before(count: Any) -> Any:
+    """For the whole block, whose first threads each have a digit: the count of all lower ones."""
+    warp, totals = threadIdx.x // 32, shared_items(DIGITS // 32, count.dtype)
+    through = count
+    if threadIdx.x < DIGITS:
+        through = running_sum(count)
+        if lane == 31:
+            write(totals, warp, through)
+    syncthreads()
+    for earlier in tuple(range(DIGITS // 32 - 1)):
+        if earlier < warp:
+            through += read(totals, earlier)
+    return through - count
+
+
+def _own(digit: Any) -> Any:
+    return threadIdx.x // 32 * DIGITS + (digit & LAST_DIGIT)
+
+
+def clear_counters(counters: Any) -> None:
+    for first in tuple(range(0, DIGITS, 32)):
+        write(counters, _own(first + lane), 0)
+    syncwarp()
+
+
+def count_digit(counters: Any, digit: Any) -> None:
+    atomic.add(counters, _own(digit), 1)
+
+
+def scan_counters(plan: TilePlan, counters: Any, announce: Callable[[Any], None]) -> Any:
+    """Turn counts into places. A digit's thread gets its first place and its count."""
+    digit, count = threadIdx.x, int32(0)
+    syncthreads()
+    if digit < DIGITS:
+        for warp in tuple(range(plan.warps)):
+            count += read(counters, warp * DIGITS + digit)
+        announce(count)
+    first = place = sum_before(count)
+    if digit < DIGITS:
+        for warp in tuple(range(plan.warps)):
+            share = read(counters, warp * DIGITS + digit)
+            write(counters, warp * DIGITS + digit, place)
+            place += share
+    syncthreads()
+    return first, count
+
+
+def _peers(digit: Any) -> Any:
+    """The lanes that have this lane's digit. The instruction for that takes a step for each value."""
+    peers = uint32(ALL)
+    for bit in tuple(range(DIGIT_BITS)):
+        is_set = digit & 1 << bit != 0
+        votes = ballot_sync(ALL, is_set)
+        peers &= votes if is_set else ~votes
+    return peers
+
+
+def take_place(counters: Any, digit: Any) -> Any:
+    """For the whole warp: where this lane's item of the next row goes."""
+    peers = _peers(digit)
+    place = read(counters, _own(digit)) + popc(peers & lanemask_lt())
+    syncwarp()
+    if peers & uint32(ALL - 1 << lane) == 0:
+        write(counters, _own(digit), place + 1)
+    syncwarp()
+    return place
+
+
+def _load(plan: TilePlan, column: Any, start: int, length: int, note: Any) -> Any:
+    """This thread's `note(item, is_present)` of each row."""
+    first = threadIdx.x // 32 * 32 * plan.rows + lane
+
+    def ragged(row: int) -> Any:
+        at = first + 32 * row
+        return note(read(column, start + min(at, length - 1)), at < length)
+
+    if length == plan.tile:
+        return each(
+            lambda row: note(read(column, start + first + 32 * row), True), range(plan.rows)
+        )
+    return each(ragged, range(plan.rows))
+
+
+def move_tile(
+    plan: TilePlan,
+    ranking: Ranking,
+    step: int,
+    source: Any,
+    sink: Any,
+    start: int,
+    length: int,
+    announce: Callable[[Any], None],
+    claim: Callable[[Any], int],
+) -> None:
+    """Move some items to their places by a digit, through shared memory so that writes coalesce.
+
+    Each digit's thread calls `announce(count)` as early as it can, and `claim(count)` as late as it
+    can, to learn where in the sink those items go. The last digit's count includes any padding.
+    """
+
+    def with_digit(key: Any, is_present: bool) -> Any:
+        return key, digit_of(ranking, key, step) if is_present else int32(LAST_DIGIT)
+
+    def stage_key(key: Any, digit: Any) -> Any:
+        write(staged[0], place := take_place(counters, digit), key)
+        return place
+
+    def send(at: int) -> None:
+        item = read(staged, at)
+        write(sink, read(offsets, digit_of(ranking, item[0], step)) + at, item)
+
+    staged = staging(plan.tile, plan.item)
+    counters, offsets = shared_items(plan.warps * DIGITS, COUNTER), shared_items(DIGITS, OFFSET)
+    keys = _load(plan, source[0], start, length, with_digit)
+    clear_counters(counters)
+    for _, digit in keys:
+        count_digit(counters, digit)
+    first, count = scan_counters(plan, counters, announce)
+    places = each(lambda noted: stage_key(*noted), keys)
+    if len(source) > 1:
+        values = _load(plan, source[1], start, length, lambda value, _: value)
+    if threadIdx.x < DIGITS:
+        write(offsets, threadIdx.x, claim(count) - first)
+    if len(source) > 1:
+        each(lambda place, value: write(staged[1], place, value), places, values)
+    syncthreads()
+    if length == plan.tile:
+        for row in tuple(range(plan.rows)):
+            send(row * plan.threads + threadIdx.x)
+    else:
+        for at in range(threadIdx.x, length, plan.threads):
+            send(at)
+
+
+def sort_in_block(
+    plan: TilePlan, ranking: Ranking, passes: int, source: Any, sink: Any, start: int, length: int
+) -> None:
+    """Sort up to half a tile, back and forth between the halves of the shared memory."""
+    staged, counters = staging(plan.tile, plan.item), shared_items(plan.warps * DIGITS, COUNTER)
+    here, there = 0, plan.tile // 2
+    piece = ceil_div(length, plan.threads) * 32
+    first = threadIdx.x // 32 * piece
+    end = min(first + piece, length)
+    for at in range(first + lane, end, 32):
+        write(staged, at, read(source, start + at))
+    for step in range(passes):
+        clear_counters(counters)
+        for at in range(first + lane, end, 32):
+            count_digit(counters, digit_of(ranking, read(staged[0], here + at), step))
+        scan_counters(plan, counters, lambda count: None)
+        for row in range(first, end, 32):
+            is_present = row + lane < end
+            item = read(staged, here + min(row + lane, end - 1))
+            digit = digit_of(ranking, item[0], step) if is_present else int32(LAST_DIGIT)
+            place = take_place(counters, digit)
+            if is_present:
+                write(staged, there + place, item)
+        syncthreads()
+        here, there = there, here
+    for at in range(threadIdx.x, length, plan.threads):
+        write(sink, start + at, read(staged, here + at))
