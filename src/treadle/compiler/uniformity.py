@@ -20,6 +20,7 @@ class Uniformity:
 
     def __init__(self, program: ir.Program, axis: int | None = None) -> None:
         self.axis = axis
+        self._is_by_warps = axis == 0 and program.block[0] % ir.WARP_SIZE == 0
         self.divergent: set[ir.Construct] = set()
         self._strides: dict[ir.Value, Stride] = {}
         self._enclosing: list[ir.Construct] = []
@@ -76,12 +77,25 @@ class Uniformity:
             return None
         if op in ir.WARP and self.axis is None:
             return None
-        if op == "barrier_count":
+        if op == "barrier_count" or (self._is_by_warps and _tells_only_the_warp(value)):
             return 0
         deciding = {"index": args[:2], "ballot": args[:1], "shuffle": args[1:2]}.get(op, args)
         if all(self.stride(arg) == 0 for arg in deciding):
             return 0
         return linear_stride(value, self.stride)
+
+
+def _tells_only_the_warp(value: ir.Value) -> bool:
+    """Whether a value is like `threadIdx.x // 32` or `threadIdx.x < 32`."""
+    if value.op not in ("shr", "lt", "le"):
+        return False
+    a, b = value.args
+    index, bound = (b, a) if a.is_constant else (a, b)
+    if index.op not in ("thread_idx", "global_idx") or not bound.is_constant:
+        return False
+    if value.op == "shr":
+        return index is a and bool(bound.attr >= 5)
+    return bool((bound.attr + ((value.op == "le") == (index is a))) % ir.WARP_SIZE == 0)
 
 
 def linear_stride(value: ir.Value, stride_of: Callable[[ir.Value], Stride]) -> Stride:

@@ -10,15 +10,19 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from treadle.compiler import ir
 from treadle.compiler.frontend import members, memory, numbers
 from treadle.compiler.frontend.builtin import context, macro
 from treadle.compiler.frontend.functions import Function
 from treadle.compiler.frontend.values import ArrayView, Record, Scalar, Value, index, number
 from treadle.compute.items import Dtype, as_dtype, assembled, converted, parts_of
-from treadle.lang import wide
+from treadle.lang import atomic, wide
 from treadle.lang.allocation import allocate
 from treadle.lang.operations import truth
+
+_STREAMED_BYTES = 24 << 20
 
 
 def _position(i: Value) -> ir.Value:
@@ -121,6 +125,28 @@ def write(sink: Any, i: int, item: Any) -> None:
 @macro()
 def write_hinted(array: Any, i: int, item: Any, hint: str) -> None:
     memory.store(context(), _item(array, i), item, hint)
+
+
+def stream(sink: Any, i: int, item: Any, is_large: bool) -> None:
+    """`write`, but past a CPU's caches if the output is too large to stay in them."""
+    if isinstance(sink, np.ndarray) and is_large:
+        write_hinted(sink, i, item, "cs")
+    else:
+        write(sink, i, item)
+
+
+def outgrows_cache(count: int, sink: Any) -> bool:
+    return isinstance(sink, np.ndarray) and count * sink.itemsize >= _STREAMED_BYTES
+
+
+@macro()
+def _cell(array: Any, i: int) -> Any:
+    return _item(array, i)
+
+
+def fetch_add(array: Any, i: int, amount: Any) -> Any:
+    """Add to item `i` of an array atomically, and give the old item."""
+    return atomic.add(_cell(array, i), (), amount)
 
 
 @macro()

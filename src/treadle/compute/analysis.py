@@ -58,6 +58,16 @@ def try_out(op: Value, dtypes: list[Dtype], result_type: Dtype | None = None) ->
     return Trial(list(map(joins.leaves, items)), result, body)
 
 
+def _as_extreme(value: ir.Value) -> tuple[str, tuple[ir.Value, ...]] | None:
+    """The `min` or `max` of floats that a value is. Only the sign of a zero depends on the order."""
+    if value.op != "select" or value.args[0].op != "or":
+        return None
+    (wins, is_nan), (a, b) = value.args[0].args, value.args[1:]
+    if (wins.op, set(wins.args), is_nan.op, is_nan.args) != ("lt", {a, b}, "ne", (a, a)):
+        return None
+    return "min" if wins.args[0] is a else "max", (a, b)
+
+
 class Forms:
     """Numbers expressions, so that those which must be equal get one number."""
 
@@ -70,11 +80,12 @@ class Forms:
 
         def form(value: ir.Value) -> int:
             if value not in known:
-                args = [form(arg) for arg in value.args]
-                if value.op in _COMMUTATIVE:
+                op, operands = _as_extreme(value) or (value.op, value.args)
+                args = [form(arg) for arg in operands]
+                if op in _COMMUTATIVE:
                     args.sort()
                 detail = ir.bits_of(value) if value.is_constant else value.attr
-                key: Hashable = value.op, value.type.name, detail, *args
+                key: Hashable = op, value.type.name, detail, *args
                 if value.op in ("phi", "param"):
                     key = renamed.get(value, value)
                 known[value] = self._numbers.setdefault(key, len(self._numbers))

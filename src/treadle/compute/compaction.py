@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compute.access import read, require, shared_items, staging, staging_bytes, write
+from treadle.compute.access import outgrows_cache, prefetch, read, require, shared_items, staging, staging_bytes, stream, write
 from treadle.compute.chain import ChainPlan, link
 from treadle.compute.items import Dtype, cast, each, tuple_dtype, zero
 from treadle.compute.iterators import DiscardIterator
@@ -21,7 +21,7 @@ from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, holds
 from treadle.compute.plans import ceil_div, floor_power_of_two, run_width
 from treadle.compute.values import check_types
-from treadle.compute.warps import ALL, clamped, each_item, lane, load_rows, place, scan_lanes
+from treadle.compute.warps import ALL, PREFETCH_DISTANCE, clamped, each_item, lane, load_rows, place, scan_lanes
 from treadle.core.stream import StreamLike
 from treadle.lang.barriers import syncthreads_count, syncwarp
 from treadle.lang.bits import popc
@@ -246,6 +246,7 @@ def compact_tiles(
     length, used = clamped(count - start, plan.piece), zero(plan.carried)
     if plan.is_cpu:
         for at in range(0, length & -32, 32):
+            prefetch(source, start + at + lane + PREFETCH_DISTANCE)
             used = pack_rows(at, 32, used)
         if length % 32:
             used = pack_rows(length & -32, length % 32, used)
@@ -266,7 +267,8 @@ def compact_tiles(
             total <= room, ValueError, f"{plan.names[part]} has {room} items, but more are kept"
         )
         column, sink, first = staged[part], sinks[part], before[part]
-        each_item(used[part], lambda n: write(sink, first + n, read(column, base + n)))
+        is_large = plan.is_cpu and outgrows_cache(count, sink)
+        each_item(used[part], lambda n: stream(sink, first + n, read(column, base + n), is_large), first)
         if part < plan.counted and blockIdx.x == gridDim.x - 1 and threadIdx.x == plan.threads - 1:
             write_count(counts, part, total)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from treadle.compute.access import read, read_run, write, write_run
+from treadle.compute.access import outgrows_cache, read, read_run, stream, write, write_run
 from treadle.compute.enums import OpKind
 from treadle.compute.items import Dtype, each
 from treadle.compute.jobs import Job, job_on
@@ -83,7 +83,7 @@ def transform_items(plan: MapPlan, sources: Any, sink: Any, count: int, op: Any)
     start = blockIdx.x * plan.tile
     if plan.is_cpu:
         if (i := grid(1)) < count:
-            write(sink, i, result(read(sources, i)))
+            stream(sink, i, result(read(sources, i)), outgrows_cache(count, sink))
     elif start + plan.tile <= count:
         runs = each(lambda row: read_run(sources, place(row), plan.width), range(plan.rows))
         for row in tuple(range(plan.rows)):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compute.access import read, shared_items, staging, staging_bytes, write
+from treadle.compute.access import outgrows_cache, prefetch, read, shared_items, staging, staging_bytes, stream, write
 from treadle.compute.chain import ChainPlan, link
 from treadle.compute.items import Dtype, cast, each, zero
 from treadle.compute.jobs import Job, job_on
@@ -17,6 +17,7 @@ from treadle.compute.reduction import accumulator
 from treadle.compute.values import check_types, is_device_array
 from treadle.compute.warps import (
     ALL,
+    PREFETCH_DISTANCE,
     clamped,
     each_item,
     lane,
@@ -134,15 +135,16 @@ def scan_chunks(
         return shfl_sync(ALL, item, 31)
 
     def finish(at: int) -> None:
-        if not plan.is_exclusive:
-            item = read(scanned, at)
-            write(sink, start + at, combine(prefix, item) if has_prefix else item)
+        if plan.is_exclusive:
+            item = combine(prefix, read(scanned, at - 1)) if at > 0 else prefix
         else:
-            write(sink, start + at, combine(prefix, read(scanned, at - 1)) if at > 0 else prefix)
+            item = combine(prefix, read(scanned, at)) if has_prefix else read(scanned, at)
+        stream(sink, start + at, item, outgrows_cache(count, sink))
 
     start, scanned = blockIdx.x * plan.tile, staging(plan.tile, plan.dtype)
     length, total = clamped(count - start, plan.tile), zero(plan.dtype)
     for at in range(0, length & -32, 32):
+        prefetch(source, start + at + lane + PREFETCH_DISTANCE)
         total = scan_row(at, 32, total)
     if length % 32:
         scan_row(length & -32, length % 32, total)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from treadle.compute.access import read, require, write
-from treadle.compute.items import cast, zero
+import numpy as np
+
+from treadle.compute.access import read, require, shared_items, write
+from treadle.compute.items import cast, tuple_dtype, zero
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import rereadable
 from treadle.compute.operands import ENDLESS, DataLike
@@ -22,10 +24,12 @@ from treadle.compute.reduction import (
 )
 from treadle.compute.warps import ALL, lane
 from treadle.core.stream import StreamLike
+from treadle.lang.barriers import syncwarp
 from treadle.lang.bits import ffs
 from treadle.lang.indices import blockIdx, threadIdx
-from treadle.lang.lanes import ballot_sync, shfl_sync
+from treadle.lang.lanes import ballot_sync
 
+_RANGE = tuple_dtype([np.dtype(np.int64)] * 2)
 _SHORT = 32
 """One thread folds so many items sooner than a warp can share them out."""
 _ITEMS_FOR_A_WARP = 1024
@@ -136,9 +140,12 @@ def reduce_segments(
     for at in range(length if length <= _SHORT else 0):
         total = combine(total, cast(read(source, start + at), plan.dtype))
     long = ballot_sync(ALL, length > _SHORT)
-    while long and ballot_sync(ALL, True) == ALL:  # A lane that has failed would give any range.
+    ranges = shared_items(plan.threads, _RANGE)  # Unlike a shuffle, this gives a CPU scalars.
+    write(ranges, threadIdx.x, (start, length))
+    syncwarp()
+    while long:
         owner, long = ffs(long) - 1, long & long - 1
-        folded = _fold_range(plan, source, *shfl_sync(ALL, (start, length), owner), op)
+        folded = _fold_range(plan, source, *read(ranges, 32 * warp + owner), op)
         if lane == owner:
             total = combine(total, folded)
     if is_owner:

@@ -16,15 +16,21 @@ from treadle.lang.lanes import shfl_down_sync, shfl_sync
 ALL = 0xFFFFFFFF
 Combine: TypeAlias = Callable[[Any, Any], Any]
 lane: Any = laneid
+PREFETCH_DISTANCE = 512
+"""In items. A CPU's own prefetcher falls behind when a loop has much else to do."""
 
 
-def each_item(count: int, visit: Callable[[int], None]) -> None:
-    """Share `range(count)` out, with every lane on in all but the last step."""
-    whole = count & -32
-    for base in range(0, whole, 32):
+def each_item(count: int, visit: Callable[[int], None], origin: int = 0) -> None:
+    """Share `range(count)` out, in steps that are aligned if it stands for items from `origin` on.
+
+    Every lane is on in all but the two ends.
+    """
+    head = min(-origin % 32, count)
+    tail = head + (count - head & -32)
+    for base in range(head, tail, 32):
         visit(base + lane)
-    if whole + lane < count:
-        visit(whole + lane)
+    for n in range(lane, head + count - tail, 32):
+        visit(n if n < head else n - head + tail)
 
 
 def fold_run(items: tuple[Any, ...], present: int, combine: Combine) -> Any:

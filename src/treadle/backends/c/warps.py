@@ -8,7 +8,7 @@ from treadle.compiler import ir
 from treadle.compiler.builder import Builder
 from treadle.compiler.passes.waiting import has_divergent_barrier, waiting_loops
 from treadle.compiler.types import boolean, int64, uint32
-from treadle.compiler.uniformity import Stride, Uniformity
+from treadle.compiler.uniformity import Uniformity
 
 ALL_LANES = ir.constant(uint32, uint32.max)
 _SOURCES = {"up": "sub", "down": "add", "xor": "xor"}
@@ -23,28 +23,11 @@ def define_absent_lanes(program: ir.Program) -> None:
         _Rewriter(program).rewrite(program.root.bodies[0], is_together=True)
 
 
-class _WarpUniformity(Uniformity):
-    """Also knows that a warp agrees on `threadIdx.x // 32` and on `threadIdx.x < 32`."""
-
-    def _of_operation(self, value: ir.Value) -> Stride:
-        if self.axis == 0 and value.op in ("shr", "lt", "le"):
-            a, b = value.args
-            index, bound = (b, a) if a.is_constant else (a, b)
-            if index.op in ("thread_idx", "global_idx") and bound.is_constant:
-                if value.op == "shr":
-                    is_whole = index is a and bound.attr >= 5
-                else:
-                    is_whole = (bound.attr + ((value.op == "le") == (index is a))) % 32 == 0
-                if is_whole:
-                    return 0
-        return super()._of_operation(value)
-
-
 class _Rewriter:
     def __init__(self, program: ir.Program) -> None:
         self.program = program
         is_by_rows = program.block[0] % ir.WARP_SIZE == 0
-        self.divergent = _WarpUniformity(program, 0 if is_by_rows else None).divergent
+        self.divergent = Uniformity(program, 0 if is_by_rows else None).divergent
         self.lacks_lanes = math.prod(program.block) % ir.WARP_SIZE != 0
         self.may_be_held_up = bool(waiting_loops(program)) or has_divergent_barrier(program)
         """Whether some lanes may be waiting for others, so that gathering a warp could hang."""

@@ -115,7 +115,9 @@ class Accesses:
         is_forward = guess.stride == type_.itemsize
 
         def whole() -> None:
-            if is_forward:
+            if is_forward and address.streams:
+                address.stream(guess.base, vector)
+            elif is_forward:
                 address.store(guess.base, vector, width)
             else:
                 backward = lanes.permuted(vector, type_, list(reversed(range(width))))

@@ -13,6 +13,10 @@ _MAX_DEPTH = 8
 _MAX_SCALE = 1 << 31
 
 
+def is_streaming(value: ir.Value) -> bool:
+    return value.op == "store" and value.attr.kind == "cs" and value.attr.space == "global"
+
+
 class Address:
     """`pointer`, plus scaled `terms` that differ between lanes, plus `step` bytes a lane."""
 
@@ -22,6 +26,7 @@ class Address:
         self.type: ScalarType = (access.args[2] if access.op == "store" else access).type
         # The blocks of a cluster run on one core, so theirs is shared memory like any other.
         self.space: str = "shared" if access.attr.space == "cluster" else access.attr.space
+        self.streams = lanes.target.is_x86 and is_streaming(access)
         self.terms: list[tuple[ir.Value, int]] = []
         # The local arrays of a vector are interleaved, so that its lanes read one index together.
         scale, self.step = (lanes.width, self.type.itemsize) if self.space == "local" else (1, 0)
@@ -112,6 +117,18 @@ class Address:
     def store(self, pointer: str, value: str, items: int = 0) -> None:
         name = type_name(self.type, items)
         self.fn.do(f"store {name} {value}, ptr {pointer}, align 1, {alias_tag(self.space)}")
+
+    def stream(self, pointer: str, vector: str) -> None:
+        """Store a whole vector past the caches, which spares reading its lines first."""
+        fn, width = self.fn, self.lanes.width
+        misalignment = fn.arithmetic("and", fn.pure(f"ptrtoint ptr {pointer} to i64"), 15)
+        store = f"store {type_name(self.type, width)} {vector}, ptr {pointer}, align 16"
+        fn.either(
+            fn.pure(f"icmp eq i64 {misalignment}, 0"),
+            "",
+            lambda: fn.do(f"{store}, !nontemporal !{{i32 1}}, {alias_tag(self.space)}"),
+            lambda: self.store(pointer, vector, width),
+        )
 
     def masked(self, op: str, pointer: str, vector: str = "zeroinitializer") -> str:
         """The call of LLVM's masked "load", "gather" or "store"."""

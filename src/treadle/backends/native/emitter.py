@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from treadle.backends.native import teams
 from treadle.backends.native.accesses import Accesses
-from treadle.backends.native.addresses import Address
+from treadle.backends.native.addresses import Address, is_streaming
 from treadle.backends.native.atomics import Atomic
 from treadle.backends.native.checks import Checks
 from treadle.backends.native.flow import Flow
@@ -102,6 +102,8 @@ class Emitter:
         self.blocks()
         fn.start("exit")
         self.fuel.hand_back()
+        if any(map(is_streaming, ir.operations([self.program.root]))):
+            fn.do("fence seq_cst")  # Nothing else orders such stores.
         fn.do("ret void")
         layout = Layout(
             threads.finish(),

@@ -50,6 +50,9 @@ def vector_operation(lanes: Lanes, value: ir.Value) -> tuple[str, ScalarType]:
 
 
 def _computed(lanes: Lanes, value: ir.Value, type_: ScalarType) -> str:
+    if value.op == "select" and lanes.is_uniform(test := value.args[0]):
+        a, b = (f"{lanes.many.name(type_)} {lanes.vector(arg, type_)}" for arg in value.args[1:])
+        return lanes.fn.pure(f"select i1 {lanes.scalar(test)}, {a}, {b}")
     args = [lanes.vector(arg, None if arg.type is boolean else type_) for arg in operands(value)]
     return lanes.many.operation(value, type_, args)
 
