@@ -227,6 +227,25 @@ def test_a_barrier_under_the_outer_guard_stays_in_uniform_flow():
     assert has_divergent_barrier(program_of(divergent, X))
 
 
+def test_a_vote_is_uniform_for_a_block_of_one_warp():
+    def by_lane(x):
+        for n in range(x.size):
+            if x[td.laneid] > n:
+                td.syncwarp()
+                break
+            td.syncwarp()
+
+    def by_vote(x):
+        for n in range(x.size):
+            if td.ballot_sync(0xFFFFFFFF, x[td.laneid] > n):
+                td.syncwarp()
+                break
+            td.syncwarp()
+
+    assert has_divergent_barrier(program_of(by_lane, X, block=(32, 1, 1)))
+    assert not has_divergent_barrier(program_of(by_vote, X, block=(32, 1, 1)))
+
+
 @pytest.mark.parametrize(("beyond", "lowest"), [(1, 0), (2, -(2**63))])
 def test_a_bisection_is_known_to_stay_inside_its_array(beyond, lowest):
     def kernel(x):

@@ -15,8 +15,11 @@ Path = frozenset[tuple[object, int]]
 
 def has_divergent_barrier(program: ir.Program) -> bool:
     """Whether threads that have not returned may stand at different barriers, or not at one."""
-    syncwarps = sum(value.op == "syncwarp" for value in ir.operations([program.root]))
-    for construct in Uniformity(program).divergent - {program.root}:
+    every_op = [value.op for value in ir.operations([program.root])]
+    syncwarps = every_op.count("syncwarp")
+    # With one warp and only its own barrier, a vote decides for all who must meet.
+    is_one_warp = program.block == (ir.WARP_SIZE, 1, 1) and ir.BARRIERS.keys().isdisjoint(every_op)
+    for construct in Uniformity(program, 0 if is_one_warp else None).divergent - {program.root}:
         for arm in construct.bodies:
             ops = [value.op for value in ir.operations(arm)]
             if not ir.BARRIERS.keys().isdisjoint(ops):
