@@ -47,7 +47,11 @@ def extremes(plan: DigitPlan, count: int, rank_at: Callable[[int], Any]) -> tupl
     for distance in (16, 8, 4, 2, 1):
         low = min(low, shfl_xor_sync(ALL, low, distance))
         high = max(high, shfl_xor_sync(ALL, high, distance))
-    return shfl_sync(ALL, (low, high), 0)  # type: ignore[no-any-return]
+    # A load from one place shows the compiler that all lanes agree, which a shuffle does not.
+    agreed = shared_items(32, plan.word), shared_items(32, plan.word)
+    write(agreed, lane, (low, high))
+    syncwarp()
+    return read(agreed, 0)  # type: ignore[no-any-return]
 
 
 def each_digit(
