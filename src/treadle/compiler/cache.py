@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import threading
 import weakref
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 K = TypeVar("K")
 V = TypeVar("V")
+F = TypeVar("F", bound=Callable[..., Any])
 
-_registry: set[weakref.ref[Cache[Any, Any]]] = set()
+_registry: set[weakref.ref[Cache[Any, Any] | _Memo]] = set()
 _clock = itertools.count()
 
 
@@ -67,6 +69,28 @@ class Cache(Generic[K, V]):
         return f"<Cache {self.name!r}: {len(self)} of {self.capacity}>"
 
 
+class _Memo:
+    """Lets the registry count and clear a function's `lru_cache`."""
+
+    def __init__(self, function: Any) -> None:
+        self.clear, self._info = function.cache_clear, function.cache_info
+        _registry.add(weakref.ref(self, _registry.discard))
+
+    def __len__(self) -> int:
+        return int(self._info().currsize)
+
+
+def memoized(capacity: int) -> Callable[[F], F]:
+    """`functools.lru_cache`, which is quicker than a `Cache`, in the registry."""
+
+    def decorate(function: F) -> F:
+        cached: Any = functools.lru_cache(capacity)(function)
+        cached.memo = _Memo(cached)
+        return cast(F, cached)
+
+    return decorate
+
+
 class Counters:
     """What this process has had to compile, and what the disk cache has spared it."""
 
@@ -88,7 +112,7 @@ class CacheInfo(NamedTuple):
     """Entries in all the in-memory caches."""
 
 
-def _caches() -> list[Cache[Any, Any]]:
+def _caches() -> list[Cache[Any, Any] | _Memo]:
     return [cache for ref in _registry.copy() if (cache := ref()) is not None]
 
 

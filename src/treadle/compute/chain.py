@@ -41,7 +41,7 @@ class ChainPlan(Plan):
         """On a CPU each tile has a cache line of its own."""
 
     def chain(self, job: Job, tiles: int) -> Storage:
-        return job.take_zeros(_WORD, (tiles - 1) * self.spacing)
+        return job.take_zeros(_WORD, (tiles - 1) * self.spacing) if tiles > 1 else job.nothing
 
 
 def link(plan: ChainPlan, chain: Any, total: Any, combine: Combine, init: Any) -> Any:

@@ -11,7 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compute.access import outgrows_cache, prefetch, read, require, shared_items, staging, staging_bytes, stream, write
+from treadle.compute.access import (
+    outgrows_cache,
+    prefetch,
+    read,
+    require,
+    shared_items,
+    staging,
+    staging_bytes,
+    stream,
+    write,
+)
 from treadle.compute.chain import ChainPlan, link
 from treadle.compute.items import Dtype, cast, each, tuple_dtype, zero
 from treadle.compute.iterators import DiscardIterator
@@ -21,7 +31,16 @@ from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, holds
 from treadle.compute.plans import ceil_div, floor_power_of_two, run_width
 from treadle.compute.values import check_types
-from treadle.compute.warps import ALL, PREFETCH_DISTANCE, clamped, each_item, lane, load_rows, place, scan_lanes
+from treadle.compute.warps import (
+    ALL,
+    PREFETCH_DISTANCE,
+    clamped,
+    each_item,
+    lane,
+    load_rows,
+    place,
+    scan_lanes,
+)
 from treadle.core.stream import StreamLike
 from treadle.lang.barriers import syncthreads_count, syncwarp
 from treadle.lang.bits import popc
@@ -268,7 +287,9 @@ def compact_tiles(
         )
         column, sink, first = staged[part], sinks[part], before[part]
         is_large = plan.is_cpu and outgrows_cache(count, sink)
-        each_item(used[part], lambda n: stream(sink, first + n, read(column, base + n), is_large), first)
+        each_item(
+            used[part], lambda n: stream(sink, first + n, read(column, base + n), is_large), first
+        )
         if part < plan.counted and blockIdx.x == gridDim.x - 1 and threadIdx.x == plan.threads - 1:
             write_count(counts, part, total)
 

@@ -6,10 +6,11 @@ memory, or only compile its kernels.
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Hashable
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from treadle.compute.operands import (
     whole,
 )
 from treadle.compute.operators import blaming_the_user, function_of
-from treadle.compute.overlap import collides
+from treadle.compute.overlap import Operand, refuse_overlap
 from treadle.compute.plans import Plan
 from treadle.compute.values import host_value
 from treadle.core.current import current, resolve_stream
@@ -37,15 +38,11 @@ from treadle.core.stream import Stream
 from treadle.errors import CompileError
 from treadle.kernel.launcher import launcher
 
-Operand: TypeAlias = tuple[Any, View | None, int, str]
-"""What a kernel takes, its memory unless it is an iterator, how many items count, and its name."""
-
 OPTIONS = Options()
 ALIGNMENT = 256
-_KEPT_BYTES = 256 << 10
+KEPT_BYTES = 256 << 10
 """Each thread keeps so much temporary memory for its latest stream, so small calls allocate none."""
 _MAX_REMEMBERED = 64
-_may_share_memory = np.may_share_memory
 
 
 class Job:
@@ -64,7 +61,7 @@ class Job:
         self._kept: View | None = None
         self._lent: dict[Hashable, Storage] = {}
 
-    @property
+    @functools.cached_property
     def processors(self) -> int:
         """The device's cores or multiprocessors."""
         return self.backend.hardware.multiprocessor_count
@@ -89,11 +86,16 @@ class Job:
 
     def source(self, obj: Any, name: str, count: int | None = None) -> Any:
         """An input of which `count` items are read, or any. Its `dtype` is theirs."""
-        operand, view = self._operand(obj, name, count or 0)
-        count = self.length(operand) if count is None else count
-        if view is None and not operand._is_readable:
+        bounds = isinstance(obj, Storage) and obj._backend is self.backend and obj._bounds
+        if bounds and count is not None and count <= obj._view.size:
+            self.operands.append((obj, bounds, count, name))
+            return obj
+        operand = self._operand(obj, name, count or 0)
+        if isinstance(operand, Iterator) and not operand._is_readable:
             raise TypeError(f"{name} is an iterator that cannot be read")
-        self.operands.append((operand, view, count, name))
+        self.operands.append(
+            (operand, None, self.length(operand) if count is None else count, name)
+        )
         return operand
 
     def sink(
@@ -105,23 +107,18 @@ class Job:
         may_be_short: bool = False,
     ) -> Any:
         """An output. It may be the very items of the arguments named `in_place`, and no others."""
-        operand, view = self._operand(obj, name, 0 if may_be_short else count)
-        if not (operand._is_writable if view is None else view.flags.writeable):
+        bounds = isinstance(obj, Storage) and obj._backend is self.backend and obj._bounds
+        if not (bounds and (may_be_short or count <= obj._view.size)):
+            obj, bounds = self._operand(obj, name, 0 if may_be_short else count), None
+        if not (
+            obj.flags.writeable if not bounds and isinstance(obj, np.ndarray) else obj._is_writable
+        ):
             raise ValueError(f"{name} is read-only")
-        self._refuse_overlap(entry := (operand, view, count, name), self.operands, in_place)
-        self.operands.append(entry)
-        return operand
-
-    def _refuse_overlap(
-        self, sink: Operand, others: list[Operand], in_place: tuple[str, ...]
-    ) -> None:
-        operand, view, count, name = sink
-        for other, other_view, other_count, other_name in others:
-            if view is None or other_view is None or _may_share_memory(view, other_view):
-                may_be_in_place = other_name in in_place
-                if collides(operand, count, other, other_count, may_be_in_place):
-                    but = ", but is not the same items" if may_be_in_place else ""
-                    raise ValueError(f"{name} overlaps {other_name}{but}")
+        for other in self.operands:
+            if not (bounds and other[1] and (bounds[1] <= other[1][0] or other[1][1] <= bounds[0])):
+                refuse_overlap((obj, bounds, count, name), other, other[3] in in_place)
+        self.operands.append((obj, bounds, count, name))
+        return obj
 
     def forget_sources(self) -> None:
         """The sinks to come are written only once all that went before has been read."""
@@ -131,26 +128,19 @@ class Job:
         """How many items a source or sink has."""
         if isinstance(operand, Iterator):
             return operand._stop if operand._start <= 0 else 0
-        return view_of(operand).size
+        return operand._view.size if isinstance(operand, Storage) else operand.size  # type: ignore[no-any-return]
 
-    def _operand(self, obj: Any, name: str, count: int) -> tuple[Any, View | None]:
-        if isinstance(obj, Storage) and obj._type.ndim == 1:
-            view = obj._view
-            if obj._backend is self.backend and count <= view.size:
-                return obj, view
-        elif type(obj) is np.ndarray and obj.ndim == 1 and obj.dtype in SCALAR_TYPES:
-            if count <= obj.size:
-                return obj, obj
-        return self._unusual_operand(obj, name, count)
-
-    def _unusual_operand(self, obj: Any, name: str, count: int) -> tuple[Any, View | None]:
+    def _operand(self, obj: Any, name: str, count: int) -> Any:
+        is_plain = type(obj) is np.ndarray and obj.ndim == 1 and obj.dtype in SCALAR_TYPES
+        if is_plain and count <= obj.size:
+            return obj
         if isinstance(obj, Iterator):
-            operand, view, places = obj, None, [(use.view, use.backend) for use in obj._uses]
+            places = [(use.view, use.backend) for use in obj._uses]
         else:
-            operand = as_array(obj, name, self.stream._queue)
-            places = [(view := view_of(operand), getattr(operand, "_backend", None))]
-        self._check_operand(name, count, self.length(operand), places)
-        return operand, view
+            obj = as_array(obj, name, self.stream._queue)
+            places = [(view_of(obj), getattr(obj, "_backend", None))]
+        self._check_operand(name, count, self.length(obj), places)
+        return obj
 
     def _check_operand(self, name: str, count: int, length: int, places: list[Any]) -> None:
         for view, backend in places:
@@ -163,6 +153,11 @@ class Job:
 
     # Temporary memory, which lasts until the next job on this stream.
 
+    @functools.cached_property
+    def nothing(self) -> Storage:
+        """Words for a kernel that will use none."""
+        return Storage(np.empty(0, np.uint64), self.backend)
+
     def take(self, dtype: Dtype, count: int) -> Storage:
         start, size = self.used_bytes, count * dtype.itemsize
         self.used_bytes += -(-size // ALIGNMENT) * ALIGNMENT
@@ -170,21 +165,23 @@ class Job:
 
     def take_zeros(self, dtype: Dtype, count: int) -> Storage:
         array = self.take(dtype, count)
-        if count and self.is_real:
+        if self.is_real and count:
             self.stream._queue.clear(array._view.view(np.uint8))
         return array
 
     def _memory(self, start: int, size: int, dtype: Dtype, count: int) -> Storage:
         allocate, queue = self.backend.memory.allocate, self.stream._queue
-        if start + size > _KEPT_BYTES:
+        if start + size > KEPT_BYTES:
             self.used_bytes = start
             return self._typed(allocate(size, queue), dtype, count)
         if self._kept is None:
-            self._kept = allocate(_KEPT_BYTES, queue)
+            self._kept = allocate(KEPT_BYTES, queue)
+        return self._lend(self._kept[start : start + size], start, dtype, count)
+
+    def _lend(self, memory: View, start: int, dtype: Dtype, count: int) -> Storage:
         if len(self._lent) >= _MAX_REMEMBERED:
             self._lent.clear()
-        array = self._typed(self._kept[start : start + size], dtype, count)
-        self._lent[start, dtype, count] = array
+        array = self._lent[start, dtype, count] = self._typed(memory, dtype, count)
         return array
 
     def _typed(self, memory: View, dtype: Dtype, count: int) -> Storage:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
@@ -10,9 +11,17 @@ import numpy as np
 
 from treadle import compute
 from treadle.compiler.cache import Cache
-from treadle.compute.rehearsals import Borrowing, Compiling, CrossCompiling, Measuring
+from treadle.compute.jobs import KEPT_BYTES
+from treadle.compute.rehearsals import (
+    Borrowing,
+    Compiling,
+    CrossCompiling,
+    Measuring,
+    TooSmall,
+    needed_bytes,
+)
 from treadle.core.current import current, resolve_stream
-from treadle.core.stream import StreamLike
+from treadle.core.stream import Stream, StreamLike
 
 ComputeCapability: TypeAlias = (
     int | str | tuple[int, int] | list[int | str | tuple[int, int]] | None
@@ -21,6 +30,7 @@ _REHEARSED_COUNTS = 1, 5000, 1 << 22
 """Between them, these reach every kernel of every algorithm."""
 _NEED_NO_STORAGE = {"unary_transform", "binary_transform", "lower_bound", "upper_bound"}
 _UNSET: Any = object()
+_latest = threading.local()
 _algorithms: Cache[Hashable, Algorithm] = Cache("algorithms", 256)
 
 
@@ -50,26 +60,46 @@ class Algorithm:
             raise TypeError(
                 f"{self._name} needs temp_storage: None to ask for its size, or an array"
             )
-        for name in self._fixed.keys() & arguments.keys():
-            raise TypeError(f"{name} was fixed by make_{self._name}")
-        arguments = _respelled(arguments) | self._fixed
+        for name, value in self._fixed.items():
+            if arguments.setdefault(name, value) is not value:
+                raise TypeError(f"{name} was fixed by make_{self._name}")
+        if self._name == "histogram_even":
+            _respell(arguments)
         own_stream = None if stream is None else resolve_stream(stream)
         streams = own_stream or current.stream, own_stream
-        self._function(**arguments, stream=(rehearsal := Measuring(*streams)))
         if temp_storage is not None:
-            job = Borrowing(*streams, temp_storage, rehearsal.needed_bytes)
-            self._function(**arguments, stream=job)
-        return rehearsal.needed_bytes
+            job = _borrowing(*streams, temp_storage)
+            try:
+                if job.size:
+                    self._function(**arguments, stream=job)
+                    return needed_bytes(job)
+            except TooSmall:
+                pass
+        self._function(**arguments, stream=(rehearsal := Measuring(*streams)))
+        needed = needed_bytes(rehearsal)
+        if temp_storage is not None:
+            raise ValueError(f"temp_storage has {job.size} bytes, but {needed} are needed")
+        return needed
 
 
-def _respelled(arguments: dict[str, Any]) -> dict[str, Any]:
+def _borrowing(stream: Stream, own_stream: Stream | None, temp_storage: Any) -> Borrowing:
+    """The thread's last such job is used again, unless its storage is too large to keep alive."""
+    job: Borrowing | None = getattr(_latest, "job", None)
+    is_same = job and job.stream is stream and job.own_stream is own_stream
+    if job is None or not is_same or job.array is not temp_storage:
+        job = Borrowing(stream, own_stream, temp_storage)
+        _latest.job = job if job.size <= KEPT_BYTES else None
+    job.restart()
+    return job
+
+
+def _respell(arguments: dict[str, Any]) -> None:
     """The even histogram's object takes its three numbers in host arrays, under other names."""
     for name in ("num_output_levels", "lower_level", "upper_level"):
         if (given := arguments.pop(f"h_{name}", None)) is not None:
             if np.size(given) != 1:
                 raise ValueError(f"h_{name} must hold one item, not {np.size(given)}")
             arguments[name] = given.flat[0] if isinstance(given, np.ndarray) else given
-    return arguments
 
 
 def make(
@@ -79,7 +109,7 @@ def make(
     **fixed: str,
 ) -> Algorithm:
     """Compile an algorithm. `given` is a `make_` function's arguments, and `counts` those it lacks."""
-    arguments = _respelled(given | fixed)
+    _respell(arguments := given | fixed)
     archs = _architectures(arguments.pop("compute_capability"))
     keys: set[str] = set()
     for count in _REHEARSED_COUNTS:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator as Generator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from treadle.backends.interface import View
 from treadle.backends.memory import address_of
 from treadle.compute.operands import Iterator, Use, view_of
+
+Operand: TypeAlias = tuple[Any, Any, int, str]
+"""What a kernel takes, its `Storage._bounds` if any, how many of its items count, and its name."""
 
 _MAX_WORK = 10_000
 """How hard NumPy tries to prove that two strided views miss each other."""
@@ -40,6 +43,16 @@ def collides(sink: Any, count: int, other: Any, other_count: int, may_be_in_plac
             if not (may_be_in_place and is_same) and _overlaps(target, view):
                 return True
     return False
+
+
+def refuse_overlap(sink: Operand, other: Operand, may_be_in_place: bool) -> None:
+    (ours, _, count, name), (theirs, _, other_count, other_name) = sink, other
+    are_arrays = not (isinstance(ours, Iterator) or isinstance(theirs, Iterator))
+    if are_arrays and not np.may_share_memory(view_of(ours), view_of(theirs)):
+        return
+    if collides(ours, count, theirs, other_count, may_be_in_place):
+        but = ", but is not the same items" if may_be_in_place else ""
+        raise ValueError(f"{name} overlaps {other_name}{but}")
 
 
 def _overlaps(a: View, b: View) -> bool:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
-from treadle.compiler.cache import Cache
+from treadle.compiler.cache import memoized
 from treadle.compiler.frontend.values import Constant
 from treadle.compute.items import Dtype
-
-_plans: Cache[Hashable, Any] = Cache("plans", 512)
 
 
 class Plan(Constant):
@@ -21,13 +19,12 @@ class Plan(Constant):
     launchers: dict[Hashable, Callable[..., None]]
 
     @classmethod
+    @memoized(512)
     def of(cls, *facts: Any) -> Self:
         """The one plan that the constructor makes of these."""
-        if (plan := _plans.get(key := (cls, facts))) is None:
-            plan = cls(*facts)
-            plan.launchers = {}
-            _plans.put(key, plan)
-        return plan  # type: ignore[no-any-return]
+        plan = cls(*facts)
+        plan.launchers = {}
+        return plan
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -1,4 +1,4 @@
-"""The other kinds of job: those that measure an algorithm, compile it, or use the caller's memory."""
+"""The other kinds of job, which measure an algorithm, compile it, or use the caller's memory."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from treadle.compute.items import Dtype
 from treadle.compute.jobs import ALIGNMENT, OPTIONS, Job
 from treadle.compute.operands import as_array, view_of
 from treadle.compute.operators import blaming_the_user
+from treadle.compute.overlap import refuse_overlap
 from treadle.compute.plans import Plan
 from treadle.core.storage import Storage
 from treadle.core.stream import Stream
@@ -22,15 +23,15 @@ _NOWHERE = 1 << 60
 _H100_PROCESSORS = 132
 
 
+def needed_bytes(job: Job) -> int:
+    """With room to align the start. It is never 0, which allocators treat specially."""
+    return job.used_bytes + ALIGNMENT if job.used_bytes else 1
+
+
 class Measuring(Job):
     """Checks the arguments, and adds up the temporary memory."""
 
     is_real = False
-
-    @property
-    def needed_bytes(self) -> int:
-        """With room to align the start. It is never 0, which allocators treat specially."""
-        return self.used_bytes + ALIGNMENT if self.used_bytes else 1
 
     def _memory(self, start: int, size: int, dtype: Dtype, count: int) -> Storage:
         return self._typed(bytes_at(_NOWHERE + start, size, None), dtype, count)
@@ -80,32 +81,38 @@ class CrossCompiling(Compiling):
             return CrossCompilation(kernel, OPTIONS, args, shape, self.arch).cache()
 
 
+class TooSmall(Exception):
+    """The caller's temporary storage has run out."""
+
+
 class Borrowing(Job):
     """Runs in the temporary storage that the caller gave."""
 
-    def __init__(
-        self, stream: Stream, own_stream: Stream | None, temp_storage: Any, needed: int
-    ) -> None:
+    def __init__(self, stream: Stream, own_stream: Stream | None, temp_storage: Any) -> None:
         super().__init__(stream, own_stream)
         array = as_array(temp_storage, "temp_storage", stream._queue)
         if not view_of(array).flags.c_contiguous:
             raise ValueError("temp_storage must be contiguous")
         if not (isinstance(array, Storage) or self.backend.shares_host_memory):
             raise ValueError(f"temp_storage must be on {stream.device!r}, not on the host")
-        self.sink(array, "temp_storage", view_of(array).size)
-        self._storage = self.operands[0]
+        self.array = self.sink(array, "temp_storage", view_of(array).size)
+        (self._entry,) = self.operands
         self._bytes: View = view_of(array).view(np.uint8)
-        if self._bytes.size < needed:
-            raise ValueError(f"temp_storage has {self._bytes.size} bytes, but {needed} are needed")
+        self.size = self._bytes.size
+
+    def restart(self) -> None:
+        self.operands, self.operators, self.used_bytes = [self._entry], 0, 0
 
     def forget_sources(self) -> None:
-        self.operands = [self._storage]
+        self.operands = [self._entry]
 
     def source(self, obj: Any, name: str, count: int | None = None) -> Any:
         operand = super().source(obj, name, count)
-        self._refuse_overlap(self._storage, self.operands[-1:], ())
+        refuse_overlap(self._entry, self.operands[-1], may_be_in_place=False)
         return operand
 
     def _memory(self, start: int, size: int, dtype: Dtype, count: int) -> Storage:
-        start += -address_of(self._bytes) % ALIGNMENT
-        return self._typed(self._bytes[start : start + size], dtype, count)
+        if needed_bytes(self) > self.size:
+            raise TooSmall
+        first = start + -address_of(self._bytes) % ALIGNMENT
+        return self._lend(self._bytes[first : first + size], start, dtype, count)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from treadle.compiler.cache import memoized
 from treadle.compute.access import read, require, write
 from treadle.compute.compaction import count_sink, write_count
 from treadle.compute.enums import OpKind
@@ -111,7 +111,7 @@ def _reduce_runs(
     scan(job, runs, runs, count, runs.combine, _counted(dtype))
 
 
-@functools.lru_cache(maxsize=256)
+@memoized(256)
 def _counted(dtype: Dtype) -> Dtype:
     return tuple_dtype([_COUNT, dtype])
 

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compute.access import outgrows_cache, prefetch, read, shared_items, staging, staging_bytes, stream, write
+from treadle.compute.access import (
+    outgrows_cache,
+    prefetch,
+    read,
+    shared_items,
+    staging,
+    staging_bytes,
+    stream,
+    write,
+)
 from treadle.compute.chain import ChainPlan, link
 from treadle.compute.items import Dtype, cast, each, zero
 from treadle.compute.jobs import Job, job_on

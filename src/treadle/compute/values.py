@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from treadle.compiler.cache import memoized
 from treadle.compiler.types import check_dtype
 from treadle.compute.items import Dtype, is_convertible, parts_of, tuple_dtype
 from treadle.compute.structs import Struct
 
 _WEAK = {bool: False, int: 0, float: 0.0, complex: 0j}
+_TYPED = np.number, np.bool_, Struct
+_OF_THE_HOST = np.ndarray, np.generic, int, float
 
 
 def host_value(value: Any, name: str, *beside: Dtype | None) -> tuple[Any, Dtype]:
     """A value as a kernel takes it, and its type. A Python number adopts the types `beside` it."""
-    if isinstance(value, np.ndarray):
-        if value.size != 1:
-            raise ValueError(f"{name} must hold one item, not {value.size}")
-        value = value.flat[0]
-    if isinstance(value, np.number | np.bool_):
-        return value, value.dtype
-    if isinstance(value, Struct):
-        return value, value.dtype
     if type(value) in _WEAK:
         dtype = _adopted(type(value), *beside)
-        dtype = np.dtype(np.uint64) if dtype == np.int64 and value >= 1 << 63 else dtype
         try:
             return dtype.type(value), dtype
         except OverflowError:
+            if dtype.char in "lq" and 0 < value < 1 << 64:
+                return np.uint64(value), np.dtype(np.uint64)
             raise ValueError(f"{name} is {value}, which {dtype} cannot hold") from None
+    if isinstance(value, np.ndarray):
+        if value.size != 1:
+            raise ValueError(f"{name} must hold one item, not {value.size}")
+        value = value[0] if value.ndim == 1 else value.flat[0]
+    if isinstance(value, _TYPED):
+        return value, value.dtype
     if isinstance(value, np.void) and value.dtype.names:
         check_dtype(value.dtype)
         return value.copy(), value.dtype
@@ -49,18 +50,18 @@ def host_value(value: Any, name: str, *beside: Dtype | None) -> tuple[Any, Dtype
 
 
 def is_device_array(value: object) -> bool:
-    if value is None or isinstance(value, np.ndarray | np.generic | int | float):
+    if value is None or isinstance(value, _OF_THE_HOST):
         return False
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
-@functools.lru_cache(maxsize=256)
+@memoized(256)
 def _adopted(kind: type, *beside: Dtype | None) -> Dtype:
     numbers = [dtype for dtype in beside if dtype is not None and dtype.names is None]
     return np.result_type(wider(*numbers), _WEAK[kind]) if numbers else np.dtype(kind)
 
 
-@functools.lru_cache(maxsize=256)
+@memoized(256)
 def wider(source: Dtype, sink: Dtype | None = None) -> Dtype:
     """A type that holds the items of an input and of an output."""
     if sink is None or source.names is not None or sink.names is not None:
@@ -71,9 +72,10 @@ def wider(source: Dtype, sink: Dtype | None = None) -> Dtype:
 
 def check_types(source: Dtype | None, name: str, target: Dtype | None, other: str) -> None:
     """Refuse items that cannot become another argument's. None takes any."""
-    if source is not target and source is not None and target is not None:
-        if not _is_convertible(source, target):
-            raise TypeError(f"{name} has items of {source}, which do not fit {other}'s {target}")
+    if source is target or source is None or target is None:
+        return
+    if not _is_convertible(source, target):
+        raise TypeError(f"{name} has items of {source}, which do not fit {other}'s {target}")
 
 
-_is_convertible = functools.lru_cache(maxsize=256)(is_convertible)
+_is_convertible = memoized(256)(is_convertible)

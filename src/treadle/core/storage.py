@@ -24,12 +24,21 @@ class Descriptor(bytes):
 class Storage(DLPackExporter):
     """Items of one type, at regular strides in a device's memory. The layout never changes."""
 
-    __slots__ = ("__weakref__", "_backend", "_descriptor", "_is_writable", "_type", "_view")
+    __slots__ = (
+        "__weakref__",
+        "_backend",
+        "_bounds",
+        "_descriptor",
+        "_is_writable",
+        "_type",
+        "_view",
+    )
 
     def __init__(self, view: View, backend: BackendDevice) -> None:
         check_dtype(view.dtype)
         shape, strides, flags = view.shape, view.strides, view.flags
-        words = struct.pack(f"P{2 * view.ndim}q", view.ctypes.data, *shape, *strides)
+        address = view.ctypes.data
+        words = struct.pack(f"P{2 * view.ndim}q", address, *shape, *strides)
         self._view = view
         self._backend = backend
         may_be_short = backend.limits.has_short_arrays
@@ -37,6 +46,11 @@ class Storage(DLPackExporter):
         self._is_writable = flags.writeable
         self._descriptor = Descriptor(words)
         self._descriptor.owner = view
+        is_vector = view.ndim == 1 and strides[0] >= 0
+        self._bounds = (
+            (address, address + shape[0] * strides[0] + view.itemsize) if is_vector else None
+        )
+        """Addresses between which the items lie, if they are quick to tell."""
 
     @property
     def shape(self) -> tuple[int, ...]:
