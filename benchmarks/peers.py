@@ -23,9 +23,14 @@ prange = numba.prange if numba else range
 warnings.filterwarnings("ignore", "Non-empty compiler output")
 
 
+@functools.cache
 def compile_loop(loop):
     """A `prange` loop, with none of the checks that would keep Numba from vectorising it."""
     return numba.njit(loop, parallel=True, fastmath=True, error_model="numpy")
+
+
+def threads():
+    return numba.get_num_threads()
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""treadle beside CUDA C++, numba-cuda, cuda.core and CuPy. Run `python -m benchmarks.gpu`.
+"""treadle beside CUDA C++, CUB and the libraries for Python. Run `python -m benchmarks.gpu`.
 
 Everything runs on the first GPU that CUDA shows, in its default stream.
 """

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from benchmarks import kernels
+from benchmarks.algorithms.cases import CASES
 from benchmarks.gpu import machine, parts
 from benchmarks.gpu.report import verdicts
 
@@ -18,16 +19,19 @@ def main():
         nargs="*",
         metavar="NAME",
         help=f"any of {', '.join(parts.PARTS)} (default: all); "
-        f"the first two can be limited to some of {', '.join(kernels.NAMES)}",
+        f"the first two can be limited to some of {', '.join(kernels.NAMES)}, "
+        f"and the last to some of {', '.join(CASES)}",
     )
     parts.add_options(parser)
     options = parser.parse_intermixed_args()
-    known = [*parts.PARTS, *kernels.NAMES]
+    known = [*parts.PARTS, *kernels.NAMES, *CASES]
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(known)}")
     options.kernels = [name for name in kernels.NAMES if name in options.names] or kernels.NAMES
-    default = ["kernels", "code"] if options.names else list(parts.PARTS)
-    chosen = [name for name in parts.PARTS if name in options.names] or default
+    options.algorithms = [name for name in CASES if name in options.names] or list(CASES)
+    implied = ["kernels", "code"] if set(options.names) & set(kernels.NAMES) else []
+    implied += ["algorithms"] if set(options.names) & set(CASES) else []
+    chosen = [name for name in parts.PARTS if name in options.names] or implied or list(parts.PARTS)
 
     if chosen != ["code"]:
         description, has_gpu = machine.describe()

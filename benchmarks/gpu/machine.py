@@ -34,7 +34,7 @@ def describe():
     worker.close()
     versions = {str(d.name).replace("_", "-"): d for d in reversed(list(distributions()))}
     packages = [f"{n} {d.version}" for n, d in versions.items() if re.fullmatch(PACKAGES, n)]
-    absent = [f"{name} {ABSENT}" for name in peers.MODULES if not peers.present([name])]
+    absent = [f"{name} {ABSENT}" for name in peers.NAMES if not peers.present([name])]
     lines = [
         f"No GPU. {gpu}" if failed(gpu) else gpu,
         f"{os.cpu_count()} logical cores ({llvm.get_host_cpu_name()}), "

@@ -7,13 +7,20 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks import kernels
-from benchmarks.gpu import compilation, generated, launch, throughput
+from benchmarks.algorithms.cases import CASES
+from benchmarks.gpu import algorithms, compilation, generated, launch, throughput
 
-PARTS = {"kernels": throughput, "code": generated, "launch": launch, "compile": compilation}
+PARTS = {
+    "kernels": throughput,
+    "code": generated,
+    "launch": launch,
+    "compile": compilation,
+    "algorithms": algorithms,
+}
 
 
 def add_options(parser):
-    parser.set_defaults(kernels=kernels.NAMES)
+    parser.set_defaults(kernels=kernels.NAMES, algorithms=list(CASES))
     parser.add_argument(
         "--small", action="store_true", help="tiny sizes and one round, to see that it all runs"
     )
@@ -32,7 +39,7 @@ def add_options(parser):
         "--jobs",
         type=int,
         default=os.cpu_count(),
-        help="kernels that get ready at once, each in up to 2 GB of the GPU (default: cores)",
+        help="cases that get ready at once, each in a few GB of the GPU (default: cores)",
     )
 
 

@@ -1,12 +1,14 @@
 """The rivals on a GPU, each set up to do its best, and imported only by the worker that runs it."""
 
+import shutil
 import warnings
 from importlib.util import find_spec
 from types import FunctionType
 
 import numpy as np
 
-MODULES = {"cuda.core": "cuda.core", "numba-cuda": "numba_cuda", "CuPy": "cupy"}
+MODULES = {"cuda.core": "cuda.core", "numba-cuda": "numba_cuda", "CuPy": "cupy", "PyTorch": "torch"}
+NAMES = [*MODULES, "CUB"]
 
 # numba-cuda remarks on every launch that does not fill the GPU.
 warnings.filterwarnings("ignore", ".*Grid size")
@@ -14,7 +16,8 @@ warnings.filterwarnings("ignore", ".*Grid size")
 
 def present(contestants):
     """The names of `contestants`, less the peers that are not installed."""
-    return [name for name in contestants if name not in MODULES or find_spec(MODULES[name])]
+    found = lambda name: shutil.which("nvcc") if name == "CUB" else find_spec(MODULES[name])
+    return [name for name in contestants if name not in NAMES or found(name)]
 
 
 def numba_cuda():

@@ -31,7 +31,7 @@ class Section(NamedTuple):
     def is_right(self):
         """Whether all results were right. A peer that cannot run is only reported."""
         return all(
-            contestant in peers.MODULES and not isinstance(failure, WrongResult)
+            contestant in peers.NAMES and not isinstance(failure, WrongResult)
             for _, contestant, failure in self.failures()
         )
 

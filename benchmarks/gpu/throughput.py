@@ -56,20 +56,24 @@ def time_on_device(contestant, launches):
     return (end - start) / launches / 1e3
 
 
-def prepare(name, is_small):
-    """A worker with every contestant that gets this kernel right, and the others' failures."""
-    contestants = peers.present(CONTESTANTS)
-    if not hasattr(kernels.load(name), "on_arrays"):
-        contestants = [contestant for contestant in contestants if contestant != "CuPy"]
+def admit(contestants, enter_in):
+    """A worker, the contestants that `enter_in(worker, contestant)` let in, and the failures."""
     worker, waiting, failures = Worker(), list(contestants), {}
     while waiting:
         contestant = waiting.pop(0)
-        if failed(result := worker.call(enter, name, is_small, contestant)):
+        if failed(result := enter_in(worker, contestant)):
             failures[contestant] = result
             if failed(worker.call(td.synchronize)):  # The others start again in a sound process.
                 worker.close()
                 worker, waiting = Worker(), [c for c in contestants if c not in failures]
     return worker, [c for c in contestants if c not in failures], failures
+
+
+def prepare(name, is_small):
+    contestants = peers.present(CONTESTANTS)
+    if not hasattr(kernels.load(name), "on_arrays"):
+        contestants = [contestant for contestant in contestants if contestant != "CuPy"]
+    return admit(contestants, lambda worker, c: worker.call(enter, name, is_small, c))
 
 
 def measure(worker, contestants, is_small):
