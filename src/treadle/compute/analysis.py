@@ -59,7 +59,7 @@ def try_out(op: Value, dtypes: list[Dtype], result_type: Dtype | None = None) ->
 
 
 def _as_extreme(value: ir.Value) -> tuple[str, tuple[ir.Value, ...]] | None:
-    """The `min` or `max` of floats that a value is. Only the sign of a zero depends on the order."""
+    """The float `min` or `max` that a value is. Only the sign of a zero depends on the order."""
     if value.op != "select" or value.args[0].op != "or":
         return None
     (wins, is_nan), (a, b) = value.args[0].args, value.args[1:]

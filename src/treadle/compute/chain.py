@@ -28,6 +28,7 @@ from treadle.lang.lanes import ballot_sync
 
 EMPTY, PARTIAL, COMPLETE = 0, 1, 2
 _WORD = np.dtype(np.uint64)
+GPU_FIRST_NS, GPU_RETRY_NS = 0, 100
 _PATIENCE = 2000
 """After so many looks, the core that a CPU's tile waits for has probably been given other work."""
 
@@ -58,6 +59,8 @@ def link(plan: ChainPlan, chain: Any, total: Any, combine: Combine, init: Any) -
     else:
         if is_followed:
             _publish(plan, chain, PARTIAL, total)
+        if GPU_FIRST_NS:
+            nanosleep(GPU_FIRST_NS)
         prefix = _look_back(plan, chain, combine)
     if is_followed:
         if init is not None or tile > 0:
@@ -100,7 +103,7 @@ def _look_back(plan: ChainPlan, chain: Any, combine: Combine) -> Any:
         status, value = _peek(plan, chain, max(nearest - lane, 0))
         complete = ballot_sync(ALL, status == COMPLETE)
         if ballot_sync(ALL, status == EMPTY) & (complete ^ complete - 1):
-            nanosleep(100)
+            nanosleep(GPU_RETRY_NS)
             continue
         window = fold_lanes(value, ffs(complete) or 32, lambda a, b: combine(b, a))
         prefix = window if nearest == blockIdx.x - 1 else combine(window, prefix)

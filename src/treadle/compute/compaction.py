@@ -44,7 +44,7 @@ from treadle.compute.warps import (
 from treadle.core.stream import StreamLike
 from treadle.lang.barriers import syncthreads_count, syncwarp
 from treadle.lang.bits import popc
-from treadle.lang.indices import blockIdx, gridDim, threadIdx
+from treadle.lang.indices import blockIdx, grid, gridsize, threadIdx
 from treadle.lang.lanes import ballot_sync, lanemask_lt, shfl_sync
 
 CPU_TILE_BYTES = 128 << 10
@@ -240,27 +240,34 @@ def compact_tiles(
     tests: Any,
     chain: Any,
 ) -> None:
-    def classify(at: int, left: int, i: int, item: Any) -> Any:
-        return plan.classify(tests, i, item) if at < left else (False,) * len(sinks)
+    def pack_row(at: int, left: int, run: Any, used: Any) -> Any:
+        def classify(n: int, item: Any) -> Any:
+            return plan.classify(tests, start + at + n, item) if n < left else (False,) * len(sinks)
+
+        def pack(part: int) -> int:
+            return _pack(staged[part], base, used[part], run, each(lambda f: f[part], flags))
+
+        flags = each(classify, range(plan.width), run)
+        return each(pack, range(len(sinks)))
 
     def pack_rows(at: int, left: int, used: Any) -> Any:
         runs = load_rows(plan, source, start + at, left)
         for row in tuple(range(plan.rows)):
-            first, run = place(plan, row), runs[row]
-            flags = each(
-                lambda n: classify(first + n, left, start + at + first + n, run[n]),
-                range(plan.width),
-            )
-            used = each(
-                lambda part: _pack(
-                    staged[part], base, used[part], run, each(lambda f: f[part], flags)
-                ),
-                parts,
-            )
+            used = pack_row(at + place(plan, row), left - place(plan, row), runs[row], used)
         return used
 
-    warp, parts = threadIdx.x // 32, tuple(range(len(sinks)))
-    base, staged = warp * plan.piece, staging(plan.tile, plan.staged)
+    def deliver(part: int, sink: Any, room: int, first: int, kept: int) -> None:
+        def move(n: int) -> None:
+            stream(sink, first + n, read(staged[part], base + n), is_large)
+
+        message = f"{plan.names[part]} has {room} items, but more are kept"
+        require(first + kept <= room, ValueError, message)
+        is_large = plan.is_cpu and outgrows_cache(count, sink)
+        each_item(kept, move, first)
+        if part < plan.counted and grid(1) == gridsize(1) - 1:
+            write_count(counts, part, first + kept)
+
+    base, staged = threadIdx.x // 32 * plan.piece, staging(plan.tile, plan.staged)
     start = blockIdx.x * plan.tile + base
     length, used = clamped(count - start, plan.piece), zero(plan.carried)
     if plan.is_cpu:
@@ -273,34 +280,17 @@ def compact_tiles(
         syncwarp()
     else:
         used = pack_rows(0, length, used)
-        before = _link_warps(plan, chain, used)
-        if (
-            syncthreads_count(True) < plan.threads
-        ):  # A thread has failed, so `before` may be anything.
-            return
-        before = read(before, warp)
-
-    for part in parts:
-        room, total = rooms[part], before[part] + used[part]
-        require(
-            total <= room, ValueError, f"{plan.names[part]} has {room} items, but more are kept"
-        )
-        column, sink, first = staged[part], sinks[part], before[part]
-        is_large = plan.is_cpu and outgrows_cache(count, sink)
-        each_item(
-            used[part], lambda n: stream(sink, first + n, read(column, base + n), is_large), first
-        )
-        if part < plan.counted and blockIdx.x == gridDim.x - 1 and threadIdx.x == plan.threads - 1:
-            write_count(counts, part, total)
+        befores = _link_warps(plan, chain, used)
+        if syncthreads_count(True) < plan.threads:
+            return  # A thread has failed, so the counts may be anything.
+        before = read(befores, threadIdx.x // 32)
+    each(deliver, range(len(sinks)), sinks, rooms, before, used)
 
 
 def write_count(counts: Any, i: int, count: int) -> None:
     if counts.dtype is not None:
-        require(
-            cast(count, counts.dtype) == count,
-            OverflowError,
-            f"the count {count} does not fit in {counts.dtype}",
-        )
+        message = f"the count {count} does not fit in {counts.dtype}"
+        require(cast(count, counts.dtype) == count, OverflowError, message)
     write(counts, i, count)
 
 

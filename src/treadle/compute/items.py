@@ -63,7 +63,7 @@ def dtype_of_value(value: Value) -> Dtype:
 
 def as_dtype(dtype: Value) -> Dtype:
     """A kernel sees an array's dtype as a type object."""
-    return dtype.dtype if isinstance(dtype, ScalarType) else dtype  # type: ignore[no-any-return]
+    return dtype.dtype if isinstance(dtype, ScalarType) else dtype
 
 
 def assembled(dtype: Dtype, parts: Iterable[Value]) -> Value:

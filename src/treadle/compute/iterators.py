@@ -71,7 +71,8 @@ def _declared_type(given: Any, op: Callable[..., Any], of_result: bool) -> Dtype
             given = _evaluated(given, function)
     if given is None:
         return None
-    check_dtype(dtype := np.dtype(given))
+    dtype: Dtype = np.dtype(given)
+    check_dtype(dtype)
     return dtype
 
 
@@ -200,7 +201,7 @@ class ReverseIterator(Moved):
 
 
 class ShuffleIterator(Iterator):
-    """A permutation of `range(num_items)`, which `seed` fixes on every device. It takes no memory."""
+    """A permutation of `range(num_items)`, which `seed` fixes on every device."""
 
     def __init__(self, num_items: int, seed: int = 0) -> None:
         self._start, self._stop = 0, whole(num_items, "num_items", 1)

@@ -41,7 +41,7 @@ from treadle.kernel.launcher import launcher
 OPTIONS = Options()
 ALIGNMENT = 256
 KEPT_BYTES = 256 << 10
-"""Each thread keeps so much temporary memory for its latest stream, so small calls allocate none."""
+"""A thread keeps so much temporary memory for its latest stream, so small calls allocate none."""
 _MAX_REMEMBERED = 64
 
 
@@ -55,11 +55,15 @@ class Job:
         self.backend: BackendDevice = stream._queue.device
         self.is_cpu = self.backend.device_type == "cpu"
         """Whether the device wants a few large chunks, not many threads."""
-        self.operands: list[Operand] = []
-        self.operators = 0
-        self.used_bytes = 0
         self._kept: View | None = None
         self._lent: dict[Hashable, Storage] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        self.operands: list[Operand] = []
+        self.operators = 0
+        """A hash of their code."""
+        self.used_bytes = 0
 
     @functools.cached_property
     def processors(self) -> int:
@@ -128,7 +132,7 @@ class Job:
         """How many items a source or sink has."""
         if isinstance(operand, Iterator):
             return operand._stop if operand._start <= 0 else 0
-        return operand._view.size if isinstance(operand, Storage) else operand.size  # type: ignore[no-any-return]
+        return operand._view.size if isinstance(operand, Storage) else operand.size
 
     def _operand(self, obj: Any, name: str, count: int) -> Any:
         is_plain = type(obj) is np.ndarray and obj.ndim == 1 and obj.dtype in SCALAR_TYPES
@@ -225,5 +229,5 @@ def job_on(stream: Any) -> Job:
     job = _latest.job
     if job is None or job.stream is not stream or job.own_stream is not own_stream:
         job = _latest.job = Job(stream, own_stream)
-    job.operands, job.operators, job.used_bytes = [], 0, 0
+    job.restart()
     return job

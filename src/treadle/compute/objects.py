@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Callable, Hashable
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -108,22 +109,21 @@ def make(
     counts: str = "num_items",
     **fixed: str,
 ) -> Algorithm:
-    """Compile an algorithm. `given` is a `make_` function's arguments, and `counts` those it lacks."""
+    """Compile an algorithm for a `make_` function's arguments, which lack the `counts`."""
     _respell(arguments := given | fixed)
     archs = _architectures(arguments.pop("compute_capability"))
+    jobs: list[Compiling] = [CrossCompiling(current.stream, arch) for arch in archs]
     keys: set[str] = set()
-    for count in _REHEARSED_COUNTS:
-        for job in [CrossCompiling(current.stream, a) for a in archs] or [
-            Compiling(current.stream)
-        ]:
-            getattr(compute, name)(**arguments | dict.fromkeys(counts.split(), count), stream=job)
-            keys |= job.cache_keys
+    for job, count in product(jobs or [Compiling(current.stream)], _REHEARSED_COUNTS):
+        job.restart()
+        getattr(compute, name)(**arguments | dict.fromkeys(counts.split(), count), stream=job)
+        keys |= job.cache_keys
     return algorithm(name, fixed, frozenset(keys))
 
 
 def algorithm(name: str, fixed: dict[str, str], cache_keys: frozenset[str]) -> Algorithm:
     """The one object for some compiled code."""
-    key = name, *fixed.items(), cache_keys
+    key = name, tuple(fixed.items()), cache_keys
     if (found := _algorithms.get(key)) is None:
         _algorithms.put(key, found := Algorithm(name, fixed, cache_keys))
     return found

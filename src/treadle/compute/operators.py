@@ -59,8 +59,8 @@ FUNCTIONS: dict[OpKind, Callable[..., Any]] = {
     OpKind.BIT_NOT: lambda a: ~a,
     OpKind.IDENTITY: lambda a: a,
     OpKind.NEGATE: lambda a: -a,
-    OpKind.MINIMUM: lambda a, b: min(a, b),
-    OpKind.MAXIMUM: lambda a, b: max(a, b),
+    OpKind.MINIMUM: min,
+    OpKind.MAXIMUM: max,
 }
 
 
@@ -71,11 +71,12 @@ def function_of(op: object, name: str) -> Callable[..., Any]:
     if not isinstance(op, str | int):
         raise TypeError(f"{name} must be a function or an OpKind, not {op!r}")
     try:
-        return FUNCTIONS.get(op) or FUNCTIONS[OpKind(op)]  # type: ignore[arg-type,call-overload]
-    except KeyError:
-        raise ValueError(f"{name}: OpKind.{OpKind(op).name} is a tag, not an operator") from None
+        kind = op if type(op) is OpKind else OpKind(op)  # type: ignore[arg-type]
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
+    if kind not in FUNCTIONS:
+        raise ValueError(f"{name}: OpKind.{kind.name} is a tag, not an operator")
+    return FUNCTIONS[kind]
 
 
 def call(op: Value, args: tuple[Value, ...], finish: Callable[[Value], Value]) -> Value:

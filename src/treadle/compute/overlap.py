@@ -57,6 +57,6 @@ def refuse_overlap(sink: Operand, other: Operand, may_be_in_place: bool) -> None
 
 def _overlaps(a: View, b: View) -> bool:
     try:
-        return bool(np.shares_memory(a, b, max_work=_MAX_WORK))  # type: ignore[call-arg]
+        return bool(np.shares_memory(a, b, max_work=_MAX_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

@@ -13,7 +13,7 @@ from treadle.compute.items import Dtype
 from treadle.compute.jobs import ALIGNMENT, OPTIONS, Job
 from treadle.compute.operands import as_array, view_of
 from treadle.compute.operators import blaming_the_user
-from treadle.compute.overlap import refuse_overlap
+from treadle.compute.overlap import Operand, refuse_overlap
 from treadle.compute.plans import Plan
 from treadle.core.storage import Storage
 from treadle.core.stream import Stream
@@ -89,6 +89,7 @@ class Borrowing(Job):
     """Runs in the temporary storage that the caller gave."""
 
     def __init__(self, stream: Stream, own_stream: Stream | None, temp_storage: Any) -> None:
+        self._storage: list[Operand] = []
         super().__init__(stream, own_stream)
         array = as_array(temp_storage, "temp_storage", stream._queue)
         if not view_of(array).flags.c_contiguous:
@@ -96,19 +97,20 @@ class Borrowing(Job):
         if not (isinstance(array, Storage) or self.backend.shares_host_memory):
             raise ValueError(f"temp_storage must be on {stream.device!r}, not on the host")
         self.array = self.sink(array, "temp_storage", view_of(array).size)
-        (self._entry,) = self.operands
+        self._storage = self.operands.copy()
         self._bytes: View = view_of(array).view(np.uint8)
         self.size = self._bytes.size
 
     def restart(self) -> None:
-        self.operands, self.operators, self.used_bytes = [self._entry], 0, 0
+        super().restart()
+        self.forget_sources()
 
     def forget_sources(self) -> None:
-        self.operands = [self._entry]
+        self.operands = self._storage.copy()
 
     def source(self, obj: Any, name: str, count: int | None = None) -> Any:
         operand = super().source(obj, name, count)
-        refuse_overlap(self._entry, self.operands[-1], may_be_in_place=False)
+        refuse_overlap(self._storage[0], self.operands[-1], may_be_in_place=False)
         return operand
 
     def _memory(self, start: int, size: int, dtype: Dtype, count: int) -> Storage:

@@ -126,7 +126,7 @@ def reduce_segments(
     op: Any,
     init: Any,
 ) -> None:
-    """A warp has `share` segments. Each lane folds its own if it is short; all help with the rest."""
+    """A warp has `share` segments. A lane folds its own if it is short; all help with the rest."""
 
     def combine(a: Any, b: Any) -> Any:
         return apply(op, plan.dtype, a, b)
@@ -145,7 +145,8 @@ def reduce_segments(
     syncwarp()
     while long:
         owner, long = ffs(long) - 1, long & long - 1
-        folded = _fold_range(plan, source, *read(ranges, 32 * warp + owner), op)
+        first, size = read(ranges, 32 * warp + owner)
+        folded = _fold_range(plan, source, first, size, op)
         if lane == owner:
             total = combine(total, folded)
     if is_owner:

@@ -25,7 +25,7 @@ class Struct(tuple[Any, ...]):
 
     def __new__(cls, /, *args: Any, **keywords: Any) -> Self:
         if len(args) == 1 and not keywords and isinstance(args[0], Mapping):
-            args, keywords = (), dict(args[0])
+            keywords, args = dict(args[0]), args[1:]
         values = cls._in_order(args, keywords, TypeError)
         return super().__new__(cls, (make(v) for make, v in zip(cls._types, values, strict=True)))
 

@@ -23,6 +23,15 @@ def define_absent_lanes(program: ir.Program) -> None:
         _Rewriter(program).rewrite(program.root.bodies[0], is_together=True)
 
 
+def _tested_bits(test: ir.Value) -> ir.Value | None:
+    """The `x & y` of a test that is `x & y != 0`, if it fits in 32 bits."""
+    if test.op != "ne":
+        return None
+    word, other = test.args
+    is_masked = word.op == "and" and word.lo >= 0 and word.hi <= uint32.max
+    return word if is_masked and other.lo == other.hi == 0 else None
+
+
 class _Rewriter:
     def __init__(self, program: ir.Program) -> None:
         self.program = program
@@ -66,6 +75,8 @@ class _Rewriter:
         if value.op in ("ballot", "match") and named.lo != uint32.max:
             lanes = out.emit(value.op, uint32, *value.args)
             value.op, value.args = "and", (lanes, named)
+        elif value.op == "ballot" and (word := _tested_bits(operands[0])):
+            value.args, value.attr = (mask, word), "word"
         elif value.op == "shuffle" and (
             self.lacks_lanes or not is_together or mask is not ALL_LANES
         ):

@@ -145,6 +145,7 @@ _THREADS = {
     "active_lanes": "__activemask()",
     "syncwarp": "__syncwarp({0})",
     "ballot": "__ballot_sync({0}, {1})",
+    "ballot word": "ballot_word({0}, {1})",
     "match": "__match_any_sync({0}, {1})",
     "shuffle index": "({T})__shfl_sync({0}, {1}, {2})",
     **{

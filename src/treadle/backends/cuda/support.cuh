@@ -20,6 +20,14 @@ __device__ i32 widen(i32 value) {
   return value;
 }
 
+// ballot_word: the lanes whose word is not 0. Given a test of one bit, NVRTC shifts the bit down and
+// compares it, while ptxas, left to itself, gets the tests of several bits from one instruction.
+__device__ u32 ballot_word(u32 mask, u32 word) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; vote.sync.ballot.b32 %0, p, %1; }"
+               : "+r"(word) : "r"(mask));
+  return word;
+}
+
 // floor_div: rounds down, and gives 0 for a divisor of 0.
 template <class T> __device__ T floor_div(T a, T b) {
   if (b == 0 || (T(-1) < 0 && b == T(-1))) return T(0ULL - (b ? u64(a) : 0));

@@ -160,9 +160,8 @@ class Lanes:
         type_, stride = type_ or value.type, self.guesses.exact.stride(value)
         if value.is_constant:
             return literal(type_, value.attr, self.width)
-        if pattern := self.guesses.patterns.get(value):
-            if type_.kind != "f" and (type_ is value.type or type_ is not boolean):
-                return integers(type_, pattern)
+        if (type_ is value.type or type_.kind in "iu") and value in self.guesses.patterns:
+            return integers(type_, self.guesses.patterns[value])
         if stride and type_.bits > value.type.bits:
             return self.many.convert(self.vector(value), value.type, type_)
         if stride is not None:

@@ -143,13 +143,13 @@ class Text:
 
 
 class Constant:
-    """The base of treadle's own objects that never change, so that their attributes are constants."""
+    """The base of treadle's own objects that never change, whose attributes are constants."""
 
     __slots__ = ()
 
 
 class Inlined:
-    """The base of treadle's own objects that a launch may pass, for a kernel to call their methods."""
+    """The base of treadle's own objects that a launch may pass, whose methods kernels call."""
 
     __slots__ = ()
 
