@@ -28,21 +28,25 @@ class _Comparison(NamedTuple):
     order: SortOrder
 
 
-def _inputs(value: ir.Value) -> set[ir.Value] | None:
-    """The scalars that a value follows from, if it is sure to be the same wherever it is made."""
+def _inputs(value: ir.Value) -> set[ir.Value]:
+    """The items' scalars that a value follows from."""
     seen, pending = {value}, [value]
     while pending:
-        value = pending.pop()
-        if value.attr == "fast" or (value.op in ir.OPERANDS and not value.args):
-            return None
-        pending += (new := set(value.args) - seen)
+        pending += (new := set(pending.pop().args) - seen)
         seen |= new
     return {value for value in seen if value.op == "phi"}
 
 
+def _is_repeatable(value: ir.Value) -> bool:
+    """Whether it is the same in every thread and kernel, as a radix sort needs its ranks to be."""
+    return value.op in ir.PURE and bool(value.args) and value.attr != "fast"
+
+
 def _comparison(trial: Trial) -> _Comparison | None:
-    is_pure = all(value.op in ir.PURE for value in ir.operations(trial.body))
-    results = trial.simplified() if is_pure and isinstance(trial.result, Scalar) else None
+    is_plain = isinstance(trial.result, Scalar) and all(
+        map(_is_repeatable, ir.operations(trial.body))
+    )
+    results = trial.simplified() if is_plain else None
     if results is None:
         return None
     (result,) = results

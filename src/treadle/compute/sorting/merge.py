@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from treadle.compute.jobs import job_on
+from typing import Any
+
+from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike
-from treadle.compute.sorting import merge_path
+from treadle.compute.sorting import merge_path, radix
 from treadle.compute.sorting.buffers import columns
+from treadle.compute.sorting.comparators import ranking_for
+from treadle.compute.sorting.ranking import Ranking
 from treadle.core.stream import StreamLike
+
+MOST_ALWAYS_MERGED = 512
 
 
 def merge_sort(
@@ -22,7 +28,8 @@ def merge_sort(
 ) -> None:
     """Sort stably, where `op(a, b)` says that key `a` goes before `b`. It may work in place.
 
-    If `op` is no strict weak ordering, the same items come out in some order.
+    If `op` only compares a number from each key, as `a.x > b.x` does, NaNs go last. If it is no
+    strict weak ordering, the same items come out in some order.
     """
     job = job_on(stream)
     count = job.count(num_items, "num_items")
@@ -30,4 +37,13 @@ def merge_sort(
     if buffers:
         raise TypeError("d_in_keys must be an array or an iterator, not a DoubleBuffer")
     less = job.operator(op, "op")
-    merge_path.sort(job, less, source, sink, count)
+    ranking = ranking_for(less, sink[0].dtype) if count > MOST_ALWAYS_MERGED else None
+    if ranking and (job.is_cpu or _needs_fewer_launches(job, ranking, sink, count)):
+        radix.sort(job, ranking, source, sink, count)
+    else:
+        merge_path.sort(job, less, source, sink, count)
+
+
+def _needs_fewer_launches(job: Job, ranking: Ranking, sink: tuple[Any, ...], count: int) -> bool:
+    """A radix sort takes one for each byte of a rank, and merging two for each doubling."""
+    return 2 * count > merge_path.plan_for(job, sink).tile << max(1, ranking.bits // 16)

@@ -58,6 +58,10 @@ class MergePlan(Plan):
         self.shared_bytes = staging_bytes(2 * self.tile, self.dtype)
 
 
+def plan_for(job: Job, sink: tuple[Any, ...]) -> MergePlan:
+    return MergePlan.of(job.is_cpu, *[array.dtype for array in sink])
+
+
 def _odd(most: int) -> int:
     return max(0, most - 1) | 1
 
@@ -69,7 +73,7 @@ class CutPlan(Plan):
 
 def sort(job: Job, less: Any, source: tuple[Any, ...], sink: tuple[Any, ...], count: int) -> None:
     """Source and sink are `(keys,)` or `(keys, values)`."""
-    plan = MergePlan.of(job.is_cpu, *[array.dtype for array in sink])
+    plan = plan_for(job, sink)
     if count <= plan.tile:
         job.launch(sort_tiles, min(count, 1), plan, source, sink, count, less)
         return
@@ -122,7 +126,7 @@ def _merge(
     (_, middle, end), keys = pair, staged[0]
     cuts = shared_items(plan.threads, uint32)
     target, at = at + shift, min(at, end)
-    i = _cut(less, keys, last, pair, at, reach)
+    i = _cut(less, keys, last, pair, at, uint32(reach))
     j = middle + at - i
     write(cuts, threadIdx.x, i)
     a, b = read(keys, min(i, last)), read(keys, min(j, last))
@@ -131,7 +135,8 @@ def _merge(
         taken = selp(takes_b, j, i)
         write(staged, target + n, (selp(takes_b, b, a), *read(staged[1:], min(taken, last))))
         following = read(keys, min(taken + 1, last))
-        i, j, a, b = selp(takes_b, (i, taken + 1, a, following), (taken + 1, j, following, b))
+        i, j = i + uint32(not takes_b), j + uint32(takes_b)
+        a, b = selp(takes_b, (a, following), (following, b))
     syncthreads()
     return _all(plan, at + width >= end or i == read(cuts, threadIdx.x + 1))
 
@@ -148,8 +153,9 @@ def _move(plan: MergePlan, length: int, source: Any, sink: Any) -> None:
         places = each(lambda n: start + n * plan.threads + threadIdx.x, range(plan.loads))
         items = each(lambda at: read(source, at), places)
         each(lambda at, item: write(sink, at, item), places, items)
-    for at in range(whole + threadIdx.x, length, plan.threads):
-        write(sink, at, read(source, at))
+    for start in range(whole, length, plan.threads):
+        if (at := start + threadIdx.x) < length:
+            write(sink, at, read(source, at))
 
 
 def _exchanged(less: Any, items: Any, present: Any, n: int) -> Any:
