@@ -1,0 +1,161 @@
+"""Counts items by their bins: each block in shared memory, and then into totals that all share.
+
+`bin_of(item)` gives a uint32, and an item is dropped unless that is less than the number of bins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from treadle.compiler.types import int32, uint8, uint32
+from treadle.compute.access import fetch_add, read, read_run, staging, staging_bytes, write
+from treadle.compute.items import Dtype, cast, each
+from treadle.compute.jobs import Job
+from treadle.compute.plans import Plan, ceil_div, floor_power_of_two, run_width
+from treadle.compute.warps import clamped, lane
+from treadle.lang.barriers import syncthreads, syncthreads_count, syncthreads_or, threadfence
+from treadle.lang.indices import blockIdx, gridDim, threadIdx
+
+CPU_COPIES = 4
+"""Of each counter, since an update waits for the one before it in the same place."""
+CPU_SHORTEST_PIECE = 1 << 15
+CPU_BLOCKS_PER_CORE = 8
+GPU_COPIES = 32
+"""With so many, each lane has a bank of shared memory to itself."""
+GPU_THREADS = 512
+GPU_ROWS = 4
+GPU_BLOCKS_PER_PROCESSOR = 2
+
+COUNTER = np.dtype(np.uint32)
+TOTAL = np.dtype(np.int64)
+LONGEST_PIECE = 1 << 30
+_USUAL_COUNTERS = 257 * 32
+_BYTE_VALUES = 256
+_STATIC_BYTES = 1024
+"""Of shared memory, left for a kernel's other needs."""
+
+BinOf: TypeAlias = Callable[[Any], Any]
+
+
+class CountPlan(Plan):
+    def __init__(self, is_cpu: bool, dtype: Dtype, capacity: int) -> None:
+        self.is_cpu, self.dtype, self.capacity = is_cpu, dtype, capacity
+        self.counts_values = dtype.itemsize == 1
+        """Bytes have so few values that those are counted, and given their bins afterwards."""
+        if is_cpu:
+            self.threads, self.width, self.rows = 32, 1, 1
+        else:
+            self.threads = GPU_THREADS if capacity <= _USUAL_COUNTERS else 1024
+            self.width = run_width(dtype)
+            self.rows = min(GPU_ROWS, 16 // min(self.width, 8))
+        self.tile = self.threads * self.width * self.rows
+        self.shared_bytes = staging_bytes(capacity, COUNTER) if capacity else 0
+
+
+class Split(NamedTuple):
+    """How the work is shared out."""
+
+    count: int
+    piece: int
+    """Items for each block."""
+    bins: int
+    shift: int
+    """Each counter has `1 << shift` copies."""
+
+
+def planned(job: Job, dtype: Dtype, count: int, bins: int) -> tuple[CountPlan, int, Split]:
+    """The plan, whose capacity is 0 if shared memory cannot hold the bins, and its blocks."""
+    counters = (_BYTE_VALUES if dtype.itemsize == 1 else bins) + 1
+    capacity = _USUAL_COUNTERS
+    if counters > capacity:
+        capacity = (job.backend.limits.max_shared_bytes - _STATIC_BYTES) // COUNTER.itemsize
+    plan = CountPlan.of(job.is_cpu, dtype, capacity if counters <= capacity else 0)
+    shortest = max(CPU_SHORTEST_PIECE if job.is_cpu else plan.tile, 4 * counters)
+    if count <= shortest:
+        blocks, piece = 1, count
+    else:
+        if job.is_cpu:
+            each_takes = CPU_BLOCKS_PER_CORE if plan.capacity else 1
+        else:
+            each_takes = GPU_BLOCKS_PER_PROCESSOR if plan.capacity <= _USUAL_COUNTERS else 1
+        if not (job.is_cpu or plan.capacity):
+            shortest = plan.tile
+        piece = min(max(shortest, ceil_div(count, each_takes * job.processors)), LONGEST_PIECE)
+        piece = ceil_div(piece, plan.tile) * plan.tile
+        blocks = ceil_div(count, piece)
+    most = min(_USUAL_COUNTERS, piece // 8) // counters
+    copies = floor_power_of_two(min(most, CPU_COPIES if job.is_cpu else GPU_COPIES))
+    return plan, blocks, Split(count, piece, bins, copies.bit_length() - 1)
+
+
+def take_totals(job: Job, blocks: int, bins: int) -> Any:
+    """One more than the bins, to count the blocks that are done. A lone block clears its own."""
+    return (job.take if blocks == 1 else job.take_zeros)(TOTAL, bins + 1)
+
+
+def each_of(plan: CountPlan, count: int, visit: Callable[[int], None]) -> None:
+    """Share `range(count)` out over a block."""
+    for base in range(0, count, plan.threads):
+        if base + threadIdx.x < count:
+            visit(base + threadIdx.x)
+
+
+def each_sample(plan: CountPlan, source: Any, split: Split, visit: Callable[[Any], None]) -> None:
+    """Visit the items of this block's piece, in any order."""
+
+    def run(at: int, row: int) -> Any:
+        return read_run(source, at + (row * plan.threads + threadIdx.x) * plan.width, plan.width)
+
+    start = blockIdx.x * split.piece
+    length = clamped(split.count - start, min(split.piece, LONGEST_PIECE))
+    whole = length - length % plan.tile
+    for at in range(0, whole, plan.tile):
+        for items in each(lambda row: run(start + at, row), range(plan.rows)):
+            each(visit, items)
+    each_of(plan, length - whole, lambda n: visit(read(source, start + whole + n)))
+
+
+def count_piece(
+    plan: CountPlan, source: Any, split: Split, bin_of: BinOf, totals: Any, drops_most: bool = False
+) -> bool:
+    """Add this block's counts to the totals. True in the one block that finds them complete."""
+
+    def add(place: Any) -> None:
+        fetch_add(counters, place << shift | own, 1)
+
+    def count_item(item: Any) -> None:
+        place = uint32(uint8(item)) if plan.counts_values else bin_of(item)
+        if plan.counts_values:
+            add(place)
+        elif plan.is_cpu and not drops_most:  # A spare bin is quicker than a mask.
+            add(min(place, uint32(split.bins)))
+        elif place < uint32(split.bins):
+            add(place)
+
+    def hand_in(place: int) -> None:
+        total = uint32(0)
+        for copy in range(copies):  # Each lane starts in another bank.
+            total += read(counters, place * copies + (copy + lane & copies - 1))
+        target = bin_of(cast(place, plan.dtype)) if plan.counts_values else place
+        if (total > 0) & (target < split.bins):
+            fetch_add(totals, target, total)
+
+    counters, shift = staging(plan.capacity, COUNTER), split.shift & 7
+    places, copies = _BYTE_VALUES if plan.counts_values else split.bins, 1 << shift
+    own = uint32(lane & copies - 1)
+    each_of(plan, (places + 1) * copies, lambda n: write(counters, n, 0))
+    if gridDim.x == 1:
+        each_of(plan, split.bins + 1, lambda n: write(totals, n, 0))
+    syncthreads()
+    each_sample(plan, source, split, count_item)
+    if syncthreads_count(True) < plan.threads:  # A thread has failed in an operator.
+        return False
+    each_of(plan, places, hand_in)
+    threadfence()
+    syncthreads()
+    is_last = threadIdx.x == 0 and fetch_add(totals, split.bins, 1) == gridDim.x - 1
+    threadfence()
+    return bool(syncthreads_or(is_last))

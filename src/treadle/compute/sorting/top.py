@@ -1,0 +1,183 @@
+"""The first k items of a sort, without the sort.
+
+Radix selection finds the rank of the kth key: each pass counts the next digit of the ranks that
+begin as that one does. Then one compaction keeps the keys before it and the first of its equals, and
+only those k are sorted.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.frontend.values import Inlined
+from treadle.compiler.types import uint32
+from treadle.compute.access import read, read_hinted, shared_items, write
+from treadle.compute.compaction import CompactPlan, compact
+from treadle.compute.counting import TOTAL, CountPlan, Split, count_piece, each_of, planned
+from treadle.compute.enums import SortOrder
+from treadle.compute.items import Dtype, cast, tuple_dtype
+from treadle.compute.jobs import Job, job_on
+from treadle.compute.mapping import rereadable
+from treadle.compute.operands import ENDLESS, DataLike, Iterator
+from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.sorting import radix
+from treadle.compute.sorting.ranking import Ranking, ranking_of
+from treadle.compute.warps import ALL, lane, scan_lanes
+from treadle.core.stream import StreamLike
+from treadle.lang.barriers import syncthreads
+from treadle.lang.indices import threadIdx
+from treadle.lang.bits import popc
+from treadle.lang.lanes import ballot_sync, shfl_sync
+
+DIGIT_BITS = 11
+FEW_ITEMS = 256
+"""Up to so many, one block compares each key with all the others."""
+
+# What the passes have found. Ranks that begin with the prefix are *tied* with the kth.
+PREFIX, MASK, BEFORE, IS_SETTLED = range(4)
+_FINDINGS = np.dtype(np.uint64)
+
+
+def top_k(
+    *,
+    d_in_keys: DataLike,
+    d_out_keys: DataLike,
+    d_in_values: DataLike = None,
+    d_out_values: DataLike = None,
+    num_items: int,
+    k: int,
+    order: SortOrder | str = SortOrder.DESCENDING,
+    stream: StreamLike = None,
+) -> None:
+    """The first `k` keys, and their values, that a stable sort in `order` gives. NaNs come last."""
+    job = job_on(stream)
+    count, k = job.count(num_items, "num_items"), job.count(k, "k")
+    if k > count:
+        raise ValueError(f"k is {k}, but num_items is only {count}")
+    given = {"keys": (d_in_keys, d_out_keys)}
+    if d_in_values is not None or d_out_values is not None:
+        given["values"] = d_in_values, d_out_values
+    source = tuple([job.source(pair[0], f"d_in_{kind}", count) for kind, pair in given.items()])
+    ranking = ranking_of(source[0].dtype, order)
+    sink = tuple([_output(job, given[kind][1], kind, k, source[n]) for n, kind in enumerate(given)])
+    if k and count <= FEW_ITEMS:
+        job.launch(place_few, 1, FewPlan.of(ranking.word), ranking, source, sink, count, k)
+    elif k:
+        _keep_first(job, ranking, source, sink, count, k)
+        radix.sort(job, ranking, sink, sink, k)
+
+
+def _output(job: Job, given: DataLike, kind: str, k: int, source: Any) -> Any:
+    name = f"d_out_{kind}"
+    if isinstance(given, Iterator):
+        raise ValueError(f"{name} must be an array, not an iterator")
+    sink = job.sink(given, name, k)
+    if sink.dtype != source.dtype:
+        raise TypeError(f"{name} has items of {sink.dtype}, but d_in_{kind} of {source.dtype}")
+    return sink
+
+
+class FewPlan(Plan):
+    def __init__(self, word: Dtype) -> None:
+        self.word, self.threads = word, FEW_ITEMS
+
+
+def place_few(plan: FewPlan, ranking: Ranking, source: Any, sink: Any, count: int, k: int) -> None:
+    ranks, own = shared_items(plan.threads, plan.word), threadIdx.x
+    if own < count:
+        item = read(source, own)
+        write(ranks, own, rank := ranking.of(item[0]))
+    syncthreads()
+    if own < count:
+        place = uint32(0)
+        for other in range(min(count, plan.threads)):
+            rival = read(ranks, other)
+            place += uint32((rival < rank) | (rival == rank) & (other < own))
+        if place < k:
+            write(sink, place, item)
+
+
+def _keep_first(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, k: int) -> None:
+    """Write the first k items of the sort, with equal keys in their order."""
+    keys = rereadable(job, source[0], count)
+    passes = ceil_div(ranking.bits, DIGIT_BITS)
+    digit_bits = ceil_div(ranking.bits, passes)
+    plan, blocks, split = planned(job, keys.dtype, count, 1 << digit_bits)
+    totals, found = job.take_zeros(TOTAL, split.bins + 1), job.take_zeros(_FINDINGS, 4)
+    for done in range(1, passes + 1):
+        shift = max(0, ranking.bits - done * digit_bits)
+        job.launch(choose_digit, blocks, plan, ranking, keys, split, shift, k, totals, found)
+    source = keys, *source[1:]
+    dtype = tuple_dtype(column.dtype for column in source)
+    packing = CompactPlan.of(job.is_cpu, dtype, _before_or_tied, ("k", "k"), 0)
+    sinks = sink, _Ties(sink, found, k)
+    compact(job, packing, source, sinks, (k, ENDLESS), None, count, (ranking, found))
+
+
+def choose_digit(
+    plan: CountPlan,
+    ranking: Ranking,
+    keys: Any,
+    split: Split,
+    shift: int,
+    k: int,
+    totals: Any,
+    found: Any,
+) -> None:
+    """Count one digit of the tied ranks. The last block to finish adds it to the prefix."""
+
+    def digit_of(key: Any) -> Any:
+        rank = ranking.of(key)
+        digit = uint32(rank >> (shift & 8 * word.itemsize - 1)) & uint32(split.bins - 1)
+        return digit if rank & mask == prefix else uint32(split.bins)
+
+    def total(digit: int) -> int:
+        return read_hinted(totals, digit, "cg")  # type: ignore[no-any-return]
+
+    if read(found, IS_SETTLED):
+        return
+    word = ranking.word
+    prefix, mask = cast(read(found, PREFIX), word), cast(read(found, MASK), word)
+    before = int(read(found, BEFORE))
+    if not count_piece(plan, keys, split, digit_of, totals, mask != 0):
+        return
+    if threadIdx.x < 32:
+        # Each lane adds up a group of digits, and then the lanes share out the kth key's group.
+        digit, size, tied = 0, split.bins, 0
+        while size > 1:
+            groups = min(size, 32)
+            size //= groups
+            own = 0
+            for n in range(size if lane < groups else 0):
+                own += total(digit + lane * size + n)
+            through = before + scan_lanes(own, True, lambda a, b: a + b)
+            group = min(popc(ballot_sync(ALL, through < k)), groups - 1)
+            digit += group * size
+            before, tied = shfl_sync(ALL, (through - own, own), group)
+        if lane == 0:
+            write(found, PREFIX, prefix | cast(digit << shift, word))
+            write(found, MASK, mask | cast(split.bins - 1 << shift, word))
+            write(found, BEFORE, before)
+            write(found, IS_SETTLED, before + tied == k)
+    syncthreads()
+    each_of(plan, split.bins + 1, lambda n: write(totals, n, 0))
+
+
+def _before_or_tied(tests: Any, i: int, item: Any) -> tuple[bool, ...]:
+    ranking, found = tests
+    start = ranking.of(item[0]) & cast(read(found, MASK), ranking.word)
+    prefix = cast(read(found, PREFIX), ranking.word)
+    return start < prefix, start == prefix
+
+
+class _Ties(Inlined):
+    """A sink for the tied items: as many as there is room for go after the others."""
+
+    def __init__(self, sink: Any, found: Any, k: int) -> None:
+        self._sink, self._found, self._k = sink, found, k
+
+    def _write(self, i: int, item: Any) -> None:
+        if (place := int(read(self._found, BEFORE)) + i) < self._k:
+            write(self._sink, place, item)
