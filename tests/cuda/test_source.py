@@ -119,6 +119,14 @@ def test_a_shuffle_asks_who_is_present_only_where_lanes_may_not_be(guard, block,
     assert source_of(kernel_of("x", body), FLOATS, block=block).count("__ballot_sync") == votes
 
 
+@pytest.mark.parametrize(
+    ("test", "is_word"), [("& 4 != 0", True), ("& 4 != 4", False), ("& 1 << 40 != 0", False)]
+)
+def test_a_vote_on_a_low_bit_leaves_the_test_to_ptxas(test, is_word):
+    body = f"x[td.laneid] = td.ballot_sync(0xFFFFFFFF, int(x[td.laneid]) {test})"
+    assert ("ballot_word" in source_of(kernel_of("x", body), FLOATS)) == is_word
+
+
 def test_products_fuse_only_as_the_language_says(ptx):
     body = "p = x[0] * x[1]\nx[2] = p + x[3]"
     assert "fma" not in ptx("x", body, FLOATS)
