@@ -35,6 +35,7 @@ from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.sorting.tiles import (
     COUNTER,
     DIGITS,
+    MOST_FOR_32_BITS,
     TilePlan,
     digit_of,
     move_tile,
@@ -52,7 +53,7 @@ THREADS = 384
 MOST_ROWS = 20
 THREAD_BYTES = 128
 WINDOW = 4
-"""How many earlier tiles a look-back reads at once."""
+"""How many earlier tiles a look-back reads at once: at most 9."""
 COUNT_THREADS = 1024
 COUNT_BYTES = 32 << 10
 """The shared memory for copies of the counters, over which the lanes spread."""
@@ -61,6 +62,7 @@ BLOCK_BYTES = 32 << 10
 """So much is sorted by one block, in one launch."""
 
 _WORD = np.dtype(np.uint64)
+_MOST_PASSES = 8
 _TAG_SHIFT = 56
 _MOST_PER_COUNTER = 1 << 30
 
@@ -68,13 +70,14 @@ _MOST_PER_COUNTER = 1 << 30
 class BlockPlan(TilePlan):
     def __init__(self, *dtypes: Dtype) -> None:
         size = sum(max(4, dtype.itemsize) for dtype in dtypes)
-        super().__init__(dtypes, BLOCK_THREADS, max(1, 2 * BLOCK_BYTES // size // BLOCK_THREADS))
+        rows = max(1, 2 * BLOCK_BYTES // size // BLOCK_THREADS)
+        super().__init__(dtypes, BLOCK_THREADS, rows, False)
 
 
 class SweepPlan(TilePlan):
-    def __init__(self, *dtypes: Dtype) -> None:
+    def __init__(self, is_vast: bool, *dtypes: Dtype) -> None:
         size = sum(dtype.itemsize for dtype in dtypes)
-        super().__init__(dtypes, THREADS, max(1, min(MOST_ROWS, THREAD_BYTES // size)))
+        super().__init__(dtypes, THREADS, max(1, min(MOST_ROWS, THREAD_BYTES // size)), is_vast)
         self.window = WINDOW
 
 
@@ -102,14 +105,15 @@ def sort(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, spare: 
         spare = tuple([job.take(dtype, count) for dtype in dtypes])
         targets = (sink, spare) if passes % 2 else (spare, sink)
         source = arrays_of(job, source, targets[1], count, sink if passes % 2 else None)
-    plan, counting = SweepPlan.of(*dtypes), CountPlan.of(dtypes[0], passes)
+    plan = SweepPlan.of(count > MOST_FOR_32_BITS, *dtypes)
+    counting = CountPlan.of(dtypes[0], passes)
     tiles = ceil_div(count, plan.tile)
-    ledger = job.take_zeros(_WORD, (passes + tiles) * DIGITS)
+    ledger = job.take_zeros(_WORD, (_MOST_PASSES + tiles) * DIGITS)
     blocks = min(ceil_div(count, counting.tile), job.processors + count // _MOST_PER_COUNTER)
     job.launch(count_digits, blocks, counting, ranking, source[0], count, ledger)
     for step in range(passes):
         target = targets[step % 2]
-        job.launch(sweep, tiles, plan, ranking, step, passes, source, target, count, ledger)
+        job.launch(sweep, tiles, plan, ranking, step, source, target, count, ledger)
         source = target
     return source is sink
 
@@ -117,7 +121,7 @@ def sort(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, spare: 
 def arrays_of(job: Job, source: Any, room: Any, count: int, written: Any = None) -> Any:
     """The source, after a copy to `room` of its iterators and of what it shares with `written`.
 
-    So no user's operator runs in a sort's kernels, where a thread that failed would spoil the counts.
+    So no user's operator runs in a sort's kernels, where a failed thread would spoil the counts.
     """
     arrays = list(source)
     for n, column in enumerate(source):
@@ -143,8 +147,9 @@ def count_digits(plan: CountPlan, ranking: Ranking, keys: Any, count: int, ledge
             at = step * DIGITS + digit_of(ranking, key, step)
             atomic.add(counters, at * plan.copies + lane % plan.copies, 1)
 
-    def run(start: int, row: int) -> Any:
-        return read_run(keys, start + (row * plan.threads + threadIdx.x) * plan.width, plan.width)
+    def runs(start: int) -> Any:
+        first, stride = start + threadIdx.x * plan.width, plan.threads * plan.width
+        return each(lambda row: read_run(keys, first + row * stride, plan.width), range(plan.rows))
 
     counters, totals = staging(plan.bins * plan.copies, COUNTER), shared_items(plan.bins, COUNTER)
     for at in range(threadIdx.x, plan.bins * plan.copies, plan.threads):
@@ -152,8 +157,8 @@ def count_digits(plan: CountPlan, ranking: Ranking, keys: Any, count: int, ledge
     syncthreads()
     for start in range(blockIdx.x * plan.tile, count, gridDim.x * plan.tile):
         if start + plan.tile <= count:
-            for items in each(lambda row: run(start, row), range(plan.rows)):
-                each(tally, items)
+            for run in runs(start):
+                each(tally, run)
         else:
             for i in range(start + threadIdx.x, count, plan.threads):
                 tally(read(keys, i))
@@ -174,30 +179,23 @@ def count_digits(plan: CountPlan, ranking: Ranking, keys: Any, count: int, ledge
 
 
 def sweep(
-    plan: SweepPlan,
-    ranking: Ranking,
-    step: int,
-    passes: int,
-    source: Any,
-    sink: Any,
-    count: int,
-    ledger: Any,
+    plan: SweepPlan, ranking: Ranking, step: int, source: Any, sink: Any, count: int, ledger: Any
 ) -> None:
     def word_of(tile: int) -> int:
-        return (passes + tile) * DIGITS + threadIdx.x
+        return (_MOST_PASSES + tile) * DIGITS + threadIdx.x
 
     def announce(own: Any) -> None:
         if blockIdx.x > 0:
             write_hinted(ledger, word_of(blockIdx.x), partial | uint64(own), "cg")
 
+    def peek(nearest: int) -> Any:
+        """The rows before the first tile's are read, but never used."""
+        return each(lambda n: read_hinted(ledger, word_of(nearest - n), "cv"), range(plan.window))
+
     def look_back() -> Any:
         nearest, total = blockIdx.x - 1, uint64(0)
         while True:
-            words = each(
-                lambda n: read_hinted(ledger, word_of(max(nearest - n, 0)), "cv"),
-                range(plan.window),
-            )
-            for word in words:
+            for word in peek(nearest):
                 if word < partial:
                     break
                 nearest, total = nearest - 1, total + word

@@ -14,7 +14,7 @@ import numpy as np
 
 from treadle.compiler.types import int32, uint32
 from treadle.compute.access import read, shared_items, staging, staging_bytes, write
-from treadle.compute.items import Dtype, each, tuple_dtype
+from treadle.compute.items import Dtype, cast, each, tuple_dtype, zero
 from treadle.compute.plans import Plan, ceil_div
 from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.warps import ALL, lane
@@ -29,13 +29,15 @@ DIGITS = 1 << DIGIT_BITS
 LAST_DIGIT = DIGITS - 1
 """Also that of the places past a tile's end, so that they stay there."""
 COUNTER = np.dtype(np.int32)
-OFFSET = np.dtype(np.int64)
+MOST_FOR_32_BITS = 1 << 32
+"""Up to so many items, positions in the sink are worked out in 32 bits."""
 
 
 class TilePlan(Plan):
     """Its items are tuples of `dtypes`, key first. It has at least a thread for each digit."""
 
-    def __init__(self, dtypes: tuple[Dtype, ...], threads: int, rows: int) -> None:
+    def __init__(self, dtypes: tuple[Dtype, ...], threads: int, rows: int, is_vast: bool) -> None:
+        self.offset = np.dtype(np.int64 if is_vast else np.uint32)
         self.item = tuple_dtype(dtypes)
         self.threads, self.rows = threads, rows
         self.warps = threads // 32
@@ -110,7 +112,7 @@ def scan_counters(plan: TilePlan, counters: Any, announce: Callable[[Any], None]
 
 
 def _peers(digit: Any) -> Any:
-    """The lanes that have this lane's digit. The instruction for that takes a step for each value."""
+    """The lanes that have this lane's digit. `match_any_sync` takes a step for each value."""
     peers = uint32(ALL)
     for bit in tuple(range(DIGIT_BITS)):
         is_set = digit & 1 << bit != 0
@@ -134,14 +136,15 @@ def _load(plan: TilePlan, column: Any, start: int, length: int, note: Any) -> An
     """This thread's `note(item, is_present)` of each row."""
     first = threadIdx.x // 32 * 32 * plan.rows + lane
 
+    def item(row: int) -> Any:
+        return read(column, start + first + 32 * row)
+
     def ragged(row: int) -> Any:
-        at = first + 32 * row
-        return note(read(column, start + min(at, length - 1)), at < length)
+        is_present = 32 * row < length - first
+        return note(item(row) if is_present else zero(column.dtype), is_present)
 
     if length == plan.tile:
-        return each(
-            lambda row: note(read(column, start + first + 32 * row), True), range(plan.rows)
-        )
+        return each(lambda row: note(item(row), True), range(plan.rows))
     return each(ragged, range(plan.rows))
 
 
@@ -171,10 +174,12 @@ def move_tile(
 
     def send(at: int) -> None:
         item = read(staged, at)
-        write(sink, read(offsets, digit_of(ranking, item[0], step)) + at, item)
+        offset = read(offsets, digit_of(ranking, item[0], step))
+        write(sink, cast(offset + cast(at, plan.offset), plan.offset), item)
 
     staged = staging(plan.tile, plan.item)
-    counters, offsets = shared_items(plan.warps * DIGITS, COUNTER), shared_items(DIGITS, OFFSET)
+    counters = shared_items(plan.warps * DIGITS, COUNTER)
+    offsets = shared_items(DIGITS, plan.offset)
     keys = _load(plan, source[0], start, length, with_digit)
     clear_counters(counters)
     for _, digit in keys:
@@ -191,6 +196,8 @@ def move_tile(
     if length == plan.tile:
         for row in tuple(range(plan.rows)):
             send(row * plan.threads + threadIdx.x)
+            if row % 4 == 3:
+                syncwarp()  # Or the compiler reads all rows first, and takes registers for them.
     else:
         for at in range(threadIdx.x, length, plan.threads):
             send(at)
