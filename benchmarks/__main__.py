@@ -5,15 +5,18 @@ import os
 import platform
 from importlib import import_module
 from importlib.metadata import version
+from importlib.util import find_spec
 
 import llvmlite.binding as llvm
 import psutil
 
 import treadle as td
 from benchmarks import kernels, peers, throughput
+from benchmarks.algorithms.cases import CASES
 from benchmarks.report import ABSENT, print_targets
 
 SUITES = ("scaling", "launch", "startup", "memory")
+ALGORITHM_SUITES = ("speed", "bandwidth", "predicates", "small_calls", "storage", "growth")
 
 
 def print_machine():
@@ -26,15 +29,18 @@ def print_machine():
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, "
         f"NumPy {version('numpy')}, llvmlite {version('llvmlite')}\n"
         f"treadle {td.__version__}, Numba {version('numba') if peers.numba else ABSENT}, "
+        f"PyTorch {version('torch') if find_spec('torch') else ABSENT}, "
         f"Intel OpenCL {context.devices[0].driver_version if context else ABSENT}\n"
     )
 
 
 def main():
-    known = ["kernels", *kernels.NAMES, *SUITES]
+    known = ["kernels", *kernels.NAMES, *SUITES, "algorithms", *ALGORITHM_SUITES, *CASES]
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Time treadle beside its peers, and check every result.",
+        epilog=f"`algorithms` stands for {', '.join(ALGORITHM_SUITES)}. The names after those "
+        "limit them to some cases, and alone they run `speed`.",
     )
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)} (default: all)"
@@ -53,6 +59,10 @@ def main():
     for name in SUITES:
         if name in names:
             targets += import_module(f"benchmarks.{name}").run()
+    cases = [name for name in CASES if name in names]
+    suites = [name for name in ALGORITHM_SUITES if name in names or "algorithms" in names]
+    for name in suites or (["speed"] if cases else []):
+        targets += import_module(f"benchmarks.algorithms.{name}").run(cases or list(CASES))
     if targets:
         print_targets(targets)
 

@@ -29,6 +29,12 @@ def compile_loop(loop):
     return numba.njit(loop, parallel=True, fastmath=True, error_model="numpy")
 
 
+@functools.cache
+def torch():
+    """Imported on first use, since that takes seconds."""
+    return import_module("torch") if find_spec("torch") else None
+
+
 def threads():
     return numba.get_num_threads()
 

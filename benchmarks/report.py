@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 ABSENT = "absent"
+UNKNOWN = "unknown"
 
 
 class Target(NamedTuple):
@@ -15,6 +16,11 @@ class Target(NamedTuple):
 def at_least(measure, goal, ratio):
     """The target of a speed-up, which is None without the peer."""
     return Target(measure, f"at least {goal}x", times(ratio), ratio and ratio >= goal)
+
+
+def at_most(measure, goal, multiple):
+    measured = UNKNOWN if multiple is None else times(multiple)
+    return Target(measure, f"at most {goal}x", measured, multiple and multiple <= goal)
 
 
 def times(ratio):

@@ -12,14 +12,18 @@ BURST_SECONDS = 0.05
 PAUSE_SECONDS = 0.04
 
 
+def once(run):
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
 def burst(run):
     """The shortest time of `run()` in a short series of calls, in seconds."""
     times = []
     deadline = time.perf_counter() + BURST_SECONDS
     while len(times) < 2 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
+        times.append(once(run))
     return min(times)
 
 

@@ -13,17 +13,16 @@ from statistics import geometric_mean, median
 import numpy as np
 
 import treadle as td
-from benchmarks.algorithms.cases import CASES, IN_MEANS, SIZES
+from benchmarks.algorithms.cases import CASES, IN_MEANS, SIZES, STREAMING
 from benchmarks.gpu import cub, peers
-from benchmarks.gpu.report import UNKNOWN, Section, cell, ratio
+from benchmarks.gpu.report import Section, cell, ratio
 from benchmarks.gpu.throughput import LAUNCHES, admit, runs, time_on_device
 from benchmarks.gpu.worker import Worker, failed, take_turns
-from benchmarks.report import Target
+from benchmarks.report import UNKNOWN, Target
 
 ROUNDS = 5
 GOAL = 0.9
 SMALL, LARGE = 3000, 1 << 26
-STREAMING = ("sum", "inclusive_scan", "exclusive_scan", "select", "transform")  # also run LARGE
 METHODS = {"CUB": "cub", "treadle": "treadle", "CuPy": "cupy", "PyTorch": "torch"}
 
 

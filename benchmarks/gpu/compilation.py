@@ -10,9 +10,9 @@ from statistics import median
 import numpy as np
 
 from benchmarks.gpu import peers
-from benchmarks.gpu.report import UNKNOWN, Section, cell, ratio
+from benchmarks.gpu.report import Section, cell, ratio
 from benchmarks.gpu.worker import TIMEOUT_SECONDS, Failure, WrongResult, failed, take_turns
-from benchmarks.report import at_least
+from benchmarks.report import UNKNOWN, at_least
 
 ROUNDS = 3
 KERNELS = 8

@@ -11,9 +11,9 @@ from benchmarks import kernels
 from benchmarks.gpu import peers
 from benchmarks.gpu.contestants import size_of
 from benchmarks.gpu.cubin import Cost, cost_of
-from benchmarks.gpu.report import UNKNOWN, Section, overheads
+from benchmarks.gpu.report import Section, overheads
 from benchmarks.gpu.worker import Worker, failed
-from benchmarks.report import Target, times
+from benchmarks.report import UNKNOWN, Target, times
 from treadle import core
 
 ARCH = "sm_90"

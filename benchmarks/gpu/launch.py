@@ -9,9 +9,10 @@ import numpy as np
 
 import treadle as td
 from benchmarks.gpu import peers
-from benchmarks.gpu.report import Section, at_most, cell, ratio
+from benchmarks.gpu.report import Section, cell, ratio
 from benchmarks.gpu.worker import Worker, take_turns
 from benchmarks.launch import N, add
+from benchmarks.report import at_most
 
 LAUNCHES = 200  # few enough that the driver's queue never fills
 BURSTS = 5

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from benchmarks.gpu import peers
 from benchmarks.gpu.worker import WrongResult, failed
-from benchmarks.report import ABSENT, Target, times
+from benchmarks.report import ABSENT, UNKNOWN, Target, times
 
-UNKNOWN = "unknown"
 VERDICTS = {True: "met", False: "**missed**", None: "not measured"}
 
 
@@ -61,11 +60,6 @@ def cell(results, contestant, unit, baseline, digits=1):
     figure = f"{results[contestant] * unit:.{digits}f}"
     multiple = ratio(results[contestant], results.get(baseline))
     return figure if contestant == baseline or not multiple else f"{figure} {times(multiple):>6}"
-
-
-def at_most(measure, goal, multiple):
-    measured = UNKNOWN if multiple is None else times(multiple)
-    return Target(measure, f"at most {goal}x", measured, multiple and multiple <= goal)
 
 
 def overheads(measure, goal, ratios):

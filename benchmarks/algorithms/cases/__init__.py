@@ -21,4 +21,5 @@ OTHERS = {
     "segmented_sum": reductions.SegmentedSum,
 }
 CASES = IN_MEANS | OTHERS
+STREAMING = ("sum", "transform", "inclusive_scan", "exclusive_scan", "select")
 SIZES = (512_000, 1 << 24)
