@@ -35,9 +35,10 @@ from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.sorting.tiles import (
     COUNTER,
     DIGITS,
-    MOST_FOR_32_BITS,
-    TilePlan,
+    BlockPlan,
+    MovePlan,
     digit_of,
+    is_vast,
     move_tile,
     passes_of,
     running_sum,
@@ -51,7 +52,6 @@ from treadle.lang.lanes import shfl_sync
 
 THREADS = 384
 MOST_ROWS = 20
-THREAD_BYTES = 128
 WINDOW = 4
 """How many earlier tiles a look-back reads at once: at most 9."""
 COUNT_THREADS = 1024
@@ -67,17 +67,9 @@ _TAG_SHIFT = 56
 _MOST_PER_COUNTER = 1 << 30
 
 
-class BlockPlan(TilePlan):
-    def __init__(self, *dtypes: Dtype) -> None:
-        size = sum(max(4, dtype.itemsize) for dtype in dtypes)
-        rows = max(1, 2 * BLOCK_BYTES // size // BLOCK_THREADS)
-        super().__init__(dtypes, BLOCK_THREADS, rows, False)
-
-
-class SweepPlan(TilePlan):
-    def __init__(self, is_vast: bool, *dtypes: Dtype) -> None:
-        size = sum(dtype.itemsize for dtype in dtypes)
-        super().__init__(dtypes, THREADS, max(1, min(MOST_ROWS, THREAD_BYTES // size)), is_vast)
+class SweepPlan(MovePlan):
+    def __init__(self, vast: bool, *dtypes: Dtype) -> None:
+        super().__init__(THREADS, MOST_ROWS, vast, *dtypes)
         self.window = WINDOW
 
 
@@ -93,8 +85,8 @@ class CountPlan(Plan):
 def sort(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, spare: Any = None) -> bool:
     """Sort stably, and tell whether the result is in `sink`, not in `spare`."""
     dtypes, passes = [column.dtype for column in source], passes_of(ranking)
-    block = BlockPlan.of(*dtypes)
-    if count <= block.tile // 2:
+    block = BlockPlan.of(BLOCK_THREADS, BLOCK_BYTES, *dtypes)
+    if count <= block.longest:
         if count:
             source = arrays_of(job, source, sink, count)
             job.launch(sort_tile, 1, block, ranking, passes, source, sink, count)
@@ -105,8 +97,7 @@ def sort(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, spare: 
         spare = tuple([job.take(dtype, count) for dtype in dtypes])
         targets = (sink, spare) if passes % 2 else (spare, sink)
         source = arrays_of(job, source, targets[1], count, sink if passes % 2 else None)
-    plan = SweepPlan.of(count > MOST_FOR_32_BITS, *dtypes)
-    counting = CountPlan.of(dtypes[0], passes)
+    plan, counting = SweepPlan.of(is_vast(count), *dtypes), CountPlan.of(dtypes[0], passes)
     tiles = ceil_div(count, plan.tile)
     ledger = job.take_zeros(_WORD, (_MOST_PASSES + tiles) * DIGITS)
     blocks = min(ceil_div(count, counting.tile), job.processors + count // _MOST_PER_COUNTER)
@@ -136,7 +127,7 @@ def arrays_of(job: Job, source: Any, room: Any, count: int, written: Any = None)
 def sort_tile(
     plan: BlockPlan, ranking: Ranking, passes: int, source: Any, sink: Any, count: int
 ) -> None:
-    sort_in_block(plan, ranking, passes, source, sink, 0, clamped(count, plan.tile // 2))
+    sort_in_block(plan, ranking, passes, source, sink, 0, count)
 
 
 def count_digits(plan: CountPlan, ranking: Ranking, keys: Any, count: int, ledger: Any) -> None:

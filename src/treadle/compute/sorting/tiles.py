@@ -17,7 +17,7 @@ from treadle.compute.access import read, shared_items, staging, staging_bytes, w
 from treadle.compute.items import Dtype, cast, each, tuple_dtype, zero
 from treadle.compute.plans import Plan, ceil_div
 from treadle.compute.sorting.ranking import Ranking
-from treadle.compute.warps import ALL, lane
+from treadle.compute.warps import ALL, clamped, lane
 from treadle.lang import atomic
 from treadle.lang.barriers import syncthreads, syncwarp
 from treadle.lang.bits import popc
@@ -29,20 +29,42 @@ DIGITS = 1 << DIGIT_BITS
 LAST_DIGIT = DIGITS - 1
 """Also that of the places past a tile's end, so that they stay there."""
 COUNTER = np.dtype(np.int32)
+THREAD_BYTES = 128
+"""The most that a thread moves of one tile."""
 MOST_FOR_32_BITS = 1 << 32
-"""Up to so many items, positions in the sink are worked out in 32 bits."""
 
 
 class TilePlan(Plan):
     """Its items are tuples of `dtypes`, key first. It has at least a thread for each digit."""
 
-    def __init__(self, dtypes: tuple[Dtype, ...], threads: int, rows: int, is_vast: bool) -> None:
-        self.offset = np.dtype(np.int64 if is_vast else np.uint32)
+    def __init__(self, dtypes: tuple[Dtype, ...], threads: int, rows: int) -> None:
         self.item = tuple_dtype(dtypes)
         self.threads, self.rows = threads, rows
         self.warps = threads // 32
         self.tile = threads * rows
         self.shared_bytes = staging_bytes(self.tile, self.item)
+
+
+class MovePlan(TilePlan):
+    """For `move_tile`. It works out positions in 32 bits unless the count is vast."""
+
+    def __init__(self, threads: int, rows: int, vast: bool, *dtypes: Dtype) -> None:
+        fitting = THREAD_BYTES // sum(dtype.itemsize for dtype in dtypes)
+        super().__init__(dtypes, threads, max(1, min(rows, fitting)))
+        self.offset = np.dtype(np.int64 if vast else np.uint32)
+
+
+class BlockPlan(TilePlan):
+    """For `sort_in_block`, whose tile is two copies of the items."""
+
+    def __init__(self, threads: int, size: int, *dtypes: Dtype) -> None:
+        item_size = sum(max(4, dtype.itemsize) for dtype in dtypes)
+        super().__init__(dtypes, threads, max(1, 2 * size // item_size // threads))
+        self.longest = self.tile // 2
+
+
+def is_vast(count: int) -> bool:
+    return count > MOST_FOR_32_BITS
 
 
 def passes_of(ranking: Ranking) -> int:
@@ -148,8 +170,19 @@ def _load(plan: TilePlan, column: Any, start: int, length: int, note: Any) -> An
     return each(ragged, range(plan.rows))
 
 
+def load_keys(
+    plan: TilePlan, ranking: Ranking, step: int, keys: Any, start: int, length: int
+) -> Any:
+    """This thread's key of each row, and its digit."""
+
+    def with_digit(key: Any, is_present: bool) -> Any:
+        return key, digit_of(ranking, key, step) if is_present else int32(LAST_DIGIT)
+
+    return _load(plan, keys, start, length, with_digit)
+
+
 def move_tile(
-    plan: TilePlan,
+    plan: MovePlan,
     ranking: Ranking,
     step: int,
     source: Any,
@@ -162,11 +195,8 @@ def move_tile(
     """Move some items to their places by a digit, through shared memory so that writes coalesce.
 
     Each digit's thread calls `announce(count)` as early as it can, and `claim(count)` as late as it
-    can, to learn where in the sink those items go. The last digit's count includes any padding.
+    can, to learn where in the sink those items go. A tile that is not full announces padding too.
     """
-
-    def with_digit(key: Any, is_present: bool) -> Any:
-        return key, digit_of(ranking, key, step) if is_present else int32(LAST_DIGIT)
 
     def stage_key(key: Any, digit: Any) -> Any:
         write(staged[0], place := take_place(counters, digit), key)
@@ -180,7 +210,7 @@ def move_tile(
     staged = staging(plan.tile, plan.item)
     counters = shared_items(plan.warps * DIGITS, COUNTER)
     offsets = shared_items(DIGITS, plan.offset)
-    keys = _load(plan, source[0], start, length, with_digit)
+    keys = load_keys(plan, ranking, step, source[0], start, length)
     clear_counters(counters)
     for _, digit in keys:
         count_digit(counters, digit)
@@ -189,7 +219,8 @@ def move_tile(
     if len(source) > 1:
         values = _load(plan, source[1], start, length, lambda value, _: value)
     if threadIdx.x < DIGITS:
-        write(offsets, threadIdx.x, claim(count) - first)
+        padding = plan.tile - length if threadIdx.x == LAST_DIGIT else 0
+        write(offsets, threadIdx.x, claim(count - padding) - first)
     if len(source) > 1:
         each(lambda place, value: write(staged[1], place, value), places, values)
     syncthreads()
@@ -204,11 +235,11 @@ def move_tile(
 
 
 def sort_in_block(
-    plan: TilePlan, ranking: Ranking, passes: int, source: Any, sink: Any, start: int, length: int
+    plan: BlockPlan, ranking: Ranking, passes: int, source: Any, sink: Any, start: int, length: int
 ) -> None:
-    """Sort up to half a tile, back and forth between the halves of the shared memory."""
+    """Sort up to `plan.longest` items, back and forth between the halves of the shared memory."""
     staged, counters = staging(plan.tile, plan.item), shared_items(plan.warps * DIGITS, COUNTER)
-    here, there = 0, plan.tile // 2
+    here, there, length = 0, plan.longest, clamped(length, plan.longest)
     piece = ceil_div(length, plan.threads) * 32
     first = threadIdx.x // 32 * piece
     end = min(first + piece, length)
@@ -219,9 +250,9 @@ def sort_in_block(
         for at in range(first + lane, end, 32):
             count_digit(counters, digit_of(ranking, read(staged[0], here + at), step))
         scan_counters(plan, counters, lambda count: None)
-        for row in range(first, end, 32):
-            is_present = row + lane < end
-            item = read(staged, here + min(row + lane, end - 1))
+        for row in range(0, piece, 32):
+            is_present = (at := first + row + lane) < end
+            item = read(staged, here + min(at, end - 1))
             digit = digit_of(ranking, item[0], step) if is_present else int32(LAST_DIGIT)
             place = take_place(counters, digit)
             if is_present:

@@ -1,0 +1,105 @@
+"""The radix sorts at the sizes where a GPU's schedule changes course."""
+
+import numpy as np
+import pytest
+
+import treadle as td
+from tests.compute.support import Output, is_cpu, sizes_around
+from treadle import compute as tc
+from treadle.compute.sorting import gpu_segments, onesweep, tiles
+
+pytestmark = pytest.mark.usefixtures("device")
+
+PAIR = np.dtype(np.float32), np.dtype(np.int32)
+ONE_BLOCK = tiles.BlockPlan.of(onesweep.BLOCK_THREADS, onesweep.BLOCK_BYTES, *PAIR).longest
+TILE = onesweep.SweepPlan.of(False, *PAIR).tile
+MEDIUM = tiles.BlockPlan.of(gpu_segments.MEDIUM_THREADS, gpu_segments.MEDIUM_BYTES, *PAIR).longest
+LONG_TILE = gpu_segments.LONG_THREADS * gpu_segments.LONG_ROWS
+
+
+def random_keys(rng, count):
+    """Many are equal, and NaNs have the digit that padding has."""
+    kinds = np.r_[rng.standard_normal(count // 3 + 1), [np.nan] * (count // 50)]
+    return rng.choice(kinds, count).astype(np.float32)
+
+
+def sorted_pairs(sort, keys, **options):
+    out_keys, out_values = Output(len(keys), np.float32), Output(len(keys), np.int32)
+    sort(
+        d_in_keys=td.to_device(keys),
+        d_out_keys=out_keys.array,
+        d_in_values=td.to_device(np.arange(len(keys), dtype=np.int32)),
+        d_out_values=out_values.array,
+        num_items=len(keys),
+        order="ascending",
+        **options,
+    )
+    return out_keys, out_values
+
+
+def check(outputs, keys, order):
+    outputs[0].check(keys[order])
+    outputs[1].check(order)
+
+
+def sorted_segments(keys, starts, ends):
+    return sorted_pairs(
+        tc.segmented_sort,
+        keys,
+        num_segments=len(starts),
+        start_offsets_in=td.to_device(starts),
+        end_offsets_in=td.to_device(ends),
+    )
+
+
+def check_segments(rng, lengths):
+    offsets = np.r_[0, np.cumsum(lengths)]
+    keys = random_keys(rng, offsets[-1])
+    order = np.lexsort((keys, np.repeat(np.arange(len(lengths)), lengths)))
+    check(sorted_segments(keys, offsets[:-1], offsets[1:]), keys, order)
+
+
+def test_sizes_around_a_block_and_a_tile(rng):
+    for count in *sizes_around(32, onesweep.BLOCK_THREADS, ONE_BLOCK, TILE), 11 * TILE + 7:
+        keys = random_keys(rng, count)
+        check(sorted_pairs(tc.radix_sort, keys), keys, np.argsort(keys, kind="stable"))
+
+
+@pytest.mark.parametrize("key", [1.5, np.nan])
+def test_tiles_of_one_digit(key):
+    keys = np.full(2 * TILE + 5, key, np.float32)
+    check(sorted_pairs(tc.radix_sort, keys), keys, np.arange(len(keys)))
+
+
+def test_segments_around_each_length_that_matters(rng):
+    lengths = sizes_around(32, gpu_segments.LONGEST_SHORT, MEDIUM, LONG_TILE)
+    check_segments(rng, rng.permutation([*lengths, 3 * LONG_TILE + 9]))
+
+
+def test_short_segments_that_share_a_warp(rng):
+    lengths = rng.geometric(0.3, 1000) - 1
+    lengths[100:110], lengths[200:270], lengths[500] = gpu_segments.LONGEST_SHORT - 3, 0, 700
+    check_segments(rng, lengths)
+
+
+def test_a_block_that_has_several_segments(rng, monkeypatch):
+    monkeypatch.setattr("treadle.compute.jobs.Job.processors", 1)
+    monkeypatch.setattr(gpu_segments, "BLOCKS_PER_PROCESSOR", 1)
+    check_segments(rng, [MEDIUM + 1, 300, 2 * LONG_TILE, 1000, 400, MEDIUM + 700])
+
+
+def test_segments_that_overlap_write_nothing_outside_them(rng):
+    count = 3 * LONG_TILE
+    starts = np.r_[0, 0, 0, 0, 0, rng.integers(0, count - 300, 60)]
+    ends = np.r_[count - np.arange(5) * 999, starts[5:] + 300]
+    for output in sorted_segments(random_keys(rng, count + 500), starts, ends):
+        output.written(count)
+
+
+def test_positions_of_64_bits(rng, monkeypatch):
+    if is_cpu():
+        pytest.skip("the CPU has no others")
+    monkeypatch.setattr(tiles, "MOST_FOR_32_BITS", 0)
+    keys = random_keys(rng, 2 * TILE + 5)
+    check(sorted_pairs(tc.radix_sort, keys), keys, np.argsort(keys, kind="stable"))
+    check_segments(rng, [5, 2 * LONG_TILE + 5])
