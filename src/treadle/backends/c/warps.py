@@ -75,7 +75,8 @@ class _Rewriter:
         if value.op in ("ballot", "match") and named.lo != uint32.max:
             lanes = out.emit(value.op, uint32, *value.args)
             value.op, value.args = "and", (lanes, named)
-        elif value.op == "ballot" and (word := _tested_bits(operands[0])):
+        elif value.op == "ballot" and is_together and (word := _tested_bits(operands[0])):
+            # In a warp that may have parted, ptxas can run out of predicates for this form.
             value.args, value.attr = (mask, word), "word"
         elif value.op == "shuffle" and (
             self.lacks_lanes or not is_together or mask is not ALL_LANES
