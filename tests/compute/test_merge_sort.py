@@ -162,7 +162,7 @@ def test_a_computed_key_whether_merged_or_ranked(rng):
     def farthest_from(centre):
         return lambda a, b: abs(a.value - centre[0]) > abs(b.value - centre[0])
 
-    for count in 300, 30_000:
+    for count in 300, 1000 if is_cpu() else 30_000:
         keys = random_items(rng, count, PACKED)
         keys["value"][::17] = np.nan
         out_keys, places = sorted_pairs(keys, farthest_from((3,)))

@@ -27,7 +27,8 @@ from treadle.lang.bits import selp
 from treadle.lang.indices import blockIdx, grid, threadIdx
 
 CPU_TILE_BYTES = 72 << 10
-CPU_RUN = 9
+CPU_MAX_RUN = 9
+CPU_RUN_BYTES = 112
 GPU_THREADS = 256
 GPU_THREAD_BYTES = 96
 GPU_MAX_RUN = 17
@@ -46,7 +47,7 @@ class MergePlan(Plan):
         size = sum(dtype.itemsize for dtype in dtypes) or 1
         if is_cpu:
             self.threads, most = 32, CPU_TILE_BYTES // (32 * max(4, size))
-            self.run = _odd(min(CPU_RUN, most))
+            self.run = _odd(min(CPU_MAX_RUN, max(3, CPU_RUN_BYTES // size), most))
             self.width = self.run * floor_power_of_two(most // self.run)
         else:
             self.run = self.width = _odd(min(GPU_MAX_RUN, GPU_THREAD_BYTES // size))
@@ -146,11 +147,15 @@ def _all(plan: MergePlan, test: bool) -> bool:
     return syncthreads_count(test) == plan.threads
 
 
+def _spaced(first: int, step: int, count: int) -> tuple[int, ...]:
+    return each(lambda n: first + n * step, range(count))
+
+
 def _move(plan: MergePlan, length: int, source: Any, sink: Any) -> None:
     batch = plan.loads * plan.threads
     whole = length // batch * batch
     for start in range(0, whole, batch):
-        places = each(lambda n: start + n * plan.threads + threadIdx.x, range(plan.loads))
+        places = _spaced(start + threadIdx.x, plan.threads, plan.loads)
         items = each(lambda at: read(source, at), places)
         each(lambda at, item: write(sink, at, item), places, items)
     for start in range(whole, length, plan.threads):
@@ -172,7 +177,7 @@ def _sort_runs(plan: MergePlan, less: Any, staged: Any, length: int) -> None:
     for start in range(0, length, plan.threads * plan.run):
         first = start + threadIdx.x * plan.run
         present = clamped(length - first, plan.run)
-        items = each(lambda n: read(staged, min(first + n, length - 1)), range(plan.run))
+        items = each(lambda at: read(staged, min(at, length - 1)), _spaced(first, 1, plan.run))
         for _ in range(ceil_div(plan.run, 2)):
             items = _exchanged(less, items, present, 0)
             items = items[:1] + _exchanged(less, items, present, 1)
@@ -181,12 +186,14 @@ def _sort_runs(plan: MergePlan, less: Any, staged: Any, length: int) -> None:
 
 
 def sort_tiles(plan: MergePlan, source: Any, sink: Any, count: int, less: Any) -> None:
+    """The items go to and fro between two halves of the shared memory, and are now `here`."""
+
     def merge_runs(run: int, here: int) -> bool:
         width = plan.width if plan.run == plan.width else min(2 * run, widest)
-        sharing = 2 * run // width
+        sharing = 2 * run // width  # The threads to a pair.
         for base in range(0, length, plan.threads * width):
             first = base + (threadIdx.x & -sharing) * width
-            pair = each(lambda n: uint32(here + min(first + n * run, length)), range(3))
+            pair = each(lambda at: uint32(here + min(at, length)), _spaced(first, run, 3))
             at, last = uint32(here + base + threadIdx.x * width), _last(plan, here + length)
             reach = run if sharing > 1 else 0
             if not _merge(plan, less, staged, last, pair, at, reach, width, plan.tile - 2 * here):
@@ -210,12 +217,13 @@ def sort_tiles(plan: MergePlan, source: Any, sink: Any, count: int, less: Any) -
 
 
 def _last(plan: MergePlan, end: int) -> Any:
+    """With bounds that let the compiler keep every index in 32 bits."""
     return uint32(clamped(end - 1, 2 * plan.tile))
 
 
 def _pair_of(plan: Any, tile: int, run_tiles: int, count: int) -> Any:
-    first = tile & -2 * run_tiles
-    return each(lambda n: min((first + n * run_tiles) * plan.tile, count), range(3))
+    tiles = _spaced(tile & -2 * run_tiles, run_tiles, 3)
+    return each(lambda n: min(n * plan.tile, count), tiles)
 
 
 def cut_tiles(
