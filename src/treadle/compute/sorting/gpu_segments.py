@@ -198,7 +198,7 @@ def move_long_segments(
     plan: MovePlan, ranking: Ranking, step: int, source: Any, sink: Any, lists: Lists
 ) -> None:
     def move(start: int, length: int) -> None:
-        def claim(own: Any) -> int:
+        def claim(own: Any) -> Any:
             """The keys can differ from those that were counted, if segments overlap."""
             write(cursors, digit, (cursor := read(cursors, digit)) + own)
             return start + min(cursor, length - own)
