@@ -7,18 +7,21 @@ from benchmarks.peers import compile_loop, prange, threads
 
 
 def scan_loop(x, out, totals):
-    """Sums each thread's part but the last, and then scans each from the sum of those before."""
-    parts = totals.size
-    summed = (parts - 1) * x.size // parts
-    for part in range(1, parts):
-        items = x[(part - 1) * x.size // parts : min(summed, part * x.size // parts)]
-        total = totals[0]
-        for i in prange(items.size):
-            total += items[i]
-        totals[part] = totals[part - 1] + total
+    """All threads sum every part but the last. Then each scans its part, from the sum before it."""
+    parts, n = len(totals), x.size
+    for thread in prange(parts):
+        total = totals[0, 0]
+        for part in range(parts - 1):
+            piece = part * parts + thread
+            items = x[piece * n // (parts * parts) : (piece + 1) * n // (parts * parts)]
+            for i in range(items.size):
+                total += items[i]
+            totals[part + 1, thread] = total
     for part in prange(parts):
-        start, stop = part * x.size // parts, (part + 1) * x.size // parts
-        items, sums, running = x[start:stop], out[start:stop], totals[part]
+        start, stop = part * n // parts, (part + 1) * n // parts
+        items, sums, running = x[start:stop], out[start:stop], totals[0, 0]
+        for thread in range(parts):
+            running += totals[part, thread]
         for i in range(items.size):
             running += items[i]
             sums[i] = running
@@ -51,7 +54,7 @@ class InclusiveScan(Case):
         return lambda: cupy.cumsum(x, out=out)
 
     def numba(self, x, out):
-        loop, totals = compile_loop(scan_loop), np.zeros(threads(), x.dtype)
+        loop, totals = compile_loop(scan_loop), np.zeros((threads(), threads()), x.dtype)
         return lambda: loop(x, out, totals)
 
 

@@ -20,10 +20,10 @@ def select_loop(x, out, count, starts):
         starts[part + 1] += starts[part]
     for part in prange(parts):
         items = x[part * x.size // parts : (part + 1) * x.size // parts]
-        while items.size and not items[-1] > half:  # which would be stored in the next part
-            items = items[:-1]
-        place = np.uint64(starts[part])
-        for i in range(items.size):
+        place, stop = np.uint64(starts[part]), items.size
+        while stop and not items[stop - 1] > half:  # These would be stored in the next part.
+            stop -= 1
+        for i in range(stop):
             item = items[i]
             out[place] = item
             place += np.uint64(item > half)
@@ -96,10 +96,10 @@ def runs_loop(x, keys, lengths, count, starts, heads):
     for part in prange(parts):
         first = part * pairs // parts
         items = x[first : (part + 1) * pairs // parts + 1]
-        while items.size > 1 and items[-1] == items[-2]:
-            items = items[:-1]
-        place = np.uint64(starts[part])
-        for i in range(items.size - 1):
+        place, stop = np.uint64(starts[part]), items.size - 1
+        while stop and items[stop] == items[stop - 1]:
+            stop -= 1
+        for i in range(stop):
             heads[place] = first + i + 1
             place += np.uint64(items[i] != items[i + 1])
     runs = count[0] = starts[parts]

@@ -38,6 +38,9 @@ class SortIntegers(SortFloats):
         x = rng.integers(0, 1 << 32, n, np.uint32)
         return [x], [np.sort(x)]
 
+    def torch(self, torch, x, out):
+        return unsigned_sort(torch, x, out)
+
     def numba(self, x, out):
         return radix.radix_sort(radix.unsigned_order, x, out)
 
@@ -77,13 +80,8 @@ class SortPairs(Case):
         return run
 
     def torch(self, torch, keys, values, out_keys, out_values):
-        order = torch.empty_like(keys, dtype=torch.int64)
-
-        def run():
-            torch.sort(keys, stable=True, out=(out_keys, order))
-            torch.index_select(values, 0, order, out=out_values)
-
-        return run
+        sort = unsigned_sort(torch, keys, out_keys)
+        return lambda: torch.index_select(values, 0, sort(), out=out_values)
 
     def cupy(self, cupy, keys, values, out_keys, out_values):
         def run():
@@ -171,3 +169,16 @@ def sort_arguments(n, keys, out_keys, values=None, out_values=None, **others):
 def sort_a_copy(x, out):
     out[:] = x
     out.sort()
+
+
+def unsigned_sort(torch, x, out):
+    """PyTorch's stable sort of uint32, which it can only do as int32. The call gives the order."""
+    x, out, sign = x.view(torch.int32), out.view(torch.int32), -(1 << 31)
+    signed, order = torch.empty_like(x), torch.empty_like(x, dtype=torch.int64)
+
+    def run():
+        torch.sort(torch.bitwise_xor(x, sign, out=signed), stable=True, out=(out, order))
+        out.bitwise_xor_(sign)
+        return order
+
+    return run
