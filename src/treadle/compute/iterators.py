@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import operator
 from collections.abc import Callable
 from enum import auto
 from typing import Any
@@ -206,7 +205,9 @@ class ShuffleIterator(Iterator):
     def __init__(self, num_items: int, seed: int = 0) -> None:
         self._start, self._stop = 0, whole(num_items, "num_items", 1)
         self._half_bits = max(_LEAST_HALF_BITS, ((self._stop - 1).bit_length() + 1) // 2)
-        self._seed = np.uint64(operator.index(seed) % 2**64)
+        if not isinstance(seed, int | np.integer):
+            raise TypeError(f"seed must be an integer, not {seed!r}")
+        self._seed = np.uint64(int(seed) % 2**64)
         self.dtype = np.dtype(np.int64)
 
     def _read(self, i: int) -> Any:

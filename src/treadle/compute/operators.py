@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from treadle.compiler.frontend import joins, memory
 from treadle.compiler.frontend.builtin import context, macro
 from treadle.compiler.frontend.functions import Function, Partial
 from treadle.compiler.frontend.values import Scalar, Value, describe
+from treadle.compiler.types import ScalarType
 from treadle.compute.enums import OpKind
 from treadle.compute.items import as_dtype, converted, each
 from treadle.errors import CompileError
@@ -62,12 +64,14 @@ FUNCTIONS: dict[OpKind, Callable[..., Any]] = {
     OpKind.MINIMUM: min,
     OpKind.MAXIMUM: max,
 }
+_KINDS = {function: kind for kind, function in FUNCTIONS.items()}
 
 
 def function_of(op: object, name: str) -> Callable[..., Any]:
     """The function that an argument means."""
     if callable(op):
-        return op
+        is_known = hasattr(op, "py_func") or isinstance(op, ScalarType)
+        return op.__call__ if type(op.__call__) is MethodType and not is_known else op
     if not isinstance(op, str | int):
         raise TypeError(f"{name} must be a function or an OpKind, not {op!r}")
     try:
@@ -90,6 +94,9 @@ def call(op: Value, args: tuple[Value, ...], finish: Callable[[Value], Value]) -
     except CompileError as error:
         while isinstance(op, Partial):
             op = op.callee
+        if isinstance(op, Function) and (kind := _KINDS.get(op.origin)):
+            message = error.message.replace(f"{op.definition.name}()", "it")
+            raise CompileError(f"OpKind.{kind.name} does not fit here: {message}") from None
         if error.span or not isinstance(op, Function):
             raise
         raise CompileError(

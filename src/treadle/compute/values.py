@@ -67,7 +67,8 @@ def wider(source: Dtype, sink: Dtype | None = None) -> Dtype:
     if sink is None or source.names is not None or sink.names is not None:
         return source
     common = np.promote_types(source, sink)
-    return sink if common.kind == "f" and "f" not in (source.kind, sink.kind) else common
+    is_inexact = common.kind == "f" and "f" not in (source.kind, sink.kind)
+    return np.dtype(f"{source.kind}8") if is_inexact else common  # Signed, with uint64.
 
 
 def check_types(source: Dtype | None, name: str, target: Dtype | None, other: str) -> None:
