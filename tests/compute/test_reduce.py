@@ -77,6 +77,10 @@ def test_only_a_typed_initial_value_makes_the_accumulator_narrow(init, expected)
     assert reduced(x, 1000, add, "i8", h_init=init) == expected
 
 
+def test_an_unsigned_output_does_not_change_how_items_compare():
+    assert reduced(np.array([-5, 3], "i4"), 2, "maximum", "u8") == 3
+
+
 @pytest.mark.parametrize("op", ["minimum", "maximum"])
 def test_minimum_and_maximum_keep_a_nan(rng, op):
     x = rng.random(5000, "f4")
