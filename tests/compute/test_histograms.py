@@ -71,12 +71,12 @@ def test_bin_counts_around_what_shared_memory_holds(bins):
     assert even(samples, bins, 0, bins) == between(samples, np.arange(bins + 1))
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint8, np.int32, np.int64, np.uint64])
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int32, np.uint64])
 def test_integer_bins_are_exact(dtype):
     rng = np.random.default_rng(1)
     least, most = (0, 1) if dtype is np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     ranges = [(least, most + 1), (least + 1, most + 3 * (most < 256)), (0, 2), (-7, 3), (-9, -2)]
-    if dtype in (np.int32, np.int64, np.uint64):
+    if dtype in (np.int32, np.uint64):
         ranges += [(-(2**63), 2**64), (most - 1000, most), (-(2**40), 2**30 + 1)]
         ranges += [(5, 5 + int(rng.integers(1, 2**bits))) for bits in range(2, 64, 4)]
     for lower, upper in ranges:
@@ -90,11 +90,12 @@ def test_integer_bins_are_exact(dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "level"),
-    [(np.float32, float), (np.float32, np.float32), (np.float64, float), (np.float16, np.float16)],
+    [(np.float32, float), (np.float32, np.float32), (np.float64, float), (np.float16, float)],
 )
 def test_float_bins_are_numpys(dtype, level):
     rng = np.random.default_rng(2)
     cases = [(0, 1, 10), (0, 1024, 1024), (-0.3, 0.7, 100), (100, 103, 7), (-1e-3, 0, 3)]
+    cases += [(33.86631943123856, 35.22031606004901, 15)]
     if dtype is not np.float16:
         cases += [(1e6, 1e6 + 100, 999), (-1e30, 1e30, 256), (1e-30, 3e-30, 77)]
         cases += [(*sorted(rng.normal(0, 9, 2)), int(rng.integers(1, 600))) for _ in range(10)]

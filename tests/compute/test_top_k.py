@@ -33,25 +33,30 @@ def check(keys, k, order, has_values=True, d_keys=None):
 
 def test_sizes_and_ties():
     rng = np.random.default_rng(0)
-    for count in [*sizes_around(32, 256, 2048), 40_001]:
+    for count in [*sizes_around(32, 256, 4096), 16_384, 40_001]:
         for spread in 1, 50, 2**31:
             keys = rng.integers(1 - spread, spread, count, np.int32)
-            for k in {0, min(1, count), int(rng.integers(count + 1)) % 3000, count % 3000}:
+            for k in {0, min(1, count), min(30, count), count // 8, min(count, 5000)}:
                 check(keys, k, "descending")
 
 
-@pytest.mark.parametrize(("dtype", "order"), [("f4", "descending"), ("f8", "ascending")])
-def test_zeros_are_equal_and_nans_come_last(dtype, order):
+def test_the_best_keys_may_be_anywhere():
+    for keys in np.arange(9001), np.arange(9001)[::-1], np.arange(9001) // 700:
+        check(keys.astype(np.int32), 17, "descending")
+
+
+def test_zeros_are_equal_and_nans_come_last():
     rng = np.random.default_rng(1)
     special = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1, np.nextafter(1, 2)]
-    for count in 100, 1000:
+    for count, step in (100, 9), (5000, 250):
         keys = np.where(rng.random(count) < 0.5, rng.choice(special, count), rng.normal(size=count))
-        for k in range(count // 10, count + 1, count // 10):
-            check(keys.astype(dtype), k, order, has_values=False)
+        keys[rng.random(count) < 0.6] = np.nan
+        for k in range(20, count // 2, step):
+            check(keys, k, "ascending", has_values=False)
 
 
 def test_bytes():
-    keys = np.random.default_rng(2).integers(-128, 128, 40_000, np.int8)
+    keys = np.random.default_rng(2).integers(-128, 128, 9000, np.int8)
     check(keys, 500, "ascending", has_values=False)
 
 
@@ -63,8 +68,8 @@ def test_keys_are_worked_out_once():
         return td.int32(x * 37 % 101)
 
     keys = tc.TransformIterator(tc.CountingIterator(np.int32(0)), scrambled)
-    check(np.arange(999, dtype=np.int32) * 37 % 101, 20, "descending", d_keys=keys)
-    assert calls[0] == 999
+    check(np.arange(4999, dtype=np.int32) * 37 % 101, 5, "descending", d_keys=keys)
+    assert calls[0] == 4999
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,10 @@ from treadle.lang.lanes import activemask, any_sync
 MOST_BINS = (1 << 31) - 2
 _DROPPED = 0xFFFFFFFF
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
-_MOST_SINGLE_BINS = 1 << 13
-"""With more, too many of float32's estimates would need the exact edge."""
+_MOST_SINGLE_BINS = 1 << 18
+"""With more, float32 would have too few bits left for the fraction."""
+_OFTEN = 1 / 512
+"""With this much doubt, a CPU loses more by guessing the branch wrong than by always taking it."""
 
 
 class Edges(Inlined):
@@ -53,7 +55,7 @@ class _Estimate(Inlined):
         fraction_bits = info.nmant - whole_bits
         unit = 2.0**-fraction_bits
         # The distance and the scale are rounded, and so are the bias and the result, to units.
-        margin = math.ceil((error + 2 * bins * float(info.eps)) / unit) + 1
+        margin = math.ceil((error + 1.5 * bins * float(info.eps)) / unit) + 1
         self.excess = 2 * margin * unit
         """How much too large an estimate may be."""
         self._scale = dtype.type(scale)
@@ -116,23 +118,28 @@ class EvenFloats(Inlined):
         self._float = _SINGLE if is_single else _DOUBLE
         span, largest = float(upper) - float(lower), max(abs(self._lower), abs(self._upper))
         scale = bins / span if span else math.inf
-        gap = float(max(np.spacing(largest), np.spacing(worked.type(largest))))
-        step_error = abs(float(self._step) * scale - 1) + 2 * float(np.finfo(worked).eps)
-        error = 2 * gap * scale + bins * step_error
+        # An edge is rounded as a product, as a sum, and to its type, each by half a gap at most.
+        gaps = np.spacing(worked.type(span)), np.spacing(worked.type(largest)), np.spacing(largest)
+        moved = sum(map(float, gaps)) / 2 + abs(float(self._lower) - float(self._start))
+        stretch = abs(float(self._step) * scale - 1) + float(np.finfo(worked).eps)
+        error = moved * scale + bins * stretch
         self.is_usable = error < 8 and max(scale, 2 * span) < float(np.finfo(self._float).max)
         """Whether the types have the precision and the range for these edges."""
         if self.is_usable:
             self._estimate = _Estimate(self._float, bins, scale, 0, error)
-            self._corrections = math.ceil(self._estimate.excess)
+            self._is_often_doubtful = self._estimate.excess > _OFTEN
+            self._further_steps = math.ceil(self._estimate.excess) - 1 or None
 
     def bin_of(self, sample: Any) -> Any:
         sample = cast(sample, self._rounded)
         distance = cast(sample, self._float) - cast(self._lower, self._float)
         found, is_doubtful = self._estimate.of(distance)
-        if any_sync(activemask(), is_doubtful):
+        if self._is_often_doubtful or any_sync(activemask(), is_doubtful):
             found = min(found, uint32(self._last))
-            for _ in range(self._corrections):
-                found -= uint32(sample < self._edge(found))
+            found -= uint32(sample < self._edge(found))
+            if self._further_steps is not None:  # The edges are only a few floats apart.
+                for _ in range(self._further_steps):
+                    found -= uint32(sample < self._edge(found))
         return found if (self._lower <= sample) & (sample < self._upper) else uint32(_DROPPED)
 
     def _edge(self, index: Any) -> Any:

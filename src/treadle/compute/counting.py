@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from treadle.compiler.types import int32, uint8, uint32
+from treadle.compiler.types import uint8, uint32
 from treadle.compute.access import fetch_add, read, read_run, staging, staging_bytes, write
 from treadle.compute.items import Dtype, cast, each
 from treadle.compute.jobs import Job
-from treadle.compute.plans import Plan, ceil_div, floor_power_of_two, run_width
+from treadle.compute.plans import Plan, ceil_div, run_width
 from treadle.compute.warps import clamped, lane
 from treadle.lang.barriers import syncthreads, syncthreads_count, syncthreads_or, threadfence
 from treadle.lang.indices import blockIdx, gridDim, threadIdx
@@ -34,6 +34,7 @@ TOTAL = np.dtype(np.int64)
 LONGEST_PIECE = 1 << 30
 _USUAL_COUNTERS = 257 * 32
 _BYTE_VALUES = 256
+_FEW_ITEMS = 2048
 _STATIC_BYTES = 1024
 """Of shared memory, left for a kernel's other needs."""
 
@@ -45,13 +46,17 @@ class CountPlan(Plan):
         self.is_cpu, self.dtype, self.capacity = is_cpu, dtype, capacity
         self.counts_values = dtype.itemsize == 1
         """Bytes have so few values that those are counted, and given their bins afterwards."""
+        is_usual = capacity == _USUAL_COUNTERS
         if is_cpu:
-            self.threads, self.width, self.rows = 32, 1, 1
+            self.threads, self.width, self.rows, self.copies = 32, 1, 1, CPU_COPIES
+            self.blocks_each = CPU_BLOCKS_PER_CORE if is_usual else 1
         else:
-            self.threads = GPU_THREADS if capacity <= _USUAL_COUNTERS else 1024
+            self.threads, self.copies = GPU_THREADS if is_usual else 1024, GPU_COPIES
+            self.blocks_each = GPU_BLOCKS_PER_PROCESSOR if is_usual else 1
             self.width = run_width(dtype)
             self.rows = min(GPU_ROWS, 16 // min(self.width, 8))
         self.tile = self.threads * self.width * self.rows
+        self.shortest_piece = CPU_SHORTEST_PIECE if is_cpu else self.tile
         self.shared_bytes = staging_bytes(capacity, COUNTER) if capacity else 0
 
 
@@ -67,28 +72,21 @@ class Split(NamedTuple):
 
 
 def planned(job: Job, dtype: Dtype, count: int, bins: int) -> tuple[CountPlan, int, Split]:
-    """The plan, whose capacity is 0 if shared memory cannot hold the bins, and its blocks."""
+    """The plan, whose capacity is 0 if shared memory is not to hold the bins, and its blocks."""
     counters = (_BYTE_VALUES if dtype.itemsize == 1 else bins) + 1
     capacity = _USUAL_COUNTERS
-    if counters > capacity:
+    if counters > capacity and not job.is_cpu:
         capacity = (job.backend.limits.max_shared_bytes - _STATIC_BYTES) // COUNTER.itemsize
     plan = CountPlan.of(job.is_cpu, dtype, capacity if counters <= capacity else 0)
-    shortest = max(CPU_SHORTEST_PIECE if job.is_cpu else plan.tile, 4 * counters)
-    if count <= shortest:
-        blocks, piece = 1, count
-    else:
-        if job.is_cpu:
-            each_takes = CPU_BLOCKS_PER_CORE if plan.capacity else 1
-        else:
-            each_takes = GPU_BLOCKS_PER_PROCESSOR if plan.capacity <= _USUAL_COUNTERS else 1
-        if not (job.is_cpu or plan.capacity):
-            shortest = plan.tile
-        piece = min(max(shortest, ceil_div(count, each_takes * job.processors)), LONGEST_PIECE)
-        piece = ceil_div(piece, plan.tile) * plan.tile
-        blocks = ceil_div(count, piece)
-    most = min(_USUAL_COUNTERS, piece // 8) // counters
-    copies = floor_power_of_two(min(most, CPU_COPIES if job.is_cpu else GPU_COPIES))
-    return plan, blocks, Split(count, piece, bins, copies.bit_length() - 1)
+    if count <= _FEW_ITEMS:
+        return plan, 1, Split(count, count, bins, 0)
+    piece = plan.shortest_piece
+    if job.is_cpu or plan.capacity:  # A block's own counters must be worth their cost.
+        piece = max(piece, 4 * counters)
+    piece = min(max(piece, ceil_div(count, plan.blocks_each * job.processors)), LONGEST_PIECE)
+    piece = ceil_div(piece, plan.tile) * plan.tile
+    copies = min(plan.copies, min(_USUAL_COUNTERS, count // 8, piece) // counters)
+    return plan, ceil_div(count, piece), Split(count, piece, bins, max(1, copies).bit_length() - 1)
 
 
 def take_totals(job: Job, blocks: int, bins: int) -> Any:
@@ -103,18 +101,24 @@ def each_of(plan: CountPlan, count: int, visit: Callable[[int], None]) -> None:
             visit(base + threadIdx.x)
 
 
+def own_piece(split: Split) -> tuple[int, int]:
+    """Where this block's items start, and how many they are."""
+    start = blockIdx.x * split.piece
+    return start, clamped(min(split.count - start, split.piece), LONGEST_PIECE)
+
+
 def each_sample(plan: CountPlan, source: Any, split: Split, visit: Callable[[Any], None]) -> None:
     """Visit the items of this block's piece, in any order."""
 
-    def run(at: int, row: int) -> Any:
-        return read_run(source, at + (row * plan.threads + threadIdx.x) * plan.width, plan.width)
+    def visit_tile(first: int) -> None:
+        places = each(lambda row: (row * plan.threads + threadIdx.x) * plan.width, range(plan.rows))
+        for items in each(lambda place: read_run(source, first + place, plan.width), places):
+            each(visit, items)
 
-    start = blockIdx.x * split.piece
-    length = clamped(split.count - start, min(split.piece, LONGEST_PIECE))
+    start, length = own_piece(split)
     whole = length - length % plan.tile
     for at in range(0, whole, plan.tile):
-        for items in each(lambda row: run(start + at, row), range(plan.rows)):
-            each(visit, items)
+        visit_tile(start + at)
     each_of(plan, length - whole, lambda n: visit(read(source, start + whole + n)))
 
 
@@ -130,7 +134,7 @@ def count_piece(
         place = uint32(uint8(item)) if plan.counts_values else bin_of(item)
         if plan.counts_values:
             add(place)
-        elif plan.is_cpu and not drops_most:  # A spare bin is quicker than a mask.
+        elif not (plan.is_cpu and drops_most):  # A spare bin is quicker than a test.
             add(min(place, uint32(split.bins)))
         elif place < uint32(split.bins):
             add(place)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler.types import uint32
-from treadle.compute.access import fetch_add, read, read_hinted, write
+from treadle.compute.access import fetch_add, read, read_hinted, read_run, shared_items, write
 from treadle.compute.binning import MOST_BINS, Edges, even_bins
 from treadle.compute.compaction import count_sink, write_count
 from treadle.compute.counting import (
@@ -19,6 +19,7 @@ from treadle.compute.counting import (
     count_piece,
     each_of,
     each_sample,
+    own_piece,
     planned,
     take_totals,
 )
@@ -27,8 +28,12 @@ from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import rereadable
 from treadle.compute.operands import DataLike, ProxyValue, whole
 from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.warps import each_item, lane
 from treadle.core.stream import StreamLike
+from treadle.lang.barriers import syncthreads, syncthreads_count
 from treadle.lang.indices import blockIdx, grid
+
+_BATCH = 1024
 
 
 def histogram_even(
@@ -108,9 +113,12 @@ def histogram(job: Job, source: Any, sink: Any, count: int, bins: int, binning: 
         totals = take_totals(job, blocks, bins)
         job.launch(count_in_shared, blocks, plan, source, sink, split, binning, totals)
         return
-    rows, dtype = (blocks, COUNTER) if job.is_cpu else (1, TOTAL)
-    table = job.take_zeros(dtype, rows * bins)
-    job.launch(count_in_table, blocks, plan, source, split, binning, table)
+    if job.is_cpu:
+        rows, table = blocks, job.take(COUNTER, blocks * (bins + 1))
+        job.launch(count_in_rows, blocks, plan, source, split, binning, table)
+    else:
+        rows, table = 1, job.take_zeros(TOTAL, bins)
+        job.launch(count_in_totals, blocks, plan, source, split, binning, table)
     job.launch(add_rows, ceil_div(bins, AddPlan.threads), AddPlan.of(), table, rows, sink, bins)
 
 
@@ -121,14 +129,40 @@ def count_in_shared(
         each_of(plan, split.bins, lambda n: _write_total(sink, n, read_hinted(totals, n, "cg")))
 
 
-def count_in_table(plan: CountPlan, source: Any, split: Split, binning: Any, table: Any) -> None:
-    """For more bins than shared memory holds. On a CPU each block has a row of its own."""
+def count_in_totals(plan: CountPlan, source: Any, split: Split, binning: Any, totals: Any) -> None:
+    """For many bins on a GPU, whose cache adds atomically."""
 
     def count_item(item: Any) -> None:
         if (place := binning.bin_of(item)) < uint32(split.bins):
-            fetch_add(table, place + (blockIdx.x * split.bins if plan.is_cpu else 0), 1)
+            fetch_add(totals, place, 1)
 
     each_sample(plan, source, split, count_item)
+
+
+def count_in_rows(plan: CountPlan, source: Any, split: Split, binning: Any, table: Any) -> None:
+    """For many bins on a CPU. Each block has a row, with a spare bin, and so needs no atomics."""
+
+    def count(place: int) -> None:
+        write(table, row + place, read(table, row + place) + 1)
+
+    def count_batch(first: int, size: int) -> None:
+        def find(n: int) -> None:
+            write(places, n, min(binning.bin_of(read(source, first + n)), uint32(split.bins)))
+
+        each_item(size, find)
+        if syncthreads_count(True) == plan.threads and lane == 0:  # No thread has failed.
+            for at in range(0, size & -8, 8):
+                for place in read_run(places, at, 8):
+                    count(place)
+            for at in range(size & -8, size):
+                count(read(places, at))
+        syncthreads()
+
+    places, row = shared_items(_BATCH, uint32), blockIdx.x * (split.bins + 1)
+    start, length = own_piece(split)
+    each_item(split.bins + 1, lambda n: write(table, row + n, 0))
+    for at in range(0, length, _BATCH):
+        count_batch(start + at, min(_BATCH, length - at))
 
 
 class AddPlan(Plan):
@@ -139,7 +173,7 @@ def add_rows(plan: AddPlan, table: Any, rows: int, sink: Any, bins: int) -> None
     if (place := grid(1)) < bins:
         total = 0
         for row in range(rows):
-            total += read(table, row * bins + place)
+            total += read(table, row * (bins + 1) + place)
         _write_total(sink, place, total)
 
 

@@ -114,11 +114,18 @@ def make(
     archs = _architectures(arguments.pop("compute_capability"))
     jobs: list[Compiling] = [CrossCompiling(current.stream, arch) for arch in archs]
     keys: set[str] = set()
-    for job, count in product(jobs or [Compiling(current.stream)], _REHEARSED_COUNTS):
+    for job, case in product(jobs or [Compiling(current.stream)], _cases(counts.split())):
         job.restart()
-        getattr(compute, name)(**arguments | dict.fromkeys(counts.split(), count), stream=job)
+        getattr(compute, name)(**arguments | case, stream=job)
         keys |= job.cache_keys
     return algorithm(name, fixed, frozenset(keys))
+
+
+def _cases(names: list[str]) -> list[dict[str, int]]:
+    cases = [dict.fromkeys(names, count) for count in _REHEARSED_COUNTS]
+    if "k" in names:  # top_k's schedule also depends on the share that is wanted.
+        cases += [case | {"k": case["k"] // share} for case in cases for share in (4, 1000)]
+    return cases
 
 
 def algorithm(name: str, fixed: dict[str, str], cache_keys: frozenset[str]) -> Algorithm:

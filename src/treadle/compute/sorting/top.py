@@ -1,12 +1,16 @@
 """The first k items of a sort, without the sort.
 
 Radix selection finds the rank of the kth key: each pass counts the next digit of the ranks that
-begin as that one does. Then one compaction keeps the keys before it and the first of its equals, and
-only those k are sorted.
+begin as that one does. Then one compaction keeps the keys before it and the first of its equals,
+and only those k are sorted.
+
+For a CPU those passes are slow, so it first cuts the keys into groups. The k groups with the best
+keys hold all of the first k, and one quick pass finds each group's best.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,21 +23,24 @@ from treadle.compute.counting import TOTAL, CountPlan, Split, count_piece, each_
 from treadle.compute.enums import SortOrder
 from treadle.compute.items import Dtype, cast, tuple_dtype
 from treadle.compute.jobs import Job, job_on
-from treadle.compute.mapping import rereadable
+from treadle.compute.mapping import copy, rereadable
 from treadle.compute.operands import ENDLESS, DataLike, Iterator
-from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
 from treadle.compute.sorting import radix
 from treadle.compute.sorting.ranking import Ranking, ranking_of
-from treadle.compute.warps import ALL, lane, scan_lanes
+from treadle.compute.warps import ALL, each_item, fold_lanes, lane, scan_lanes
 from treadle.core.stream import StreamLike
 from treadle.lang.barriers import syncthreads
-from treadle.lang.indices import threadIdx
 from treadle.lang.bits import popc
+from treadle.lang.indices import blockIdx, threadIdx
 from treadle.lang.lanes import ballot_sync, shfl_sync
 
 DIGIT_BITS = 11
 FEW_ITEMS = 256
 """Up to so many, one block compares each key with all the others."""
+SORTED_ITEMS = 4096
+"""Up to so many, it is quickest to sort them all."""
+_SHORTEST_GROUP, _LONGEST_GROUP = 128, 1024
 
 # What the passes have found. Ranks that begin with the prefix are *tied* with the kth.
 PREFIX, MASK, BEFORE, IS_SETTLED = range(4)
@@ -65,8 +72,25 @@ def top_k(
     if k and count <= FEW_ITEMS:
         job.launch(place_few, 1, FewPlan.of(ranking.word), ranking, source, sink, count, k)
     elif k:
-        _keep_first(job, ranking, source, sink, count, k)
-        radix.sort(job, ranking, sink, sink, k)
+        _write_first(job, ranking, source, sink, count, k)
+
+
+def _write_first(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, k: int) -> None:
+    if job.is_cpu and count > max(SORTED_ITEMS, 4 * k * _SHORTEST_GROUP):
+        source, count = _best_groups(job, ranking, source, count, k)
+    if count <= max(SORTED_ITEMS, 2 * k):
+        whole = tuple([job.take(column.dtype, count) for column in source])
+        radix.sort(job, ranking, source, whole, count)
+        for column, output in zip(whole, sink, strict=True):
+            copy(job, column, output, k)
+        return
+    source = rereadable(job, source[0], count), *source[1:]
+    found = _select(job, ranking, source[0], count, k)
+    dtype = tuple_dtype(column.dtype for column in source)
+    plan = CompactPlan.of(job.is_cpu, dtype, _before_or_tied, ("k", "k"), 0)
+    sinks = sink, _Ties(sink, found, k)
+    compact(job, plan, source, sinks, (k, ENDLESS), None, count, (ranking, found))
+    radix.sort(job, ranking, sink, sink, k)
 
 
 def _output(job: Job, given: DataLike, kind: str, k: int, source: Any) -> Any:
@@ -99,9 +123,8 @@ def place_few(plan: FewPlan, ranking: Ranking, source: Any, sink: Any, count: in
             write(sink, place, item)
 
 
-def _keep_first(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, k: int) -> None:
-    """Write the first k items of the sort, with equal keys in their order."""
-    keys = rereadable(job, source[0], count)
+def _select(job: Job, ranking: Ranking, keys: Any, count: int, k: int) -> Any:
+    """Find how the kth key's rank begins."""
     passes = ceil_div(ranking.bits, DIGIT_BITS)
     digit_bits = ceil_div(ranking.bits, passes)
     plan, blocks, split = planned(job, keys.dtype, count, 1 << digit_bits)
@@ -109,11 +132,7 @@ def _keep_first(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, 
     for done in range(1, passes + 1):
         shift = max(0, ranking.bits - done * digit_bits)
         job.launch(choose_digit, blocks, plan, ranking, keys, split, shift, k, totals, found)
-    source = keys, *source[1:]
-    dtype = tuple_dtype(column.dtype for column in source)
-    packing = CompactPlan.of(job.is_cpu, dtype, _before_or_tied, ("k", "k"), 0)
-    sinks = sink, _Ties(sink, found, k)
-    compact(job, packing, source, sinks, (k, ENDLESS), None, count, (ranking, found))
+    return found
 
 
 def choose_digit(
@@ -165,11 +184,18 @@ def choose_digit(
     each_of(plan, split.bins + 1, lambda n: write(totals, n, 0))
 
 
+def _compared(rank: Any, found: Any) -> tuple[bool, bool]:
+    """Whether a rank is before the kth, and whether it is tied with it."""
+    start, prefix = (
+        rank & cast(read(found, MASK), rank.dtype),
+        cast(read(found, PREFIX), rank.dtype),
+    )
+    return start < prefix, start == prefix
+
+
 def _before_or_tied(tests: Any, i: int, item: Any) -> tuple[bool, ...]:
     ranking, found = tests
-    start = ranking.of(item[0]) & cast(read(found, MASK), ranking.word)
-    prefix = cast(read(found, PREFIX), ranking.word)
-    return start < prefix, start == prefix
+    return _compared(ranking.of(item[0]), found)
 
 
 class _Ties(Inlined):
@@ -181,3 +207,48 @@ class _Ties(Inlined):
     def _write(self, i: int, item: Any) -> None:
         if (place := int(read(self._found, BEFORE)) + i) < self._k:
             write(self._sink, place, item)
+
+
+def _best_groups(job: Job, ranking: Ranking, source: Any, count: int, k: int) -> tuple[Any, int]:
+    """A copy of the k best groups and of the items after the last group, and its length."""
+    size = max(_SHORTEST_GROUP, min(floor_power_of_two(math.isqrt(count // k)), _LONGEST_GROUP))
+    groups, plan = count // size, GroupPlan.of()
+    source = tuple([rereadable(job, column, count) for column in source])
+    bests = job.take(ranking.word, groups)
+    job.launch(rank_groups, ceil_div(groups, 32), plan, ranking, source[0], bests, groups, size)
+    found = _select(job, ranking_of(ranking.word, SortOrder.ASCENDING), bests, groups, k)
+    length = k * size + count % size
+    kept = tuple([job.take(column.dtype, length) for column in source])
+    job.launch(copy_groups, 1, plan, source, kept, bests, found, count, size, k)
+    return kept, length
+
+
+class GroupPlan(Plan):
+    threads = 32
+
+
+def rank_groups(
+    plan: GroupPlan, ranking: Ranking, keys: Any, bests: Any, groups: int, size: int
+) -> None:
+    for group in range(32 * blockIdx.x, min(32 * blockIdx.x + 32, groups)):
+        best = ~cast(0, ranking.word)
+        for at in range(group * size, (group + 1) * size, 32):
+            best = min(best, ranking.of(read(keys, at + lane)))
+        best = fold_lanes(best, 32, min)
+        if lane == 0:
+            write(bests, group, best)
+
+
+def copy_groups(
+    plan: GroupPlan, source: Any, kept: Any, bests: Any, found: Any, count: int, size: int, k: int
+) -> None:
+    def copy_group(group: int, place: int, length: int) -> None:
+        each_item(length, lambda n: write(kept, place * size + n, read(source, group * size + n)))
+
+    groups, used, ties = count // size, 0, k - int(read(found, BEFORE))
+    for group in range(groups):
+        is_before, is_tied = _compared(read(bests, group), found)
+        if (is_before | is_tied & (ties > 0)) & (used < k):
+            copy_group(group, used, size)
+            used, ties = used + 1, ties - is_tied
+    copy_group(groups, k, count % size)
