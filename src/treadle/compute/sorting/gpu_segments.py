@@ -197,11 +197,12 @@ def sort_medium_segments(
 def move_long_segments(
     plan: MovePlan, ranking: Ranking, step: int, source: Any, sink: Any, lists: Lists
 ) -> None:
+    """The source is never the sink, so the counts hold even if segments overlap."""
+
     def move(start: int, length: int) -> None:
         def claim(own: Any) -> Any:
-            """The keys can differ from those that were counted, if segments overlap."""
             write(cursors, digit, (cursor := read(cursors, digit)) + own)
-            return start + min(cursor, length - own)
+            return start + cursor
 
         if digit < DIGITS:
             write(cursors, digit, 0)

@@ -195,7 +195,7 @@ def move_tile(
     """Move some items to their places by a digit, through shared memory so that writes coalesce.
 
     Each digit's thread calls `announce(count)` as early as it can, and `claim(count)` as late as it
-    can, to learn where in the sink those items go. A tile that is not full announces padding too.
+    can, to learn where in the sink those items go. The last digit's count includes any padding.
     """
 
     def stage_key(key: Any, digit: Any) -> Any:
@@ -219,8 +219,7 @@ def move_tile(
     if len(source) > 1:
         values = _load(plan, source[1], start, length, lambda value, _: value)
     if threadIdx.x < DIGITS:
-        padding = plan.tile - length if threadIdx.x == LAST_DIGIT else 0
-        write(offsets, threadIdx.x, claim(count - padding) - first)
+        write(offsets, threadIdx.x, claim(count) - first)
     if len(source) > 1:
         each(lambda place, value: write(staged[1], place, value), places, values)
     syncthreads()
