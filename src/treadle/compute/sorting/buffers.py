@@ -9,7 +9,7 @@ from treadle.compute.operands import Iterator
 
 
 class DoubleBuffer:
-    """Two arrays that a sort may both overwrite, and so need no third. Its result is `current()`."""
+    """Two arrays that a sort may overwrite, so it needs no third. Its result is `current()`."""
 
     def __init__(self, d_current: Any, d_alternate: Any) -> None:
         self.d_buffers = [d_current, d_alternate]
@@ -32,7 +32,7 @@ class Columns(NamedTuple):
     source: tuple[Any, ...]
     sink: tuple[Any, ...]
     """Arrays of the source's types. Any of them may be the very items of its source."""
-    buffers: tuple[DoubleBuffer, ...]
+    buffers: tuple[DoubleBuffer, ...] = ()
     """If there are any, the source is their current halves and the sink their others."""
 
     @property
@@ -50,31 +50,41 @@ def columns(
     job: Job, count: int, in_keys: Any, out_keys: Any, in_values: Any, out_values: Any
 ) -> Columns:
     """Check the four arguments that every sort has."""
-    given = {"keys": (in_keys, out_keys)}
-    if in_values is not None or out_values is not None:
-        given["values"] = in_values, out_values
-    buffers = tuple(pair[0] for pair in given.values() if isinstance(pair[0], DoubleBuffer))
-    if buffers:
-        if len(buffers) < len(given) or any(pair[1] is not None for pair in given.values()):
+    if isinstance(in_keys, DoubleBuffer) or isinstance(in_values, DoubleBuffer):
+        buffers = (in_keys,) if in_values is None else (in_keys, in_values)
+        are_all = all(isinstance(buffer, DoubleBuffer) for buffer in buffers)
+        if not are_all or out_keys is not None or out_values is not None:
             raise TypeError(
                 "with a DoubleBuffer, d_in_keys and d_in_values must both be one, "
                 "and d_out_keys and d_out_values must be None"
             )
-        source = tuple(
-            _array(job, b.current(), f"d_in_{k}", count)
-            for k, b in zip(given, buffers, strict=True)
-        )
-        names = [f"the alternate of d_in_{kind}" for kind in given]
-        outputs = [buffer.alternate() for buffer in buffers]
-    else:
-        source = tuple(job.source(pair[0], f"d_in_{kind}", count) for kind, pair in given.items())
-        names, outputs = [f"d_out_{kind}" for kind in given], [pair[1] for pair in given.values()]
-    sink = []
-    for kind, items, name, output in zip(given, source, names, outputs, strict=True):
-        sink.append(array := _array(job, output, name, count, () if buffers else (f"d_in_{kind}",)))
-        if array.dtype != items.dtype:
-            raise TypeError(f"{name} has items of {array.dtype}, but d_in_{kind} of {items.dtype}")
-    return Columns(source, tuple(sink), buffers)
+        return _halves(job, count, buffers)
+    keys = job.source(in_keys, "d_in_keys", count)
+    if in_values is None and out_values is None:
+        return Columns((keys,), (_output(job, out_keys, "d_out_keys", count, keys, "d_in_keys"),))
+    values = job.source(in_values, "d_in_values", count)
+    sink = (
+        _output(job, out_keys, "d_out_keys", count, keys, "d_in_keys"),
+        _output(job, out_values, "d_out_values", count, values, "d_in_values"),
+    )
+    return Columns((keys, values), sink)
+
+
+def _halves(job: Job, count: int, buffers: tuple[DoubleBuffer, ...]) -> Columns:
+    source, sink = [], []
+    for buffer, name in zip(buffers, ("d_in_keys", "d_in_values"), strict=False):
+        source.append(current := _array(job, buffer.current(), name, count))
+        sink.append(other := _array(job, buffer.alternate(), f"the alternate of {name}", count))
+        if other.dtype != current.dtype:
+            raise TypeError(f"{name} has halves of {current.dtype} and of {other.dtype}")
+    return Columns(tuple(source), tuple(sink), buffers)
+
+
+def _output(job: Job, given: Any, name: str, count: int, source: Any, source_name: str) -> Any:
+    array = _array(job, given, name, count, (source_name,))
+    if array.dtype != source.dtype:
+        raise TypeError(f"{name} has items of {array.dtype}, but {source_name} of {source.dtype}")
+    return array
 
 
 def _array(job: Job, given: Any, name: str, count: int, in_place: tuple[str, ...] = ()) -> Any:

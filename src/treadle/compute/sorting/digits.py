@@ -7,38 +7,48 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compute.access import read, shared_items, write
-from treadle.compute.items import Dtype, cast
+from treadle.compute.access import read, read_run, shared_items, write
+from treadle.compute.items import Dtype, cast, each
 from treadle.compute.plans import Plan
 from treadle.compute.warps import ALL, clamped, lane, scan_lanes
+from treadle.lang import shared
 from treadle.lang.barriers import syncwarp
 from treadle.lang.bits import clz
 from treadle.lang.lanes import shfl_sync, shfl_xor_sync
 
+CACHE_LINE = 64
 BATCH = 256
-UNROLLED = 4
-_DIGIT = np.dtype(np.uint32)
+RUN = 8
+"""The loads of so many digits go before their stores, which hides the loads' latency."""
 
 
 class DigitPlan(Plan):
     threads = 32
 
-    def __init__(self, word: Dtype, is_long: bool) -> None:
-        self.word = word
+    def __init__(self, word: Dtype, is_long: bool, may_overlap: bool) -> None:
+        self.word, self.signed = word, np.dtype(f"i{word.itemsize}")
         self.position = np.dtype(np.int64 if is_long else np.uint32)
+        self.may_overlap = may_overlap
+        """Whether another core may be sorting the same items."""
 
 
 def bit_length(word: Any) -> int:
     return 8 * word.dtype.itemsize - int(clz(word))  # type: ignore[no-any-return]
 
 
+def shifted(word: Any, count: int) -> Any:
+    """`word >> count`, without the test for a count beyond the word."""
+    return word >> (count & 8 * word.dtype.itemsize - 1)
+
+
 def each_row(count: int, visit: Callable[[int], None]) -> None:
     """Share out a count that is a multiple of 32."""
     for base in range(0, count, 32):
         visit(base + lane)
+    syncwarp()
 
 
-def extremes(plan: DigitPlan, count: int, rank_at: Callable[[int], Any]) -> tuple[Any, Any]:
+def extremes(plan: DigitPlan, count: int, rank_at: Callable[[int], Any]) -> Any:
     """The least and the greatest of at least 32 ranks."""
     low = high = rank_at(count - 32 + lane)
     for base in range(0, count - 32, 32):
@@ -47,11 +57,10 @@ def extremes(plan: DigitPlan, count: int, rank_at: Callable[[int], Any]) -> tupl
     for distance in (16, 8, 4, 2, 1):
         low = min(low, shfl_xor_sync(ALL, low, distance))
         high = max(high, shfl_xor_sync(ALL, high, distance))
-    # A load from one place shows the compiler that all lanes agree, which a shuffle does not.
     agreed = shared_items(32, plan.word), shared_items(32, plan.word)
     write(agreed, lane, (low, high))
     syncwarp()
-    return read(agreed, 0)  # type: ignore[no-any-return]
+    return read(agreed, 0)  # Unlike a shuffle, this gives scalars.
 
 
 def each_digit(
@@ -59,10 +68,13 @@ def each_digit(
     start: int,
     end: int,
     digit_of: Callable[[Any], Any],
-    visit: Callable[[int, Any], None],
+    visit: Callable[[int, tuple[Any, ...]], Any],
 ) -> None:
-    """Call `visit(i, digit)` in order. All lanes work out a batch of digits, and one visits them."""
-    batch = shared_items(BATCH, _DIGIT)
+    """Call `visit(i, digits)` for runs of keys, in order.
+
+    All lanes work out a batch of digits, and then one lane visits them.
+    """
+    batch = shared.array(BATCH, np.uint32, CACHE_LINE)
     for first in range(start, end, BATCH):
         size = clamped(end - first, BATCH)
         for base in range(0, size, 32):
@@ -70,27 +82,37 @@ def each_digit(
                 write(batch, n, digit_of(read(keys, first + n)))
         syncwarp()
         if lane == 0:
-            for base in range(0, size & -UNROLLED, UNROLLED):
-                for step in range(UNROLLED):
-                    visit(first + base + step, read(batch, base + step))
-            for at in range(size & -UNROLLED, size):
-                visit(first + at, read(batch, at))
+            for at in range(0, size & -RUN, RUN):
+                visit(first + at, read_run(batch, at, RUN))
+            for at in range(size & -RUN, size):
+                visit(first + at, read_run(batch, at, 1))
         syncwarp()
 
 
-def bump(counts: Any, digit: Any) -> Any:
-    """Add one to a count, and return what it was."""
-    count = read(counts, digit)
-    write(counts, digit, count + 1)
-    return count
+def tally(counts: Any, digits: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Add one to each digit's count, and return what they were."""
+
+    def bump(digit: Any) -> Any:
+        write(counts, digit, (count := read(counts, digit)) + 1)
+        return count
+
+    return each(bump, digits)
 
 
-def accumulate(counts: Any, length: int, start: Any) -> None:
+def scatter(source: Any, start: int, sink: Any, places: tuple[Any, ...]) -> None:
+    for n, place in enumerate(places):
+        write(sink, place, read(source, start + n))
+
+
+def running_sum(count: Any) -> Any:
+    return scan_lanes(count, True, lambda a, b: a + b)
+
+
+def accumulate(counts: Any, length: int, start: int) -> None:
     """Replace counts, a multiple of 32 of them, with the positions at which their items begin."""
     before = cast(start, counts.dtype)
     for base in range(0, length, 32):
-        count = read(counts, base + lane)
-        through = scan_lanes(count, True, lambda a, b: a + b)
+        through = running_sum(count := read(counts, base + lane))
         write(counts, base + lane, before + through - count)
         before += shfl_sync(ALL, through, 31)
     syncwarp()

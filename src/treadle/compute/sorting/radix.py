@@ -51,7 +51,7 @@ def sort(
     It always is, unless the source is also given as the spare, and so may be overwritten.
     """
     if job.is_cpu:
-        return partition.sort(job, ranking, source, sink, count, spare)
+        return partition.sort_segments(job, ranking, source, sink, count, None, 1, spare)
     from treadle.compute.sorting import onesweep
 
     return onesweep.sort(job, ranking, source, sink, count, spare)

@@ -14,26 +14,30 @@ from typing import Any
 import numpy as np
 
 from treadle.compute.access import read, shared_items, write
-from treadle.compute.items import cast, tuple_dtype
+from treadle.compute.items import cast, each, tuple_dtype
 from treadle.compute.segments import Segments, bounds_of
 from treadle.compute.sorting.digits import (
+    CACHE_LINE,
     DigitPlan,
     accumulate,
     bit_length,
-    bump,
     each_digit,
     each_row,
     extremes,
+    scatter,
+    shifted,
+    tally,
 )
 from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.warps import ALL, lane
+from treadle.lang import shared
 from treadle.lang.barriers import syncwarp
 from treadle.lang.bits import ffs
 from treadle.lang.indices import blockIdx, gridDim
 from treadle.lang.lanes import ballot_sync
 
 MAX_DIGIT_BITS = 11
-SURPLUS_BITS = 6
+SURPLUS_BITS = 7
 """How much longer a prefix is than the items' number calls for."""
 _MAX_DEPTH = 6
 """A prefix has at least 12 bits."""
@@ -46,7 +50,7 @@ def sort_ranges(
     source: Any,
     sink: Any,
     spare: Any,
-    is_in_sink: int,
+    needs_copy: int,
     ranges: Segments,
     count: int,
 ) -> None:
@@ -54,7 +58,7 @@ def sort_ranges(
     room, room_length, total = 0, 0, max(count, 1)
     for n in range(blockIdx.x * total // gridDim.x, (blockIdx.x + 1) * total // gridDim.x):
         start, length = bounds_of(ranges, n) if count else (0, ranges.limit)
-        if not is_in_sink:
+        if needs_copy:
             _copy(source, start, sink, start, length)
         if length > room_length:  # Otherwise the spare's part that is in the cache will do.
             room, room_length = start, length
@@ -83,7 +87,7 @@ def _sort_range(
         return ranking.of(read(items[0], i))
 
     def prefix_at(i: int) -> Any:
-        return (rank_at(i) - cast(low, plan.word)) >> (shift & 8 * plan.word.itemsize - 1)
+        return shifted(rank_at(i) - cast(low, plan.word), shift)
 
     # Items before `start` are done. Those up to `end` are in the order of their prefixes, of which
     # at depth 0 there is only one. The walks that were broken off wait in `outer`.
@@ -117,15 +121,18 @@ def _sort_range(
 
 
 def _sort_row(plan: DigitPlan, ranking: Ranking, items: Any, start: int, length: int) -> None:
-    """Each lane counts the items that go before its own."""
-    ranks, place = shared_items(32, plan.word), np.int32(0)
+    """An item moves on for each lesser one after it, and back for each greater one before it."""
+    limits, place = np.iinfo(plan.signed), cast(lane, plan.signed)
+    ranks, rank = shared_items(3 * 32, plan.signed), cast(limits.max, plan.signed)
     if lane < length:
         item = read(items, start + lane)
-    write(ranks, lane, rank := ranking.of(item[0]))
+        rank = cast(ranking.of(item[0]), plan.signed) ^ limits.min  # AVX2 compares with a sign.
+    for row, padded in enumerate((limits.min, rank, limits.max)):
+        write(ranks, 32 * row + lane, padded)
     syncwarp()
-    for n in range(length):
-        other = read(ranks, n)
-        place += (other < rank) | ((other == rank) & (np.int32(n) < np.int32(lane)))
+    for distance in range(1, length):
+        place += read(ranks, 32 + lane + distance) < rank
+        place -= read(ranks, 32 + lane - distance) > rank
     if lane < length:
         write(items, start + place, item)
     syncwarp()
@@ -137,17 +144,18 @@ def _sort_by_prefix(
     """Returns the `low` and `shift` of the prefix, which is `(rank - low) >> shift`."""
 
     def digit(key: Any, skipped: int) -> Any:
-        above = (ranking.of(key) - low) >> (skipped & 8 * plan.word.itemsize - 1)
-        return np.uint32(above) & np.uint32(bins - 1)
+        return np.uint32(shifted(ranking.of(key) - low, skipped)) & np.uint32(bins - 1)
 
     def count(i: int, digits: Any) -> None:
-        bump(minor, digits & 0xFFFF)
-        bump(major, digits >> 16)
+        tally(minor, each(lambda pair: pair & 0xFFFF, digits))
+        tally(major, each(lambda pair: pair >> 16, digits))
 
     def move(source: Any, first: int, skipped: int, places: Any, sink: Any, to: int) -> None:
-        def visit(i: int, digit: Any) -> None:
-            # Segments that overlap change under each other, and then the counts are wrong.
-            write(sink, min(bump(places, digit), last), read(source, i))
+        def visit(i: int, digits: Any) -> None:
+            taken = tally(places, digits)
+            if plan.may_overlap:  # Then the keys may have changed since they were counted.
+                taken = each(lambda place: min(place, last), taken)
+            scatter(source, i, sink, taken)
 
         last = cast(to + length - 1, plan.position)
         accumulate(places, bins, to)
@@ -161,10 +169,9 @@ def _sort_by_prefix(
     if bits <= 2 * min(width + 1, MAX_DIGIT_BITS):
         width = max(bits if is_one_digit else (bits + 1) // 2, 5)
     bins, shift = 1 << width, max(bits - 2 * width, 0)
-    minor = shared_items(1 << MAX_DIGIT_BITS, plan.position)
-    major = shared_items(1 << MAX_DIGIT_BITS, plan.position)
+    minor = shared.array(1 << MAX_DIGIT_BITS, plan.position, CACHE_LINE)
+    major = shared.array(1 << MAX_DIGIT_BITS, plan.position, CACHE_LINE)
     each_row(bins, lambda n: write((minor, major), n, (0, 0)))
-    syncwarp()
     each_digit(
         items[0], start, end, lambda key: digit(key, shift) | digit(key, shift + width) << 16, count
     )

@@ -40,7 +40,7 @@ class Ranking(Inlined):
         else:
             rank = cast(key.view(self._unsigned), self.word)
         if isinstance(key, float):
-            rank = sign if key == 0 else rank ^ (ones if rank & sign else sign)
+            rank = (rank | sign) ^ (ones if key < 0 else cast(0, self.word))
         elif isinstance(key, np.signedinteger):
             rank ^= sign
         if self._order is SortOrder.DESCENDING:
