@@ -32,17 +32,27 @@ def read_png(path):
 
 def show_only_a_small_julia_set(monkeypatch, reference=exhibits.julia_in_numpy):
     axis = np.linspace(-1, 1, 16)
-    small = exhibits.Exhibit("", exhibits.julia, 1, (16, 16), [axis, axis], reference)
+    small = exhibits.Exhibit("", exhibits.julia[1, (16, 16)], [axis, axis], reference)
     monkeypatch.setattr(demo, "make_exhibits", lambda: {"Julia set": small})
 
 
 def test_demo_checks_each_kernel_and_draws(device, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo"]) == 0
-    assert capsys.readouterr().out.count("matches") == 4
+    assert capsys.readouterr().out.count("matches") == 5
     image = read_png(tmp_path / "treadle-demo.png")
     assert image.shape == (800, 1280, 3)
     assert len(np.unique(image[400], axis=0)) > 100
+
+
+def test_the_select_counts_what_it_drops_and_each_output_is_checked(device):
+    def miscount(*inputs):
+        return [*exhibits.drop_outliers_in_numpy(*inputs)[:2], np.array([2, 1])]
+
+    inputs = [np.array([5, 1, -4, -3, 9, 0], np.float32), np.array([3], np.float32)]
+    outcome = demo.measure(exhibits.Exhibit("", exhibits.drop_outliers, inputs, miscount))
+    assert [result.tolist() for result in outcome.results] == [[1, -3, 0], [3], [1, 2]]
+    assert not outcome.is_right
 
 
 def test_a_wrong_result_fails_the_demo(device, tmp_path, monkeypatch, capsys):

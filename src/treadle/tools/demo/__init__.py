@@ -20,7 +20,7 @@ TIMING_SECONDS = 0.25
 
 
 class Outcome(NamedTuple):
-    result: NDArray[Any]
+    results: list[NDArray[Any]]
     is_right: bool
     seconds: float
     numpy_seconds: float
@@ -49,7 +49,7 @@ def run(output: str) -> bool:
         )
     console.print(table)
 
-    picture.write_png(output, picture.paint(outcomes["Julia set"].result))
+    picture.write_png(output, picture.paint(outcomes["Julia set"].results[0]))
     console.print(f"The Julia set is in {output}", soft_wrap=True)
     return all(outcome.is_right for outcome in outcomes.values())
 
@@ -58,18 +58,21 @@ def measure(exhibit: Exhibit) -> Outcome:
     """Check the first launch, which compiles, then take the best time of each side."""
     expected, numpy_seconds = best_time(lambda: exhibit.reference(*exhibit.inputs))
     inputs = [td.to_device(array) for array in exhibit.inputs]
-    out = td.to_device(np.zeros_like(expected))
+    expected = expected if isinstance(expected, list) else [expected]
+    outputs = [td.to_device(np.zeros_like(array)) for array in expected]
 
     def launch() -> None:
-        exhibit.kernel[exhibit.grid, exhibit.block](*inputs, out)
+        exhibit.run(*inputs, *outputs)
         td.synchronize()
 
     launch()
-    result = out.copy_to_host()
-    tolerance = 1e-4 if expected.dtype.kind == "f" else 0
-    is_right = np.allclose(result, expected, rtol=tolerance, atol=0)
+    results = [output.copy_to_host() for output in outputs]
+    is_right = all(
+        np.allclose(found, wanted, rtol=1e-4 if wanted.dtype.kind == "f" else 0, atol=0)
+        for found, wanted in zip(results, expected, strict=True)
+    )
     _, seconds = best_time(launch)
-    return Outcome(result, is_right, seconds, numpy_seconds)
+    return Outcome(results, is_right, seconds, numpy_seconds)
 
 
 def best_time(call: Callable[[], T]) -> tuple[T, float]:

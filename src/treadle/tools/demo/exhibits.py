@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import treadle as td
+from treadle.compute import select
 
 JULIA_RE, JULIA_IM = -0.7269, 0.1889
 JULIA_STEPS = 500
@@ -113,15 +114,33 @@ def histogram_in_numpy(image: NDArray[Any]) -> NDArray[Any]:
     return np.bincount(image.ravel(), minlength=256)
 
 
+def drop_outliers(readings: Any, limit: Any, kept: Any, count: Any, dropped: Any) -> None:
+    """Keep the readings within a limit, in order, and count those below and above it."""
+
+    def is_usual(reading: Any) -> bool:
+        if abs(reading) <= limit[0]:
+            return True
+        td.atomic.add(dropped, int(reading > 0), 1)
+        return False
+
+    select(
+        d_in=readings, d_out=kept, d_num_selected_out=count, cond=is_usual, num_items=len(readings)
+    )
+
+
+def drop_outliers_in_numpy(readings: NDArray[Any], limit: NDArray[Any]) -> list[NDArray[Any]]:
+    kept = readings[np.abs(readings) <= limit]
+    above = np.count_nonzero(readings > limit)
+    return [kept, np.array([kept.size]), np.array([readings.size - kept.size - above, above])]
+
+
 class Exhibit(NamedTuple):
-    """`kernel[grid, block](*inputs, out)` leaves `reference(*inputs)` in a zeroed `out`."""
+    """`run(*inputs, *outputs)` fills zeroed outputs with what `reference(*inputs)` gives."""
 
     uses: str
-    kernel: Any
-    grid: int | tuple[int, int]
-    block: int | tuple[int, int]
+    run: Callable[..., None]
     inputs: list[NDArray[Any]]
-    reference: Callable[..., NDArray[Any]]
+    reference: Callable[..., NDArray[Any] | list[NDArray[Any]]]
 
 
 def make_exhibits() -> dict[str, Exhibit]:
@@ -130,9 +149,11 @@ def make_exhibits() -> dict[str, Exhibit]:
     clouds = [rng.random((3, 32768), np.float32), rng.random((3, 1024), np.float32)]
     scores = rng.standard_normal((4096, 1024), np.float32)
     image = rng.integers(0, 256, (2048, 8192), np.uint8)
+    readings = [scores.ravel(), np.array([3], np.float32)]
     return {
-        "Julia set": Exhibit("a divergent loop", julia, (80, 50), (16, 16), plane, julia_in_numpy),
-        "nearest site": Exhibit("shared tiles", nearest, 128, TILE, clouds, nearest_in_numpy),
-        "softmax": Exhibit("warp shuffles", softmax, 512, (32, 8), [scores], softmax_in_numpy),
-        "histogram": Exhibit("atomics", histogram, 2048, 256, [image], histogram_in_numpy),
+        "Julia set": Exhibit("a divergent loop", julia[(80, 50), (16, 16)], plane, julia_in_numpy),
+        "nearest site": Exhibit("shared tiles", nearest[128, TILE], clouds, nearest_in_numpy),
+        "softmax": Exhibit("warp shuffles", softmax[512, (32, 8)], [scores], softmax_in_numpy),
+        "histogram": Exhibit("atomics", histogram[2048, 256], [image], histogram_in_numpy),
+        "outliers": Exhibit("a stateful select", drop_outliers, readings, drop_outliers_in_numpy),
     }
