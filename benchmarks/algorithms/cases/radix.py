@@ -1,4 +1,4 @@
-"""A stable parallel radix sort for Numba, a byte at a time from the lowest."""
+"""A stable parallel radix sort for Numba, from the lowest digit up."""
 
 import functools
 import itertools
@@ -6,6 +6,9 @@ import itertools
 import numpy as np
 
 from benchmarks.peers import compile_loop, numba, prange, threads
+from benchmarks.timing import once, race
+
+DIGIT_BITS = (8, 11)
 
 
 def unsigned_order(word):
@@ -17,56 +20,84 @@ def float_order(word):
     return np.uint32(word ^ (np.uint32(np.int32(word) >> 31) | np.uint32(1 << 31)))
 
 
-def pair_order(word):
+def low_half_order(word):
+    return np.uint32(word)
+
+
+def two_field_order(word):
     """Two uint32 in one word, changed so that the first in memory weighs most."""
     return word << np.uint64(32) | word >> np.uint64(32)
 
 
 @functools.cache
-def one_pass(order, has_values):
-    order = numba.njit(order)
+def one_pass(order, bits):
+    order, digits = numba.njit(order), 1 << bits
 
-    def scatter(keys, new_keys, values, new_values, shift, places):
-        parts, n, byte = len(places), keys.size, np.uint64(255)
+    def scatter(words, out, shift, places):
+        parts, n, mask = len(places), words.size, np.uint64(digits - 1)
         for part in prange(parts):
-            items, counts = keys[part * n // parts : (part + 1) * n // parts], places[part]
-            for digit in range(256):
+            items, counts = words[part * n // parts : (part + 1) * n // parts], places[part]
+            for digit in range(digits):
                 counts[digit] = 0
             for i in range(items.size):
-                counts[np.uint64(order(items[i])) >> shift & byte] += 1
+                counts[np.uint64(order(items[i])) >> shift & mask] += 1
         total = 0
-        for digit in range(256):
+        for digit in range(digits):
             for part in range(parts):
                 places[part, digit], total = total, total + places[part, digit]
         for part in prange(parts):
-            start, stop = part * n // parts, (part + 1) * n // parts
-            items, loads, ends = keys[start:stop], values[start:stop], places[part]
+            items, ends = words[part * n // parts : (part + 1) * n // parts], places[part]
             for i in range(items.size):
-                key = items[i]
-                bucket = np.uint64(order(key)) >> shift & byte
+                word = items[i]
+                bucket = np.uint64(order(word)) >> shift & mask
                 place = ends[bucket]
                 ends[bucket] = place + 1
-                new_keys[place] = key
-                if has_values:
-                    new_values[place] = loads[i]
+                out[place] = word
 
     return compile_loop(scatter)
 
 
-def radix_sort(order, keys, out_keys, values=None, out_values=None):
-    """The call that sorts by `order(word)`, with its spare arrays allocated."""
-    scatter = one_pass(order, values is not None)
-    words = [x.view(f"u{keys.itemsize}") for x in (keys, np.empty_like(keys), out_keys)]
-    loads = words if values is None else [values, np.empty_like(values), out_values]
-    places = np.empty((threads(), 256 + 32), np.uint32)  # padded against false sharing
-    route = [0, *[1, 2] * (keys.itemsize // 2)]
-    passes = [
-        (words[a], words[b], loads[a], loads[b], np.uint64(8 * byte), places)
-        for byte, (a, b) in enumerate(itertools.pairwise(route))
-    ]
+def sort_with(bits, order, x, out, key_bits):
+    scatter, shifts = one_pass(order, bits), range(0, key_bits, bits)
+    source, *sinks = (array.view(f"u{x.itemsize}") for array in (x, out, np.empty_like(x)))
+    route = [source, *(sinks[left % 2] for left in reversed(range(len(shifts))))]
+    places = np.empty((threads(), (1 << bits) + 32), np.uint32)  # padded against false sharing
 
     def run():
-        for arguments in passes:
-            scatter(*arguments)
+        for shift, arrays in zip(shifts, itertools.pairwise(route), strict=True):
+            scatter(*arrays, np.uint64(shift), places)
+
+    return run
+
+
+def sort(order, x, out, key_bits=32):
+    """The call that sorts by `order(word)`, with the width of digit that suits these keys best."""
+    sorts = {bits: sort_with(bits, order, x, out, key_bits) for bits in DIGIT_BITS}
+    seconds = race(sorts, once, rounds=3)
+    out[:] = x  # so that the check sees the work of the chosen one
+    return sorts[min(seconds, key=seconds.get)]
+
+
+def pack_loop(keys, values, words):
+    for i in prange(words.size):
+        words[i] = np.uint64(np.uint32(values[i])) << np.uint64(32) | np.uint64(keys[i])
+
+
+def unpack_loop(words, keys, values):
+    for i in prange(words.size):
+        keys[i], values[i] = np.uint32(words[i]), np.int32(words[i] >> np.uint64(32))
+
+
+def sort_pairs(keys, values, out_keys, out_values):
+    """Each pair moves as one word, which is faster than scattering to two arrays."""
+    pack, unpack = compile_loop(pack_loop), compile_loop(unpack_loop)
+    words, sorted_words = np.empty((2, keys.size), np.uint64)
+    pack(keys, values, words)
+    sort_words = sort(low_half_order, words, sorted_words)
+
+    def run():
+        pack(keys, values, words)
+        sort_words()
+        unpack(sorted_words, out_keys, out_values)
 
     return run

@@ -30,7 +30,7 @@ class SortFloats(Case):
         return lambda: sort_a_copy(x, out)
 
     def numba(self, x, out):
-        return radix.radix_sort(radix.float_order, x, out)
+        return radix.sort(radix.float_order, x, out)
 
 
 class SortIntegers(SortFloats):
@@ -42,7 +42,7 @@ class SortIntegers(SortFloats):
         return unsigned_sort(torch, x, out)
 
     def numba(self, x, out):
-        return radix.radix_sort(radix.unsigned_order, x, out)
+        return radix.sort(radix.unsigned_order, x, out)
 
 
 class MergeSort(SortFloats):
@@ -92,7 +92,7 @@ class SortPairs(Case):
         return run
 
     def numba(self, keys, values, out_keys, out_values):
-        return radix.radix_sort(radix.unsigned_order, keys, out_keys, values, out_values)
+        return radix.sort_pairs(keys, values, out_keys, out_values)
 
 
 class SortStructs(Case):
@@ -127,7 +127,7 @@ class SortStructs(Case):
         return run
 
     def numba(self, x, out):
-        return radix.radix_sort(radix.pair_order, x, out)
+        return radix.sort(radix.two_field_order, x, out, key_bits=64)
 
 
 class TopK(Case):
