@@ -140,3 +140,13 @@ def test_no_access_takes_the_stack_to_be_more_aligned_than_it_is():
     accesses = re.findall(r"(?:load|store) <.*, ptr (%slot\d+)(?:, align (\d+))?", text)
     assert accesses and all(alignment == slots[slot] for slot, alignment in accesses)
     assert "andq\t$-64, %rsp" in build(text, AVX512, as_text=True)
+
+
+def test_shared_atomics_find_several_addresses_before_they_update():
+    def kernel(x):
+        counts = td.shared.array(256, np.int32)
+        td.atomic.add(counts, int(x[td.grid(1)]) & 255, 1)
+        td.syncthreads()
+        x[td.grid(1)] = counts[0]
+
+    assert re.search(r"(\tincl\t.*\n){4}", assembly(AVX2, kernel, X))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from treadle.backends.native.addresses import Address
+from treadle.backends.native.lanes import ALL
 from treadle.backends.native.llvm import mangled, type_name
 from treadle.compiler import ir
 from treadle.compiler.types import boolean, sized
 
 _COMBINABLE = frozenset({"add", "sub", "and", "or", "xor", "min", "max"})
 _INSTRUCTIONS = frozenset({"add", "sub", "and", "or", "xor"})
+_BATCH = 4
+"""Plain updates are quicker if so many addresses are known before the first of them."""
 
 
 class Atomic:
@@ -39,9 +42,14 @@ class Atomic:
 
         if self.is_used:
             lanes.vectors[self.value] = lanes.collect(self.type, update), self.type
-        else:
-            for lane in lanes.each_lane(is_unrolled=address.space != "global"):
+        elif address.space == "global" or lanes.mask != ALL:
+            for lane in lanes.each_lane():
                 update(lane)
+        else:
+            for first in range(0, lanes.width, _BATCH):
+                batch = list(map(str, range(first, min(first + _BATCH, lanes.width))))
+                for lane, pointer in zip(batch, list(map(address.of_lane, batch)), strict=True):
+                    self.update(pointer, [lanes.lane(arg, lane) for arg in self.value.args[2:]])
 
     def combined(self) -> None:
         """One update for all lanes. Each lane's old value follows from the lanes before it."""
