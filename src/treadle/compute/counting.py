@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from treadle.compiler.types import uint8, uint32
+from treadle.compiler.types import int32, uint8, uint32
 from treadle.compute.access import fetch_add, read, read_run, staging, staging_bytes, write
 from treadle.compute.items import Dtype, cast, each
 from treadle.compute.jobs import Job
@@ -63,7 +63,7 @@ class CountPlan(Plan):
 class Split(NamedTuple):
     """How the work is shared out."""
 
-    count: int
+    items: int
     piece: int
     """Items for each block."""
     bins: int
@@ -104,7 +104,7 @@ def each_of(plan: CountPlan, count: int, visit: Callable[[int], None]) -> None:
 def own_piece(split: Split) -> tuple[int, int]:
     """Where this block's items start, and how many they are."""
     start = blockIdx.x * split.piece
-    return start, clamped(min(split.count - start, split.piece), LONGEST_PIECE)
+    return start, clamped(min(split.items - start, split.piece), LONGEST_PIECE)
 
 
 def each_sample(plan: CountPlan, source: Any, split: Split, visit: Callable[[Any], None]) -> None:
@@ -128,7 +128,7 @@ def count_piece(
     """Add this block's counts to the totals. True in the one block that finds them complete."""
 
     def add(place: Any) -> None:
-        fetch_add(counters, place << shift | own, 1)
+        fetch_add(counters, int32(place) << shift | own, 1)
 
     def count_item(item: Any) -> None:
         place = uint32(uint8(item)) if plan.counts_values else bin_of(item)
@@ -149,7 +149,7 @@ def count_piece(
 
     counters, shift = staging(plan.capacity, COUNTER), split.shift & 7
     places, copies = _BYTE_VALUES if plan.counts_values else split.bins, 1 << shift
-    own = uint32(lane & copies - 1)
+    own = int32(lane & copies - 1)
     each_of(plan, (places + 1) * copies, lambda n: write(counters, n, 0))
     if gridDim.x == 1:
         each_of(plan, split.bins + 1, lambda n: write(totals, n, 0))

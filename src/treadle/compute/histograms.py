@@ -104,7 +104,7 @@ def _level(job: Job, level: Any, name: str, stand_in: int) -> Any:
         level = dtype.type(stand_in) if type(level) is ProxyValue else value
     if not math.isfinite(level):
         raise ValueError(f"{name} must be finite, not {level}")
-    return level
+    return float(level) if type(level) is np.longdouble else level
 
 
 def histogram(job: Job, source: Any, sink: Any, count: int, bins: int, binning: Any) -> None:
