@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -63,6 +65,18 @@ def test_the_type_of_a_transform_is_given_annotated_or_inferred():
     for column, items in zip(found, expected):
         assert_array_equal(column, items, strict=True)
     assert found[-1].tolist() == list(zip(X, X + 1))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "dtype"),
+    [("'np.int8'", "i1"), (float, "f8"), (Any, "i4"), (tuple[int], "i4"), ("Unknown", "i4")],
+)
+def test_other_annotations(annotation, dtype):
+    def same(x):
+        return x
+
+    same.__annotations__["return"] = annotation
+    assert tc.TransformIterator(X, same).dtype == dtype
 
 
 def test_transforms_of_an_output_convert_what_they_are_given():

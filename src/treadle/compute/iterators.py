@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from enum import auto
-from typing import Any
+from typing import Any, get_origin
 
 import numpy as np
 
@@ -66,8 +66,10 @@ def _declared_type(given: Any, op: Callable[..., Any], of_result: bool) -> Dtype
     if given is None and getattr(function, "__annotations__", None):
         name = "return" if of_result else next(iter(inspect.signature(function).parameters), "")
         given = function.__annotations__.get(name)
-        if isinstance(given, str):
-            given = _evaluated(given, function)
+        for _ in range(2):  # `from __future__ import annotations` quotes a quoted one again.
+            given = _evaluated(given, function) if isinstance(given, str) else given
+        if given in (Any, tuple) or get_origin(given) is tuple:  # These leave it to inference.
+            return None
     if given is None:
         return None
     dtype: Dtype = np.dtype(given)
