@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compute.access import read, read_run, shared_items, write
-from treadle.compute.items import Dtype, cast, each
+from treadle.compute.access import prefetch, read, read_run, shared_items, write
+from treadle.compute.items import Dtype, cast, each, tuple_dtype
 from treadle.compute.plans import Plan
 from treadle.compute.warps import ALL, clamped, lane, scan_lanes
 from treadle.lang import shared
 from treadle.lang.barriers import syncwarp
 from treadle.lang.bits import clz
-from treadle.lang.lanes import shfl_sync, shfl_xor_sync
+from treadle.lang.lanes import shfl_sync
 
+OFFSET = np.dtype(np.int64)
 CACHE_LINE = 64
 BATCH = 256
 RUN = 8
@@ -25,11 +26,12 @@ RUN = 8
 class DigitPlan(Plan):
     threads = 32
 
-    def __init__(self, word: Dtype, is_long: bool, may_overlap: bool) -> None:
+    def __init__(self, word: Dtype, is_long: bool, is_segmented: bool) -> None:
         self.word, self.signed = word, np.dtype(f"i{word.itemsize}")
         self.position = np.dtype(np.int64 if is_long else np.uint32)
-        self.may_overlap = may_overlap
-        """Whether another core may be sorting the same items."""
+        self.is_segmented = is_segmented
+        self.walk = tuple_dtype([OFFSET, tuple_dtype([word, word, word, OFFSET])])
+        """The end of a range, and the scale of the prefix by which it is in order."""
 
 
 def bit_length(word: Any) -> int:
@@ -54,13 +56,24 @@ def extremes(plan: DigitPlan, count: int, rank_at: Callable[[int], Any]) -> Any:
     for base in range(0, count - 32, 32):
         rank = rank_at(base + lane)
         low, high = min(low, rank), max(high, rank)
-    for distance in (16, 8, 4, 2, 1):
-        low = min(low, shfl_xor_sync(ALL, low, distance))
-        high = max(high, shfl_xor_sync(ALL, high, distance))
-    agreed = shared_items(32, plan.word), shared_items(32, plan.word)
-    write(agreed, lane, (low, high))
+    by_lane = shared_items(32, plan.word), shared_items(32, plan.word)
+    write(by_lane, lane, (low, high))
     syncwarp()
-    return read(agreed, 0)  # Unlike a shuffle, this gives scalars.
+    low, high = read(by_lane, 0)  # Unlike shuffles, this gives scalars.
+    for n in range(1, 32):
+        low, high = min(low, read(by_lane[0], n)), max(high, read(by_lane[1], n))
+    syncwarp()
+    return low, high
+
+
+def gap_in(plan: DigitPlan, count: int, rank_at: Callable[[int], Any], low: Any, high: Any) -> Any:
+    """The nearest ranks below and above the middle of their span.
+
+    They are far apart for floats of both signs, or if there are outliers.
+    """
+    middle = high - (high - low) // 2  # Counted round from here, they are the extremes.
+    above, below = extremes(plan, count, lambda n: rank_at(n) - middle)
+    return below + middle, above + middle
 
 
 def each_digit(
@@ -80,6 +93,7 @@ def each_digit(
         for base in range(0, size, 32):
             if (n := base + lane) < size:
                 write(batch, n, digit_of(read(keys, first + n)))
+                prefetch(keys, first + n + BATCH)
         syncwarp()
         if lane == 0:
             for at in range(0, size & -RUN, RUN):

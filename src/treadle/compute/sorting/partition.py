@@ -8,6 +8,7 @@ edges: the span of its ranks is cut into equal *slices*, and each bucket gets so
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +23,13 @@ from treadle.compute.plans import ceil_div, floor_power_of_two
 from treadle.compute.segments import Segments, bounds_of
 from treadle.compute.sorting.digits import (
     CACHE_LINE,
+    OFFSET,
     DigitPlan,
     bit_length,
     each_digit,
     each_row,
     extremes,
+    gap_in,
     running_sum,
     scatter,
     shifted,
@@ -40,16 +43,14 @@ from treadle.lang.indices import blockIdx
 from treadle.lang.lanes import shfl_sync
 
 LEAST_PARTITIONED = 1 << 15
-BUCKET_ITEMS = 2048
-"""The usual bucket has from so many to twice as many, until there are `MAX_BUCKETS`."""
 MAX_BUCKETS = 1024
 SLICES_FOR_A_BUCKET = 16
 SAMPLES_FOR_A_BUCKET = 4
 BLOCKS_FOR_A_CORE = 8
 LONG = 1 << 32
 """From this count on, positions take 64 bits."""
-_OFFSET, _WORD, _BUCKET = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.uint16)
-_SURVEY = tuple_dtype([_OFFSET, _OFFSET, tuple_dtype([_WORD] * 4), _OFFSET])
+_WORD, _BUCKET = np.dtype(np.uint64), np.dtype(np.uint16)
+_SURVEY = tuple_dtype([OFFSET, OFFSET, tuple_dtype([_WORD] * 4), OFFSET])
 
 
 class Partition(NamedTuple):
@@ -112,7 +113,8 @@ def _partition(
 ) -> tuple[Segments, int]:
     """Returns the buckets, and their number."""
     usual = count // num_segments
-    buckets = max(32, min(floor_power_of_two(usual // BUCKET_ITEMS), MAX_BUCKETS))
+    # Both many buckets and large buckets are hard on the cache.
+    buckets = max(32, min(floor_power_of_two(isqrt(usual) // 5), MAX_BUCKETS))
     # Neighbouring chunks write to one cache line in each bucket, so each should fill several.
     chunks = max(1, min(usual // (64 * buckets), BLOCKS_FOR_A_CORE * job.processors // 2))
     total = num_segments * buckets
@@ -131,10 +133,7 @@ def _partition(
 
 
 def _slice(plan: DigitPlan, rank: Any, span: Any, shift: int) -> Any:
-    """The span has two parts, and a rank in neither counts as one at their edges.
-
-    The gap between them would waste slices. It is wide for floats of both signs, or with outliers.
-    """
+    """The span's gap gets no slices. A rank there, or outside, counts as one at the edge."""
     low, below, above, high = each(lambda edge: cast(edge, plan.word), span)
     return shifted(min(max(rank, low), below) - low + min(max(rank, above), high) - above, shift)
 
@@ -161,9 +160,7 @@ def survey_segments(
     ranks = shared_items(MAX_BUCKETS * SAMPLES_FOR_A_BUCKET, plan.word)
     each_row(samples, lambda n: write(ranks, n, sample(n)))
     low, high = extremes(plan, samples, lambda n: read(ranks, n))
-    middle = high - (high - low) // 2  # Counted round from here, the gap's edges are the extremes.
-    above, below = extremes(plan, samples, lambda n: read(ranks, n) - middle)
-    span = low, below + middle, above + middle, high
+    span = low, *gap_in(plan, samples, lambda n: read(ranks, n), low, high), high
     shift = max(bit_length(_slice(plan, high, span, 0)) - bit_length(slices - 1), 0)
 
     each_row(slices, lambda n: write(homes, n, 0))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compute.access import read, shared_items, write
-from treadle.compute.items import cast, each, tuple_dtype
+from treadle.compute.items import cast, each, zero
 from treadle.compute.segments import Segments, bounds_of
 from treadle.compute.sorting.digits import (
     CACHE_LINE,
@@ -24,6 +24,7 @@ from treadle.compute.sorting.digits import (
     each_digit,
     each_row,
     extremes,
+    gap_in,
     scatter,
     shifted,
     tally,
@@ -32,16 +33,17 @@ from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.warps import ALL, lane
 from treadle.lang import shared
 from treadle.lang.barriers import syncwarp
-from treadle.lang.bits import ffs
+from treadle.lang.bits import clz, ffs
 from treadle.lang.indices import blockIdx, gridDim
 from treadle.lang.lanes import ballot_sync
 
 MAX_DIGIT_BITS = 11
 SURPLUS_BITS = 7
 """How much longer a prefix is than the items' number calls for."""
-_MAX_DEPTH = 6
-"""A prefix has at least 12 bits."""
-_WALK = tuple_dtype(map(np.dtype, (np.int64, np.uint64, np.int64)))
+_VAST_SPAN = 4
+"""Only a span with fewer leading zeros than this is worth a search for a gap."""
+_MAX_DEPTH = 16
+"""A prefix has at least 14 bits, so only keys that change under the sort get so deep."""
 
 
 def sort_ranges(
@@ -58,6 +60,9 @@ def sort_ranges(
     room, room_length, total = 0, 0, max(count, 1)
     for n in range(blockIdx.x * total // gridDim.x, (blockIdx.x + 1) * total // gridDim.x):
         start, length = bounds_of(ranges, n) if count else (0, ranges.limit)
+        if plan.is_segmented and length <= 32:  # Where all are short, the walk would cost the most.
+            _sort_row(plan, ranking, source, sink, start, length)
+            continue
         if needs_copy:
             _copy(source, start, sink, start, length)
         if length > room_length:  # Otherwise the spare's part that is in the cache will do.
@@ -80,6 +85,12 @@ def _first(count: int, test: Callable[[int], Any]) -> int:
     return count
 
 
+def _prefix(rank: Any, scale: Any) -> Any:
+    """The top bits of a rank's distance from the least, not counting a gap that ends at `above`."""
+    low, above, gap, shift = scale
+    return shifted(rank - (low + gap if rank >= above else low), shift)
+
+
 def _sort_range(
     plan: DigitPlan, ranking: Ranking, items: Any, start: int, end: int, spare: Any, room: int
 ) -> None:
@@ -87,45 +98,46 @@ def _sort_range(
         return ranking.of(read(items[0], i))
 
     def prefix_at(i: int) -> Any:
-        return shifted(rank_at(i) - cast(low, plan.word), shift)
+        return _prefix(rank_at(i), scale)
+
+    def is_descent(n: int) -> Any:
+        return rank_at(start + n) > rank_at(start + n + 1)
+
+    def run_around(at: int) -> tuple[int, int]:
+        prefix = prefix_at(at)
+        before = _first(at - start, lambda n: prefix_at(at - 1 - n) != prefix)
+        after = _first(end - at - 2, lambda n: prefix_at(at + 2 + n) != prefix)
+        return at - before, at + 2 + after
 
     # Items before `start` are done. Those up to `end` are in the order of their prefixes, of which
     # at depth 0 there is only one. The walks that were broken off wait in `outer`.
-    outer, depth, low, shift = shared_items(_MAX_DEPTH, _WALK), 0, np.uint64(0), 0
-    while True:
-        at = start + _first(end - start - 1, lambda n: rank_at(start + n) > rank_at(start + n + 1))
-        if at >= end - 1:
-            if depth == 0:
-                return
+    outer, depth, scale = shared_items(_MAX_DEPTH, plan.walk), 0, zero(plan.walk)[1]
+    while (descent := start + _first(end - start - 1, is_descent)) < end - 1 or depth:
+        if descent >= end - 1:
             start, depth = end, depth - 1
-            end, low, shift = read(outer, depth)
+            end, scale = read(outer, depth)
             continue
-        stop = end
-        if depth:
-            prefix = prefix_at(at)
-            start = at - _first(at - start, lambda n: prefix_at(at - 1 - n) != prefix)
-            stop = at + 2 + _first(end - at - 2, lambda n: prefix_at(at + 2 + n) != prefix)
+        first, start = run_around(descent) if depth else (start, end)
         syncwarp()
-        if stop - start <= 32:
-            _sort_row(plan, ranking, items, start, stop - start)
-            start = stop
+        if start - first <= 32:
+            _sort_row(plan, ranking, items, items, first, start - first)
             continue
-        least, unsorted_bits = _sort_by_prefix(plan, ranking, items, start, stop, spare, room)
-        if unsorted_bits and depth < _MAX_DEPTH:
+        inner, is_sorted = _sort_by_prefix(plan, ranking, items, first, start, spare, room)
+        if not is_sorted and depth < _MAX_DEPTH:
             if lane == 0:
-                write(outer, depth, (end, low, shift))
+                write(outer, depth, (end, scale))
             syncwarp()
-            depth, end, low, shift = depth + 1, stop, np.uint64(least), unsorted_bits
-        else:
-            start = stop
+            start, end, depth, scale = first, start, depth + 1, inner
 
 
-def _sort_row(plan: DigitPlan, ranking: Ranking, items: Any, start: int, length: int) -> None:
+def _sort_row(
+    plan: DigitPlan, ranking: Ranking, source: Any, sink: Any, start: int, length: int
+) -> None:
     """An item moves on for each lesser one after it, and back for each greater one before it."""
     limits, place = np.iinfo(plan.signed), cast(lane, plan.signed)
     ranks, rank = shared_items(3 * 32, plan.signed), cast(limits.max, plan.signed)
     if lane < length:
-        item = read(items, start + lane)
+        item = read(source, start + lane)
         rank = cast(ranking.of(item[0]), plan.signed) ^ limits.min  # AVX2 compares with a sign.
     for row, padded in enumerate((limits.min, rank, limits.max)):
         write(ranks, 32 * row + lane, padded)
@@ -134,26 +146,37 @@ def _sort_row(plan: DigitPlan, ranking: Ranking, items: Any, start: int, length:
         place += read(ranks, 32 + lane + distance) < rank
         place -= read(ranks, 32 + lane - distance) > rank
     if lane < length:
-        write(items, start + place, item)
+        write(sink, start + place, item)
     syncwarp()
+
+
+def _span(plan: DigitPlan, count: int, rank_at: Callable[[int], Any]) -> tuple[Any, Any, Any, int]:
+    """The `low`, `above` and `gap` of `_prefix`, and how many bits the distances have."""
+    low, high = extremes(plan, count, rank_at)
+    above, gap = low, zero(plan.word)
+    if clz(high - low) < _VAST_SPAN:
+        below, above = gap_in(plan, count, rank_at, low, high)
+        gap = above - below - 1
+    return low, above, gap, bit_length(high - low - gap)
 
 
 def _sort_by_prefix(
     plan: DigitPlan, ranking: Ranking, items: Any, start: int, end: int, spare: Any, room: int
-) -> tuple[Any, int]:
-    """Returns the `low` and `shift` of the prefix, which is `(rank - low) >> shift`."""
+) -> tuple[Any, bool]:
+    """Returns the prefix's scale, and whether it has all the bits that vary."""
 
     def digit(key: Any, skipped: int) -> Any:
-        return np.uint32(shifted(ranking.of(key) - low, skipped)) & np.uint32(bins - 1)
+        prefix = np.uint32(_prefix(ranking.of(key), scale))
+        return shifted(prefix, skipped) & np.uint32(bins - 1)
 
-    def count(i: int, digits: Any) -> None:
-        tally(minor, each(lambda pair: pair & 0xFFFF, digits))
-        tally(major, each(lambda pair: pair >> 16, digits))
+    def count(i: int, pairs: Any) -> None:
+        tally(minor, each(lambda pair: pair & 0xFFFF, pairs))
+        tally(major, each(lambda pair: pair >> 16, pairs))
 
     def move(source: Any, first: int, skipped: int, places: Any, sink: Any, to: int) -> None:
         def visit(i: int, digits: Any) -> None:
             taken = tally(places, digits)
-            if plan.may_overlap:  # Then the keys may have changed since they were counted.
+            if plan.is_segmented:  # If segments overlap, keys may change once they are counted.
                 taken = each(lambda place: min(place, last), taken)
             scatter(source, i, sink, taken)
 
@@ -162,22 +185,19 @@ def _sort_by_prefix(
         each_digit(source[0], first, first + length, lambda key: digit(key, skipped), visit)
 
     length = end - start
-    low, high = extremes(plan, length, lambda n: ranking.of(read(items[0], start + n)))
-    bits = bit_length(high - low)
+    low, above, gap, bits = _span(plan, length, lambda n: ranking.of(read(items[0], start + n)))
     width = min((bit_length(length) + SURPLUS_BITS + 1) // 2, MAX_DIGIT_BITS)
     is_one_digit = bits <= min(width + 2, MAX_DIGIT_BITS)
-    if bits <= 2 * min(width + 1, MAX_DIGIT_BITS):
+    if bits <= 2 * min(width + 1, MAX_DIGIT_BITS):  # Worth wider digits, since it spares the walk.
         width = max(bits if is_one_digit else (bits + 1) // 2, 5)
-    bins, shift = 1 << width, max(bits - 2 * width, 0)
+    bins, scale = 1 << width, (low, above, gap, max(bits - 2 * width, 0))
     minor = shared.array(1 << MAX_DIGIT_BITS, plan.position, CACHE_LINE)
     major = shared.array(1 << MAX_DIGIT_BITS, plan.position, CACHE_LINE)
     each_row(bins, lambda n: write((minor, major), n, (0, 0)))
-    each_digit(
-        items[0], start, end, lambda key: digit(key, shift) | digit(key, shift + width) << 16, count
-    )
-    move(items, start, shift, minor, spare, room)
+    each_digit(items[0], start, end, lambda key: digit(key, 0) | digit(key, width) << 16, count)
+    move(items, start, 0, minor, spare, room)
     if is_one_digit:
         _copy(spare, room, items, start, length)
     else:
-        move(spare, room, shift + width, major, items, start)
-    return low, shift
+        move(spare, room, width, major, items, start)
+    return scale, bits <= 2 * width
