@@ -19,7 +19,6 @@ from treadle.compute.access import (
     shared_items,
     staging,
     staging_bytes,
-    stream,
     write,
 )
 from treadle.compute.chain import ChainPlan, link
@@ -35,10 +34,10 @@ from treadle.compute.warps import (
     ALL,
     PREFETCH_DISTANCE,
     clamped,
-    each_item,
     lane,
     load_rows,
     place,
+    pour,
     scan_lanes,
 )
 from treadle.core.stream import StreamLike
@@ -240,9 +239,11 @@ def compact_tiles(
     tests: Any,
     chain: Any,
 ) -> None:
-    def pack_row(at: int, left: int, run: Any, used: Any) -> Any:
+    def pack_row(at: int, run: Any, used: Any) -> Any:
         def classify(n: int, item: Any) -> Any:
-            return plan.classify(tests, start + at + n, item) if n < left else (False,) * len(sinks)
+            if at + n < length:
+                return plan.classify(tests, start + at + n, item)
+            return (False,) * len(sinks)
 
         def pack(part: int) -> int:
             return _pack(staged[part], base, used[part], run, each(lambda f: f[part], flags))
@@ -250,20 +251,23 @@ def compact_tiles(
         flags = each(classify, range(plan.width), run)
         return each(pack, range(len(sinks)))
 
-    def pack_rows(at: int, left: int, used: Any) -> Any:
-        runs = load_rows(plan, source, start + at, left)
+    def pack_rows(at: int, used: Any) -> Any:
+        runs = load_rows(plan, source, start + at, length - at)
         for row in tuple(range(plan.rows)):
-            used = pack_row(at + place(plan, row), left - place(plan, row), runs[row], used)
+            used = pack_row(at + place(plan, row), runs[row], used)
         return used
 
     def deliver(part: int, sink: Any, room: int, first: int, kept: int) -> None:
-        def move(n: int) -> None:
-            stream(sink, first + n, read(staged[part], base + n), is_large)
+        def item(n: int) -> Any:
+            return read(staged[part], base + n)
 
         message = f"{plan.names[part]} has {room} items, but more are kept"
         require(first + kept <= room, ValueError, message)
-        is_large = plan.is_cpu and outgrows_cache(count, sink)
-        each_item(kept, move, first)
+        if plan.is_cpu:
+            pour(sink, first, clamped(kept, plan.piece), item, outgrows_cache(count, sink))
+        else:
+            for n in range(lane, clamped(kept, plan.piece), 32):
+                write(sink, first + n, item(n))
         if part < plan.counted and grid(1) == gridsize(1) - 1:
             write_count(counts, part, first + kept)
 
@@ -271,15 +275,13 @@ def compact_tiles(
     start = blockIdx.x * plan.tile + base
     length, used = clamped(count - start, plan.piece), zero(plan.carried)
     if plan.is_cpu:
-        for at in range(0, length & -32, 32):
+        for at in range(0, length, 32):
             prefetch(source, start + at + lane + PREFETCH_DISTANCE)
-            used = pack_rows(at, 32, used)
-        if length % 32:
-            used = pack_rows(length & -32, length % 32, used)
+            used = pack_rows(at, used)
         before = link(plan, chain, used, _add, None)
         syncwarp()
     else:
-        used = pack_rows(0, length, used)
+        used = pack_rows(0, used)
         befores = _link_warps(plan, chain, used)
         if syncthreads_count(True) < plan.threads:
             return  # A thread has failed, so the counts may be anything.

@@ -114,11 +114,16 @@ def make(
     archs = _architectures(arguments.pop("compute_capability"))
     jobs: list[Compiling] = [CrossCompiling(current.stream, arch) for arch in archs]
     keys: set[str] = set()
+    first: tuple[str, ...] = ()
     for job, case in product(jobs or [Compiling(current.stream)], _cases(counts.split())):
         job.restart()
         getattr(compute, name)(**arguments | case, stream=job)
         keys |= job.cache_keys
-    return algorithm(name, fixed, frozenset(keys))
+        first = first or (name, *fixed.values(), *archs, *sorted(keys))
+        if found := _algorithms.get(first):  # The first kernels have told all the types.
+            return found
+    _algorithms.put(first, made := Algorithm(name, fixed, frozenset(keys)))
+    return made
 
 
 def _cases(names: list[str]) -> list[dict[str, int]]:
@@ -126,14 +131,6 @@ def _cases(names: list[str]) -> list[dict[str, int]]:
     if "k" in names:  # top_k's schedule also depends on the share that is wanted.
         cases += [case | {"k": case["k"] // share} for case in cases for share in (4, 1000)]
     return cases
-
-
-def algorithm(name: str, fixed: dict[str, str], cache_keys: frozenset[str]) -> Algorithm:
-    """The one object for some compiled code."""
-    key = name, tuple(fixed.items()), cache_keys
-    if (found := _algorithms.get(key)) is None:
-        _algorithms.put(key, found := Algorithm(name, fixed, cache_keys))
-    return found
 
 
 def _architectures(given: ComputeCapability) -> list[str]:

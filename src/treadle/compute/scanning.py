@@ -13,7 +13,6 @@ from treadle.compute.access import (
     shared_items,
     staging,
     staging_bytes,
-    stream,
     write,
 )
 from treadle.compute.chain import ChainPlan, link
@@ -28,10 +27,10 @@ from treadle.compute.warps import (
     ALL,
     PREFETCH_DISTANCE,
     clamped,
-    each_item,
     lane,
     load_rows,
     place,
+    pour,
     scan_lanes,
     store_rows,
 )
@@ -143,12 +142,10 @@ def scan_chunks(
         write(scanned, at + lane, item)
         return shfl_sync(ALL, item, 31)
 
-    def finish(at: int) -> None:
+    def result(at: int) -> Any:
         if plan.is_exclusive:
-            item = combine(prefix, read(scanned, at - 1)) if at > 0 else prefix
-        else:
-            item = combine(prefix, read(scanned, at)) if has_prefix else read(scanned, at)
-        stream(sink, start + at, item, outgrows_cache(count, sink))
+            return combine(prefix, read(scanned, at - 1)) if at > 0 else prefix
+        return combine(prefix, read(scanned, at)) if has_prefix else read(scanned, at)
 
     start, scanned = blockIdx.x * plan.tile, staging(plan.tile, plan.dtype)
     length, total = clamped(count - start, plan.tile), zero(plan.dtype)
@@ -160,7 +157,7 @@ def scan_chunks(
     prefix = link(plan, chain, total, combine, _initial(plan, init))
     has_prefix = init is not None or blockIdx.x > 0
     syncwarp()
-    each_item(length, finish)
+    pour(sink, start, length, result, outgrows_cache(count, sink))
 
 
 def scan_tiles(

@@ -14,7 +14,7 @@ import zlib
 
 from treadle import compute
 from treadle.compiler import disk_cache
-from treadle.compute.objects import Algorithm, algorithm
+from treadle.compute.objects import Algorithm
 
 FORMAT = 1
 _HEADING = b"treadle algorithm "
@@ -50,4 +50,4 @@ def deserialize(blob: bytes) -> Algorithm:
         raise ValueError("the blob is damaged or cut short")
     for key, data in code.items():
         disk_cache.store(key, data)
-    return algorithm(name, fixed, frozenset(code))
+    return Algorithm(name, fixed, frozenset(code))

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from treadle.compute.access import read, read_run, write, write_run
+from treadle.compute.access import read, read_run, stream, write, write_run
 from treadle.compute.items import cast, each, zero
 from treadle.lang.indices import laneid
 from treadle.lang.lanes import shfl_down_sync, shfl_sync
@@ -20,17 +20,25 @@ PREFETCH_DISTANCE = 512
 """In items. A CPU's own prefetcher falls behind when a loop has much else to do."""
 
 
-def each_item(count: int, visit: Callable[[int], None], origin: int = 0) -> None:
-    """Share `range(count)` out, in steps that are aligned if it stands for items from `origin` on.
-
-    Every lane is on in all but the two ends.
-    """
-    head = min(-origin % 32, count)
-    tail = head + (count - head & -32)
-    for base in range(head, tail, 32):
+def each_item(count: int, visit: Callable[[int], None]) -> None:
+    """Share `range(count)` out, with every lane on in all but the last step."""
+    whole = count & -32
+    for base in range(0, whole, 32):
         visit(base + lane)
-    for n in range(lane, head + count - tail, 32):
-        visit(n if n < head else n - head + tail)
+    if whole + lane < count:
+        visit(whole + lane)
+
+
+def pour(sink: Any, first: int, count: int, item: Callable[[int], Any], is_large: bool) -> None:
+    """For a CPU: write `item(n)` to `sink[first + n]`, in aligned vectors but for the two ends."""
+    head = min(-first % 32, count)
+    whole = count - head & -32
+    for base in range(head, head + whole, 32):
+        stream(sink, first + base + lane, item(base + lane), is_large)
+    if lane == 0:
+        for end in range(count - whole):
+            n = end if end < head else end + whole
+            write(sink, first + n, item(n))
 
 
 def fold_run(items: tuple[Any, ...], present: int, combine: Combine) -> Any:

@@ -38,7 +38,9 @@ def vector_operation(lanes: Lanes, value: ir.Value) -> tuple[str, ScalarType]:
         return _conversion(lanes, args[0], value.type, result), result
     type_ = args[-1].type
     if op in _MODULAR:
-        type_ = result
+        # To pack words into halves costs more than the operation would save.
+        is_packing = any(arg in lanes.vectors and lanes.held_type(arg).bits > 16 for arg in args)
+        type_ = int32 if result is int16 and is_packing and value.type.bits > 16 else result
     elif type_.kind in "iu" and op not in _FULL_WIDTH:
         if op in COMPARISONS and (outcome := _clamped_comparison(lanes, value)):
             return outcome, boolean

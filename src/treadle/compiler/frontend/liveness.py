@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from treadle.compiler.frontend.source import FunctionNode
 
 Names = frozenset[str]
 _NONE: Names = frozenset()
+_FOLLOWED: dict[type, tuple[str, ...]] = {
+    ast.Name: (),
+    ast.Constant: (),
+    ast.Attribute: ("value",),
+    ast.FunctionDef: ("args",),
+    ast.Lambda: ("args",),
+}
 
 
-def _in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def _in_scope(nodes: Iterable[ast.AST]) -> list[ast.AST]:
     """These nodes and all below them, but for the bodies of nested functions."""
-    pending = list(nodes)
-    while pending:
-        node = pending.pop()
-        yield node
-        pending += [node.args] if isinstance(node, FunctionNode) else ast.iter_child_nodes(node)
+    found = list(nodes)
+    for node in found:  # It grows on the way. `ast.iter_child_nodes` takes thrice as long.
+        for field in _FOLLOWED.get(type(node), node._fields):
+            child = getattr(node, field)
+            if type(child) is list:
+                found += [item for item in child if isinstance(item, ast.AST)]
+            elif isinstance(child, ast.AST):
+                found.append(child)
+    return found
 
 
 def assigned(nodes: Iterable[ast.AST]) -> Names:
@@ -59,7 +70,7 @@ class Liveness:
         self.after: dict[ast.stmt, Names] = {}
         self.at_top: dict[ast.stmt, Names] = {}
         self.locals = assigned(body)
-        nodes = list(_in_scope(body))
+        nodes = _in_scope(body)
         self.walruses = frozenset(n.target.id for n in nodes if isinstance(n, ast.NamedExpr))
         """The variables that an expression may assign."""
         self._captured = _captured(nodes)  # Any call may read these.
