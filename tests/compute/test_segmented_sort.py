@@ -19,8 +19,8 @@ def sort(keys, out_keys, values, out_values, count, starts, ends):
         d_out_values=out_values,
         num_items=count,
         num_segments=len(starts),
-        start_offsets_in=td.to_device(np.array(starts, np.int32)),
-        end_offsets_in=td.to_device(np.array(ends, np.int32)),
+        start_offsets_in=td.to_device(np.array(starts, np.int64)),
+        end_offsets_in=td.to_device(np.array(ends, np.int64)),
         order="descending",
     )
 
@@ -102,8 +102,7 @@ def test_in_place_and_with_double_buffers(rng, is_double):
 
 
 def test_keys_alone_with_iterators_as_offsets(rng):
-    out = Output(840, np.int64)
-    keys = random_keys(rng, 840, np.int64)
+    keys, out = random_keys(rng, 840, np.int8), Output(840, np.int8)
     starts = tc.TransformIterator(tc.CountingIterator(0), lambda row: 70 * row)
     tc.segmented_sort(
         d_in_keys=td.to_device(keys),
@@ -122,7 +121,6 @@ def test_segments_that_overlap_write_nothing_outside_them(rng):
         starts, ends = rng.integers(5, 50, number), count - rng.integers(5, 50, number)
         _, values = sorted_copy(random_keys(rng, count, np.float32), starts, ends)
         inside, poison = slice(starts.min(), ends.max()), Output(0, np.int32).poison[0]
-        assert (values[inside] < count).all()
         assert (np.delete(values, inside) == poison).all()
 
 

@@ -93,7 +93,8 @@ def sort_segments(
         args = plan, ranking, source, target, count, segments, num_segments
         source, (segments, num_segments) = target, _partition(job, *args)
     elif segments is None:
-        segments, num_segments = Segments(job.nothing, job.nothing, count), 0
+        unused = job.take(OFFSET, 0)  # So that one kernel serves small sorts and large.
+        segments, num_segments = Segments(unused, unused, count), 0
     blocks, needs_copy = min(num_segments or 1, most_blocks), int(not is_in_sink)
     job.launch(
         sort_ranges, blocks, plan, ranking, source, sink, spare, needs_copy, segments, num_segments
@@ -125,7 +126,7 @@ def _partition(
         job.take(_BUCKET, total * SLICES_FOR_A_BUCKET),
         job.take(plan.position, total * chunks),
     )
-    edges = Segments(job.take(_WORD, total), job.take(_WORD, total), count)
+    edges = Segments(job.take(OFFSET, total), job.take(OFFSET, total), count)
     job.launch(survey_segments, num_segments, plan, ranking, source[0], count, segments, partition)
     job.launch(count_chunks, num_segments * chunks, plan, ranking, source[0], partition)
     job.launch(move_chunks, num_segments * chunks, plan, ranking, source, sink, partition, edges)

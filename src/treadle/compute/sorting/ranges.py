@@ -81,7 +81,7 @@ def _first(count: int, test: Callable[[int], Any]) -> int:
     """The first of `range(count)` that passes, or else `count`."""
     for base in range(0, count, 32):
         if passed := ballot_sync(ALL, base + lane < count and test(base + lane)):
-            return base + ffs(passed) - 1
+            return base + int(ffs(passed)) - 1
     return count
 
 
@@ -134,12 +134,12 @@ def _sort_row(
     plan: DigitPlan, ranking: Ranking, source: Any, sink: Any, start: int, length: int
 ) -> None:
     """An item moves on for each lesser one after it, and back for each greater one before it."""
-    limits, place = np.iinfo(plan.signed), cast(lane, plan.signed)
-    ranks, rank = shared_items(3 * 32, plan.signed), cast(limits.max, plan.signed)
+    least = cast(np.iinfo(plan.signed).min, plan.signed)  # AVX2 compares only with a sign.
+    ranks, rank, place = shared_items(3 * 32, plan.signed), ~least, cast(lane, plan.signed)
     if lane < length:
         item = read(source, start + lane)
-        rank = cast(ranking.of(item[0]), plan.signed) ^ limits.min  # AVX2 compares with a sign.
-    for row, padded in enumerate((limits.min, rank, limits.max)):
+        rank = cast(ranking.of(item[0]), plan.signed) ^ least
+    for row, padded in enumerate((least, rank, ~least)):
         write(ranks, 32 * row + lane, padded)
     syncwarp()
     for distance in range(1, length):

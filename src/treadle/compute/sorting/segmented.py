@@ -5,7 +5,7 @@ from __future__ import annotations
 from treadle.compute.enums import SortOrder
 from treadle.compute.jobs import job_on
 from treadle.compute.operands import DataLike
-from treadle.compute.segments import segments_of
+from treadle.compute.segments import rereadable_segments, segments_of
 from treadle.compute.sorting import partition
 from treadle.compute.sorting.buffers import columns
 from treadle.compute.sorting.ranking import ranking_of
@@ -35,11 +35,13 @@ def segmented_sort(
     segments = segments_of(job, start_offsets_in, end_offsets_in, num_segments, count)
     data = columns(job, count, d_in_keys, d_out_keys, d_in_values, d_out_values)
     ranking = ranking_of(data.source[0].dtype, order)
+    segments = rereadable_segments(job, segments, num_segments)
+    args = job, ranking, data.source, data.sink, count, segments, num_segments, data.spare
     if job.is_cpu:
-        schedule = partition.sort_segments
+        is_in_sink = partition.sort_segments(*args)
     else:
         from treadle.compute.sorting import gpu_segments
 
-        schedule = gpu_segments.sort_segments
-    if schedule(job, ranking, data.source, data.sink, count, segments, num_segments, data.spare):
+        is_in_sink = gpu_segments.sort_segments(*args)
+    if is_in_sink:
         data.swap(job)
