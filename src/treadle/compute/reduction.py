@@ -184,6 +184,8 @@ def _fold_unordered(shape: Rows, source: Any, start: int, length: int, combine: 
         if at + lane < length:
             item = cast(read(source, start + at + lane), shape.dtype)
             total = combine(total, item) if at > 0 else item
+    if length >= 32:  # Then a CPU needs no masks.
+        return fold_lanes(total, 32, combine)
     return fold_lanes(total, length, combine)
 
 

@@ -1,4 +1,4 @@
-"""Reductions over runs of equal keys. They are scans, whose items also count the runs."""
+"""Reductions over runs of equal keys. On a GPU they are scans that also count the runs."""
 
 from __future__ import annotations
 
@@ -8,19 +8,25 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler.cache import memoized
-from treadle.compute.access import read, require, write
+from treadle.compute.access import read, require, shared_items, staging, staging_bytes, write
+from treadle.compute.chain import ChainPlan, link
 from treadle.compute.compaction import count_sink, write_count
 from treadle.compute.enums import OpKind
-from treadle.compute.items import Dtype, tuple_dtype
+from treadle.compute.items import Dtype, cast, tuple_dtype
 from treadle.compute.iterators import ConstantIterator
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import copy, rereadable
 from treadle.compute.operands import DataLike, Iterator
 from treadle.compute.operators import FUNCTIONS, OperatorLike, apply, are_equal
+from treadle.compute.plans import ceil_div, floor_power_of_two
 from treadle.compute.scanning import scan
 from treadle.compute.values import check_types, wider
+from treadle.compute.warps import each_item, lane
 from treadle.core.stream import StreamLike
+from treadle.lang.barriers import syncwarp
+from treadle.lang.indices import blockIdx, gridDim
 
+_TILE_BYTES = 128 << 10
 _COUNT = np.dtype(np.int64)
 _ZEROS, _ONES = ConstantIterator(0), ConstantIterator(1)
 
@@ -95,20 +101,16 @@ def _reduce_runs(
     (keys, values), (out_keys, out_values) = sources.values(), sinks.values()
     keys, dtype = rereadable(job, keys, count), wider(values.dtype, out_values.dtype)
     room, name = min((job.length(sink), name) for name, sink in sinks.items())
+    write_total = write_count if values is _ONES else write
     runs = _Runs(
-        keys,
-        values,
-        out_keys,
-        out_values,
-        number,
-        count,
-        room,
-        name,
-        op,
-        dtype,
-        write_count if values is _ONES else write,
+        keys, values, out_keys, out_values, number, count, room, name, op, dtype, write_total
     )
-    scan(job, runs, runs, count, runs.combine, _counted(dtype))
+    if job.is_cpu:
+        plan = RunPlan.of(keys.dtype, dtype)
+        tiles = ceil_div(count, plan.tile)
+        job.launch(reduce_runs, tiles, plan, runs, plan.chain(job, tiles))
+    else:
+        scan(job, runs, runs, count, runs.combine, _counted(dtype))
 
 
 @memoized(256)
@@ -141,15 +143,67 @@ class _Runs(Iterator):
     def combine(self, a: Any, b: Any) -> Any:
         return a[0] + b[0], b[1] if b[0] else apply(self.op, self.dtype, a[1], b[1])
 
+    def check_room(self, runs: int) -> None:
+        message = f"{self.shortest} has {self.room} items, but there are more runs"
+        require(
+            (runs > 0) & (runs <= self.room), ValueError, message
+        )  # A failure leaves any number.
+
     def _write(self, i: int, item: Any) -> None:
         runs, total = item
-        is_inside = (runs > 0) & (runs <= self.room)  # Threads that have failed leave any number.
-        require(
-            is_inside, ValueError, f"{self.shortest} has {self.room} items, but there are more runs"
-        )
+        self.check_room(runs)
         if self._begins_run(i):
             write(self.out_keys, runs - 1, read(self.keys, i))
         if i == self.count - 1:
             write_count(self.number, 0, runs)
         if i == self.count - 1 or self._begins_run(i + 1):
             self.write_total(self.out_values, runs - 1, total)
+
+
+class RunPlan(ChainPlan):
+    threads = 32
+
+    def __init__(self, key: Dtype, total: Dtype) -> None:
+        super().__init__(True, _counted(total))
+        self.staged = tuple_dtype([key, total])
+        self.tile = floor_power_of_two(_TILE_BYTES // self.staged.itemsize)
+        self.shared_bytes = staging_bytes(self.tile + 2, self.staged)
+
+
+def reduce_runs(plan: RunPlan, runs: _Runs, chain: Any) -> None:
+    """For a CPU, where scalar code without branches beats a segmented scan.
+
+    The runs that begin in the tile are staged from place 1. Place 0 has the end of an earlier one.
+    """
+
+    def finish(n: int) -> None:
+        write(runs.out_keys, before + n, read(keys, n + 1))
+        if is_last or n + 1 < begun:
+            runs.write_total(runs.out_values, before + n, read(totals, n + 1))
+
+    (keys, totals), summary = staging(plan.tile + 2, plan.staged), shared_items(1, plan.carried)
+    start, is_last = blockIdx.x * plan.tile, blockIdx.x + 1 == gridDim.x
+    goes_on = not runs._begins_run(start)
+    if lane == 0:
+        key, total = read(runs.keys, start), cast(read(runs.values, start), runs.dtype)
+        begun = int(not goes_on)
+        write(keys, 1, key)
+        write(totals, begun, total)
+        for i in range(start + 1, min(start + plan.tile, runs.count)):
+            previous, key = key, read(runs.keys, i)
+            item = not are_equal(previous, key), cast(read(runs.values, i), runs.dtype)
+            write(keys, begun + 1, key)
+            begun, total = runs.combine((begun, total), item)
+            write(totals, begun, total)
+        write(summary, 0, (begun, total))
+    syncwarp()
+    begun, _ = own = read(summary, 0)
+    before, unfinished = link(plan, chain, own, runs.combine, None)
+    runs.check_room(before + begun)
+    each_item(begun, finish)
+    if lane == 0 and before > 0 and (begun > 0 or is_last):
+        if goes_on:
+            unfinished = apply(runs.op, runs.dtype, unfinished, read(totals, 0))
+        runs.write_total(runs.out_values, before - 1, unfinished)
+    if lane == 0 and is_last:
+        write_count(runs.number, 0, before + begun)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from treadle.compute.access import read, require, shared_items, write
-from treadle.compute.items import cast, tuple_dtype, zero
+from treadle.compute.access import read, require, write
+from treadle.compute.items import Dtype, cast, zero
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import rereadable
 from treadle.compute.operands import ENDLESS, DataLike
@@ -24,15 +22,14 @@ from treadle.compute.reduction import (
 )
 from treadle.compute.warps import ALL, lane
 from treadle.core.stream import StreamLike
-from treadle.lang.barriers import syncwarp
 from treadle.lang.bits import ffs
-from treadle.lang.indices import blockIdx, threadIdx
+from treadle.lang.indices import blockIdx, grid, threadIdx
 from treadle.lang.lanes import ballot_sync
 
-_RANGE = tuple_dtype([np.dtype(np.int64)] * 2)
 _SHORT = 32
 """One thread folds so many items sooner than a warp can share them out."""
 _ITEMS_FOR_A_WARP = 1024
+_ITEMS_FOR_A_CORE = 1 << 14
 
 
 class Segments(NamedTuple):
@@ -92,19 +89,26 @@ def segmented_reduce(
     if h_init is None:
         raise ValueError("h_init is needed, as the result of an empty segment")
     init, dtype = accumulator(job, h_init, "h_init", source, sink)
-    plan, op = ReducePlan.of(job.is_cpu, dtype, source.dtype), job.operator(op, "op")
+    plan, op = SegmentPlan.of(job.is_cpu, dtype, source.dtype), job.operator(op, "op")
     usual = limit // max(1, count) if limit < ENDLESS // 2 else _ITEMS_FOR_A_WARP
     if max_segment_size is not None:
         usual = min(usual, job.count(max_segment_size, "max_segment_size") or usual)
-    if not job.is_cpu and (usual > LONGEST_PIECE or count < 8 * job.processors):
-        segments = rereadable_segments(job, segments, count)
-        job.launch(reduce_long_segments, count, plan, source, sink, segments, op, init)
+    if job.is_cpu:
+        share = max(1, _ITEMS_FOR_A_CORE // (usual + _SHORT))
+        kernel, blocks = reduce_in_turn, ceil_div(count, share)
+    elif usual > LONGEST_PIECE or count < 8 * job.processors:
+        kernel, blocks, share = reduce_long_segments, count, 1
     else:
         share = min(32, floor_power_of_two(_ITEMS_FOR_A_WARP // max(1, usual)))
-        warps = 1 if count < WARPS * share * 8 * job.processors else WARPS
-        blocks = ceil_div(count, warps * share)
-        args = source, sink, segments, count, share, warps, op, init
-        job.launch(reduce_segments, blocks, plan, *args)
+        kernel, blocks = reduce_short_segments, ceil_div(count, WARPS * share)
+    segments = rereadable_segments(job, segments, count)
+    job.launch(kernel, blocks, plan, source, sink, segments, count, share, op, init)
+
+
+class SegmentPlan(ReducePlan):
+    def __init__(self, is_cpu: bool, dtype: Dtype, source: Dtype) -> None:
+        super().__init__(is_cpu, dtype, source)
+        self.threads = 32 if is_cpu else 32 * WARPS
 
 
 def _fold_range(plan: ReducePlan, source: Any, start: int, length: int, op: Any) -> Any:
@@ -115,58 +119,80 @@ def _fold_range(plan: ReducePlan, source: Any, start: int, length: int, op: Any)
     return total
 
 
-def reduce_segments(
+def _fold_alone(plan: ReducePlan, source: Any, start: int, length: int, op: Any, init: Any) -> Any:
+    total = cast(init, plan.dtype)
+    for at in range(length):
+        total = apply(op, plan.dtype, total, cast(read(source, start + at), plan.dtype))
+    return total
+
+
+def reduce_in_turn(
     plan: ReducePlan,
     source: Any,
     sink: Any,
     segments: Segments,
     count: int,
     share: int,
-    warps: int,
+    op: Any,
+    init: Any,
+) -> None:
+    """For a CPU: a block takes `share` segments, the short ones in scalar code."""
+    for n in range(blockIdx.x * share, min((blockIdx.x + 1) * share, count)):
+        start, length = bounds_of(segments, n)
+        if length >= _SHORT:
+            total = _fold_range(plan, source, start, length, op)
+            if lane == 0:
+                write(sink, n, apply(op, plan.dtype, cast(init, plan.dtype), total))
+        elif lane == 0:
+            write(sink, n, _fold_alone(plan, source, start, length, op, init))
+
+
+def reduce_short_segments(
+    plan: ReducePlan,
+    source: Any,
+    sink: Any,
+    segments: Segments,
+    count: int,
+    share: int,
     op: Any,
     init: Any,
 ) -> None:
     """A warp has `share` segments. A lane folds its own if it is short; all help with the rest."""
-
-    def combine(a: Any, b: Any) -> Any:
-        return apply(op, plan.dtype, a, b)
-
-    if (warp := threadIdx.x // 32) >= warps:
-        return
-    n = (blockIdx.x * warps + warp) * share + lane
+    lead = grid(1) // 32 * share
+    n = lead + lane
     is_owner = (lane < share) & (n < count)
     start, length = bounds_of(segments, n) if is_owner else (0, 0)
-    total = cast(init, plan.dtype)
-    for at in range(length if length <= _SHORT else 0):
-        total = combine(total, cast(read(source, start + at), plan.dtype))
-    long = ballot_sync(ALL, length > _SHORT)
-    ranges = shared_items(plan.threads, _RANGE)  # Unlike a shuffle, this gives a CPU scalars.
-    write(ranges, threadIdx.x, (start, length))
-    syncwarp()
+    total = _fold_alone(plan, source, start, length if length < _SHORT else 0, op, init)
+    long = ballot_sync(ALL, length >= _SHORT)
     while long:
         owner, long = ffs(long) - 1, long & long - 1
-        first, size = read(ranges, 32 * warp + owner)
+        first, size = bounds_of(segments, lead + owner)
         folded = _fold_range(plan, source, first, size, op)
         if lane == owner:
-            total = combine(total, folded)
+            total = apply(op, plan.dtype, total, folded)
     if is_owner:
         write(sink, n, total)
 
 
 def reduce_long_segments(
-    plan: ReducePlan, source: Any, sink: Any, segments: Segments, op: Any, init: Any
+    plan: ReducePlan,
+    source: Any,
+    sink: Any,
+    segments: Segments,
+    count: int,
+    share: int,
+    op: Any,
+    init: Any,
 ) -> None:
+    """A block has one segment."""
+
     def combine(a: Any, b: Any) -> Any:
         return apply(op, plan.dtype, a, b)
 
+    def fold(at: int, left: int) -> Any:
+        return _fold_range(plan, source, start + at, left, op)
+
     start, length = bounds_of(segments, blockIdx.x)
-    piece = ceil_div(max(length, 1), WARPS * 512) * 512
-    total = fold_block(
-        piece,
-        length,
-        plan,
-        combine,
-        lambda at, left: _fold_range(plan, source, start + at, left, op),
-    )
+    total = fold_block(ceil_div(max(length, 1), WARPS * 512) * 512, length, plan, combine, fold)
     if threadIdx.x == 0:
         write(sink, blockIdx.x, with_init(plan, init, total, length, combine))

@@ -56,7 +56,7 @@ def fold_lanes(value: Any, present: int, combine: Combine) -> Any:
     """The same of the first `present` lanes. Every lane gets the result."""
     for distance in (1, 2, 4, 8, 16):
         later = shfl_down_sync(ALL, value, distance)
-        if (lane % (2 * distance) == 0) & (lane + distance < present):
+        if (lane % (2 * distance) == 0) & (lane | distance < present):
             value = combine(value, later)
     return shfl_sync(ALL, value, 0)
 
