@@ -55,6 +55,7 @@ def _table(n, seed):
         Result([len(starts)]),
     )
     bins = Result(np.bincount(x // 2, minlength=4))
+    alone = {"d_in_values": None, "d_out_values": None}
     return {
         "unary_transform": plain | {"d_out": Result(2 * x), "op": double},
         "binary_transform": {
@@ -112,7 +113,7 @@ def _table(n, seed):
             "op": add,
         },
         "merge_sort": pairs | {"op": less},
-        "radix_sort": pairs | {"order": "ascending"},
+        "radix_sort": keys | {"d_out_keys": Result(ordered[::-1]), "order": "descending"} | alone,
         "segmented_sort": keys
         | segments
         | {

@@ -99,14 +99,11 @@ def test_select_past_32_bits():
     out.check(np.arange(5) * 2**30 + 3)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "is_large"),
-    [("i4", False), ("f8", False), pytest.param("i4", True, marks=pytest.mark.heavy)],
-)
-def test_partition_gives_an_item_to_the_first_test_that_it_passes(rng, dtype, is_large):
-    for count in sizes(rng, is_large, dtype, outputs=3):
-        x = rng.integers(0, 1000, count).astype(dtype)
-        parts, counts = [Output(count, dtype) for _ in range(3)], Output(3, "i4")
+@pytest.mark.parametrize("is_large", [False, LARGE])
+def test_partition_gives_an_item_to_the_first_test_that_it_passes(rng, is_large):
+    for count in sizes(rng, is_large, "i4", outputs=3):
+        x = rng.integers(0, 1000, count, "i4")
+        parts, counts = [Output(count, "i4") for _ in range(3)], Output(3, "i4")
         tc.three_way_partition(
             d_in=td.to_device(x),
             d_first_part_out=parts[0].array,

@@ -86,16 +86,12 @@ def test_a_call_uses_the_operator_that_it_is_given(device, built):
     run(algorithm, Call("select"))
 
 
-def test_fixed_options_are_kept(device):
+def test_the_order_is_fixed_and_pickled(device):
     call = Call("radix_sort")
-    blob = tc.serialize(make(call, order=tc.SortOrder.DESCENDING))
-    arguments = {key: value for key, value in call.arguments.items() if key != "order"}
-    for algorithm in tc.deserialize(blob), pickle.loads(pickle.dumps(tc.deserialize(blob))):
-        storage = td.zeros(algorithm(temp_storage=None, **arguments), "u1")
-        algorithm(temp_storage=storage, **arguments)
-        assert (np.diff(arguments["d_out_keys"].copy_to_host()) <= 0).all()
-        with pytest.raises(TypeError, match="order was fixed"):
-            algorithm(temp_storage=storage, **call.arguments)
+    algorithm = pickle.loads(pickle.dumps(make(call)))
+    with pytest.raises(TypeError, match="order was fixed"):
+        algorithm(temp_storage=None, **call.arguments)
+    run(algorithm, call)
 
 
 def test_bad_storage(device):
@@ -139,32 +135,31 @@ USE_BLOB = """
 """
 
 
-def make_sum(**options):
-    ints = tc.ProxyArray("i4")
-    return tc.make_reduce_into(d_in=ints, d_out=ints, op="plus", h_init=np.int32(0), **options)
-
-
 @pytest.mark.parametrize("is_ahead_of_time", [False, True])
 def test_another_process_compiles_nothing(device, python, tmp_path, is_ahead_of_time):
     if is_ahead_of_time and device.context.handle is None:
         pytest.skip("the device is not one that a compute capability names")
     capability = [75, tuple(device.compute_capability)] if is_ahead_of_time else None
-    (tmp_path / "blob").write_bytes(tc.serialize(make_sum(compute_capability=capability)))
+    algorithm = make(Call("reduce_into"), op="plus", compute_capability=capability)
+    (tmp_path / "blob").write_bytes(tc.serialize(algorithm))
     environment = {"TREADLE_DEVICE": device.filter_string, "TREADLE_CACHE_DIR": str(tmp_path)}
     assert python(USE_BLOB, **environment) == "4951 0"
 
 
 def test_building_for_gpus_needs_none(needs_nvrtc):
-    one = make_sum(compute_capability=90)
-    assert one is make_sum(compute_capability=(9, 0)) is make_sum(compute_capability=["9.0"])
-    assert len(tc.serialize(make_sum(compute_capability=[80, 90]))) > len(tc.serialize(one)) > 1000
+    def build(capability):
+        ints = tc.ProxyArray("i8")
+        return tc.make_unary_transform(d_in=ints, d_out=ints, op=abs, compute_capability=capability)
+
+    assert build(90) is build((9, 0)) is build(["9.0"])
+    assert len(tc.serialize(build([80, 90]))) > len(tc.serialize(build(90))) > 1000
     for wrong in "hopper", 9, [], (9, 0, 0), True:
         with pytest.raises(ValueError, match="compute_capability"):
-            make_sum(compute_capability=wrong)
+            build(wrong)
 
 
 def test_format_1_still_loads(device):
-    # The first release wrote this sample. Never write it again.
+    # The sample stands for blobs that users have kept, so it is never written again.
     algorithm = tc.deserialize(Path(__file__).with_name("format_1.algorithm").read_bytes())
     run(algorithm, call := Call("reduce_into"))
     with pytest.raises(TypeError, match="determinism was fixed"):

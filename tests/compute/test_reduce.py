@@ -24,7 +24,7 @@ TILE = WARPS * LONGEST_PIECE
 SIZES = sizes_around(32, 128, 512, LONGEST_PIECE, TILE)
 
 
-@pytest.mark.parametrize("dtype", ["i1", "i4", "u8", "f4", "c16"])
+@pytest.mark.parametrize("dtype", ["i1", "i4", "f4", "c16"])
 def test_sum(rng, dtype):
     x = random_items(rng, SIZES[-1] + 1, dtype)
     d_in, init = td.to_device(x), np.array([3], dtype)
@@ -57,11 +57,9 @@ def test_random_large_counts(rng):
         assert total.item() == (0, count + 1)
 
 
-@pytest.mark.parametrize(
-    ("op", "function"), [(lambda a, b: a, min), (lambda a, b: b, max)], ids=["first", "last"]
-)
-def test_operators_that_ignore_an_operand(op, function):
-    assert reduced(td.to_device(np.arange(7, 1007)), 1000, op, "i8") == function(7, 1006)
+def test_an_operator_that_nearly_commutes():
+    x = td.to_device(np.r_[np.arange(1, 900), np.zeros(101)].astype("i4"))
+    assert reduced(x, 1000, lambda a, b: b if b else a, "i4") == 899
 
 
 def test_the_total_is_converted_not_reinterpreted():

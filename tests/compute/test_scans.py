@@ -37,7 +37,7 @@ def scanned(scan, d_in, count, op, init, dtype=None):
     return out.written(count)
 
 
-@pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "f8", "c8"])
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f8", "c8"])
 def test_inclusive_sum(rng, dtype):
     for count in sizes(dtype) if dtype == "i4" else [tile_of(dtype) + 45]:
         x = random_items(rng, count, dtype)

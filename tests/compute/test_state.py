@@ -66,12 +66,19 @@ def test_transforms_and_predicates_see_each_item_once():
     assert_array_equal(visits.copy_to_host(), np.full(count, 2))
 
 
-@pytest.mark.parametrize("name", ["inclusive_scan", "unique_by_key", "run_length_encode"])
-def test_an_iterator_with_effects_is_read_once(name):
-    count = several_tiles()
-    call, visits = Call(name, count), td.zeros(count, "i4")
-    key = "d_in_keys" if name == "unique_by_key" else "d_in"
-    items = call.arguments[key]
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("inclusive_scan", "d_in"),
+        ("unique_by_key", "d_in_keys"),
+        ("run_length_encode", "d_in"),
+        ("segmented_sort", "end_offsets_in"),
+    ],
+)
+def test_an_iterator_with_effects_is_read_once(name, key):
+    call = Call(name, several_tiles() if name == "inclusive_scan" else 1000)
+    count = len(items := call.arguments[key])
+    visits = td.zeros(count, "i4")
 
     def read(i):
         td.atomic.add(visits, i, 1)

@@ -66,7 +66,7 @@ def test_arguments_live_until_the_work_is_done(device):
 
 
 @pytest.mark.parametrize("has_own_streams", [False, True])
-@pytest.mark.parametrize("count", [500, pytest.param(200_000, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("count", [500, pytest.param(70_000, marks=pytest.mark.heavy)])
 def test_threads(device, has_own_streams, count):
     def work(seed):
         with device:

@@ -29,8 +29,8 @@ def on_the_cpu():
 @pytest.fixture(scope="module", params=["host", "avx2", "sse2"])
 def processor(request):
     """This processor, and the smaller ones whose code it can run."""
-    if request.param != "host" and not HOST.has(request.param):
-        pytest.skip(f"the processor has no {request.param}")
+    if request.param != "host" and not HOST.has({"avx2": "avx512f", "sse2": "avx2"}[request.param]):
+        pytest.skip(f"the processor is no larger than {request.param}")
     smaller = {"avx2": AVX2, "sse2": target.Target(HOST.triple, "x86-64", "+sse2")}
     chosen = smaller.get(request.param, HOST)._replace(triple=HOST.triple)
     compiler.runtime.launcher()
