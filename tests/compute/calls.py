@@ -1,5 +1,6 @@
 """One good call of every algorithm, for tests of what they all have in common."""
 
+import functools
 import inspect
 
 import numpy as np
@@ -38,6 +39,7 @@ class Result:
         self.items, self.room, self.dtype = items, len(items) if room is None else room, dtype
 
 
+@functools.lru_cache(maxsize=4)
 def _table(n, seed):
     x, y = np.random.default_rng(seed).integers(0, 8, (2, n), "i4")
     offsets, order, starts = np.array([0, n // 3, n], "i4"), x.argsort(stable=True), run_starts(x)

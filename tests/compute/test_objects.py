@@ -62,6 +62,15 @@ def test_several_tiles_share_the_storage(device, name):
     run(make(call), call)
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", NAMES)
+def test_a_large_call_compiles_nothing_either(device, name, built):
+    algorithm = make(call := Call(name, 300_000))
+    built()
+    run(algorithm, call)
+    assert built() == 0
+
+
 def test_proxies_stand_for_data(device, built):
     ints, call = tc.ProxyArray("i4"), Call("reduce_into")
     algorithm = tc.make_reduce_into(d_in=ints, d_out=ints, op=add, h_init=tc.ProxyValue("i4"))

@@ -1,3 +1,4 @@
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -63,6 +64,14 @@ def test_arguments_live_until_the_work_is_done(device):
         others = [td.device_array(100, "i4") for _ in range(3)]
     stream.sync()
     assert out.copy_to_host().tolist() == list(range(5, 105))
+
+
+def test_a_finished_call_keeps_no_argument_alive(device):
+    x, out = np.ones(100, "i4"), np.zeros(100, "i4")
+    references = weakref.ref(x), weakref.ref(out)
+    tc.exclusive_scan(d_in=x, d_out=out, op="plus", init_value=0, num_items=100)
+    del x, out
+    assert [reference() for reference in references] == [None, None]
 
 
 @pytest.mark.parametrize("has_own_streams", [False, True])

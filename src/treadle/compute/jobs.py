@@ -192,6 +192,7 @@ class Job:
         return Storage(memory.view(dtype)[:count], self.backend)
 
     def launch(self, kernel: Any, blocks: int, plan: Plan, *args: Any) -> None:
+        self.operands.clear()  # All are named by now, and the job outlives the call.
         key = kernel, blocks, self.own_stream, self.operators
         if (launch := plan.launchers.get(key)) is None:
             if not blocks:

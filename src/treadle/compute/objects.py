@@ -130,6 +130,8 @@ def _cases(names: list[str]) -> list[dict[str, int]]:
     cases = [dict.fromkeys(names, count) for count in _REHEARSED_COUNTS]
     if "k" in names:  # top_k's schedule also depends on the share that is wanted.
         cases += [case | {"k": case["k"] // share} for case in cases for share in (4, 1000)]
+    if names == ["num_items", "num_segments"]:  # A sort has other kernels for long segments.
+        cases.append(cases[-1] | {"num_segments": 1})
     return cases
 
 
