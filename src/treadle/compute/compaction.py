@@ -33,6 +33,7 @@ from treadle.compute.values import check_types
 from treadle.compute.warps import (
     ALL,
     PREFETCH_DISTANCE,
+    all_survive,
     clamped,
     lane,
     load_rows,
@@ -41,7 +42,7 @@ from treadle.compute.warps import (
     scan_lanes,
 )
 from treadle.core.stream import StreamLike
-from treadle.lang.barriers import syncthreads_count, syncwarp
+from treadle.lang.barriers import syncwarp
 from treadle.lang.bits import popc
 from treadle.lang.indices import blockIdx, grid, gridsize, threadIdx
 from treadle.lang.lanes import ballot_sync, lanemask_lt, shfl_sync
@@ -188,7 +189,9 @@ class CompactPlan(ChainPlan):
             self.tile = max(32, floor_power_of_two(CPU_TILE_BYTES // size))
         else:
             items = floor_power_of_two(GPU_THREAD_BYTES // size)
-            self.threads, self.width = GPU_THREADS, min(run_width(dtype), items, 4)
+            fitting = floor_power_of_two(GPU_THREADS * GPU_THREAD_BYTES // size)
+            self.threads = max(32, min(GPU_THREADS, fitting))
+            self.width = min(run_width(dtype), items, 4)
             self.rows = items // self.width
             self.tile = self.threads * items
         self.warps = self.threads // 32
@@ -283,8 +286,8 @@ def compact_tiles(
     else:
         used = pack_rows(0, used)
         befores = _link_warps(plan, chain, used)
-        if syncthreads_count(True) < plan.threads:
-            return  # A thread has failed, so the counts may be anything.
+        if not all_survive(plan):
+            return  # The counts may be anything.
         before = read(befores, threadIdx.x // 32)
     each(deliver, range(len(sinks)), sinks, rooms, before, used)
 
@@ -301,8 +304,7 @@ def _link_warps(plan: CompactPlan, chain: Any, used: Any) -> Any:
     counts = shared_items(plan.warps, plan.carried)
     if lane == 0:
         write(counts, threadIdx.x // 32, used)
-    is_whole = syncthreads_count(True) == plan.threads
-    if is_whole and threadIdx.x < 32:
+    if all_survive(plan) and threadIdx.x < 32:
         own = read(counts, lane) if lane < plan.warps else zero(plan.carried)
         through = scan_lanes(own, lane < plan.warps, _add)
         prefix = link(plan, chain, shfl_sync(ALL, through, plan.warps - 1), _add, None)

@@ -15,8 +15,8 @@ from treadle.compute.access import fetch_add, read, read_run, staging, staging_b
 from treadle.compute.items import Dtype, cast, each
 from treadle.compute.jobs import Job
 from treadle.compute.plans import Plan, ceil_div, run_width
-from treadle.compute.warps import clamped, lane
-from treadle.lang.barriers import syncthreads, syncthreads_count, syncthreads_or, threadfence
+from treadle.compute.warps import all_survive, clamped, lane
+from treadle.lang.barriers import syncthreads, syncthreads_or, threadfence
 from treadle.lang.indices import blockIdx, gridDim, threadIdx
 
 CPU_COPIES = 4
@@ -155,7 +155,7 @@ def count_piece(
         each_of(plan, split.bins + 1, lambda n: write(totals, n, 0))
     syncthreads()
     each_sample(plan, source, split, count_item)
-    if syncthreads_count(True) < plan.threads:  # A thread has failed in an operator.
+    if not all_survive(plan):
         return False
     each_of(plan, places, hand_in)
     threadfence()

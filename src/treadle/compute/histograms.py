@@ -28,9 +28,9 @@ from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import rereadable
 from treadle.compute.operands import DataLike, ProxyValue, whole
 from treadle.compute.plans import Plan, ceil_div
-from treadle.compute.warps import each_item, lane
+from treadle.compute.warps import all_survive, each_item, lane
 from treadle.core.stream import StreamLike
-from treadle.lang.barriers import syncthreads, syncthreads_count
+from treadle.lang.barriers import syncthreads
 from treadle.lang.indices import blockIdx, grid
 
 _BATCH = 1024
@@ -150,7 +150,7 @@ def count_in_rows(plan: CountPlan, source: Any, split: Split, binning: Any, tabl
             write(places, n, min(binning.bin_of(read(source, first + n)), uint32(split.bins)))
 
         each_item(size, find)
-        if syncthreads_count(True) == plan.threads and lane == 0:  # No thread has failed.
+        if all_survive(plan) and lane == 0:
             for at in range(0, size & -8, 8):
                 for place in read_run(places, at, 8):
                     count(place)

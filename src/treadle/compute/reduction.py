@@ -26,7 +26,7 @@ WARPS = 8
 PAIRWISE_WIDTH = 4
 LONGEST_PIECE = 32 * 32 * PAIRWISE_WIDTH
 """Each lane keeps the total of one row."""
-_SHORTEST_PIECE = 512
+SHORTEST_PIECE = 512
 _GPU_WARPS = 8192
 """So many keep a large GPU's memory busy."""
 
@@ -102,7 +102,7 @@ def reduce(
         piece = LONGEST_PIECE
         if not job.is_cpu:
             warps = WARPS if count <= WARPS * LONGEST_PIECE else _GPU_WARPS
-            piece = max(_SHORTEST_PIECE, min(piece, floor_power_of_two(2 * (count - 1) // warps)))
+            piece = max(SHORTEST_PIECE, min(piece, floor_power_of_two(2 * (count - 1) // warps)))
         blocks = ceil_div(count, WARPS * piece) or 1
         totals = job.take(plan.dtype, blocks)
         job.launch(reduce_tiles, blocks, plan, source, sink, totals, count, piece, op, init)

@@ -144,10 +144,9 @@ class _Runs(Iterator):
         return a[0] + b[0], b[1] if b[0] else apply(self.op, self.dtype, a[1], b[1])
 
     def check_room(self, runs: int) -> None:
+        """After a thread has failed, `runs` may be any number."""
         message = f"{self.shortest} has {self.room} items, but there are more runs"
-        require(
-            (runs > 0) & (runs <= self.room), ValueError, message
-        )  # A failure leaves any number.
+        require((runs > 0) & (runs <= self.room), ValueError, message)
 
     def _write(self, i: int, item: Any) -> None:
         runs, total = item

@@ -13,6 +13,7 @@ from treadle.compute.operators import OperatorLike, apply
 from treadle.compute.plans import ceil_div, floor_power_of_two
 from treadle.compute.reduction import (
     LONGEST_PIECE,
+    SHORTEST_PIECE,
     WARPS,
     ReducePlan,
     accumulator,
@@ -193,6 +194,7 @@ def reduce_long_segments(
         return _fold_range(plan, source, start + at, left, op)
 
     start, length = bounds_of(segments, blockIdx.x)
-    total = fold_block(ceil_div(max(length, 1), WARPS * 512) * 512, length, plan, combine, fold)
+    piece = ceil_div(max(length, 1), WARPS * SHORTEST_PIECE) * SHORTEST_PIECE
+    total = fold_block(piece, length, plan, combine, fold)
     if threadIdx.x == 0:
         write(sink, blockIdx.x, with_init(plan, init, total, length, combine))

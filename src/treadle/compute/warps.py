@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 from treadle.compute.access import read, read_run, stream, write, write_run
 from treadle.compute.items import cast, each, zero
+from treadle.lang.barriers import syncthreads_count
 from treadle.lang.indices import laneid
-from treadle.lang.lanes import shfl_down_sync, shfl_sync
+from treadle.lang.lanes import shfl_down_sync, shfl_sync, shfl_up_sync
 
 ALL = 0xFFFFFFFF
 Combine: TypeAlias = Callable[[Any, Any], Any]
@@ -68,6 +69,20 @@ def scan_lanes(value: Any, is_present: bool, combine: Combine) -> Any:
         if (lane & half != 0) & is_present:
             value = combine(earlier, value)
     return value
+
+
+def running_sum(value: Any) -> Any:
+    """Of the lanes up to this one, in the fewest instructions on a GPU."""
+    for distance in (1, 2, 4, 8, 16):
+        earlier = shfl_up_sync(ALL, value, distance)
+        if lane >= distance:
+            value += earlier
+    return value
+
+
+def all_survive(plan: Any, test: bool = True) -> bool:
+    """A barrier for the block: whether no thread has failed, and `test` holds in each."""
+    return syncthreads_count(test) == plan.threads  # type: ignore[no-any-return]
 
 
 def load_rows(plan: Any, source: Any, start: int, left: int) -> tuple[tuple[Any, ...], ...]:

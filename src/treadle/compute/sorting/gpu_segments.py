@@ -29,11 +29,10 @@ from treadle.compute.sorting.tiles import (
     load_keys,
     move_tile,
     passes_of,
-    running_sum,
     sort_in_block,
     sum_before,
 )
-from treadle.compute.warps import ALL, clamped, lane
+from treadle.compute.warps import ALL, clamped, lane, running_sum
 from treadle.lang import atomic
 from treadle.lang.barriers import syncthreads, syncwarp
 from treadle.lang.bits import popc
@@ -46,7 +45,7 @@ WARPS = 4
 WARP_BYTES = 4 << 10
 MEDIUM_THREADS = 256
 MEDIUM_BYTES = 16 << 10
-LONG_THREADS = 512
+LONG_THREADS = 384
 LONG_ROWS = 8
 BLOCKS_PER_PROCESSOR = 32
 """More than run at once, so that segments of unequal lengths even out."""

@@ -20,9 +20,9 @@ from treadle.compute.items import Dtype, each, tuple_dtype
 from treadle.compute.jobs import Job
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
 from treadle.compute.sorting.comparators import precedes
-from treadle.compute.warps import clamped
+from treadle.compute.warps import all_survive, clamped
 from treadle.lang import atomic
-from treadle.lang.barriers import syncthreads, syncthreads_count
+from treadle.lang.barriers import syncthreads
 from treadle.lang.bits import selp
 from treadle.lang.indices import blockIdx, grid, threadIdx
 
@@ -139,12 +139,7 @@ def _merge(
         i, j = i + uint32(not takes_b), j + uint32(takes_b)
         a, b = selp(takes_b, (a, following), (following, b))
     syncthreads()
-    return _all(plan, at + width >= end or i == read(cuts, threadIdx.x + 1))
-
-
-def _all(plan: MergePlan, test: bool) -> bool:
-    """A barrier. A thread that has failed counts as false."""
-    return syncthreads_count(test) == plan.threads
+    return all_survive(plan, at + width >= end or i == read(cuts, threadIdx.x + 1))
 
 
 def _spaced(first: int, step: int, count: int) -> tuple[int, ...]:
@@ -203,10 +198,10 @@ def sort_tiles(plan: MergePlan, source: Any, sink: Any, count: int, less: Any) -
     staged, start = staging(2 * plan.tile, plan.dtype), blockIdx.x * plan.tile
     length = clamped(count - start, plan.tile)
     _move(plan, length, lambda at: read(source, start + at), staged)
-    if not _all(plan, True):
+    if not all_survive(plan):
         return
     _sort_runs(plan, less, staged, length)
-    if not _all(plan, True):
+    if not all_survive(plan):
         return
     run, widest, here = plan.run, plan.run, plan.tile
     while widest * plan.threads < length:

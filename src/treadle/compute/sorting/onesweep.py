@@ -41,10 +41,9 @@ from treadle.compute.sorting.tiles import (
     is_vast,
     move_tile,
     passes_of,
-    running_sum,
     sort_in_block,
 )
-from treadle.compute.warps import ALL, clamped, lane
+from treadle.compute.warps import ALL, clamped, lane, running_sum
 from treadle.lang import atomic
 from treadle.lang.barriers import syncthreads
 from treadle.lang.indices import blockIdx, gridDim, threadIdx
@@ -58,8 +57,8 @@ COUNT_THREADS = 1024
 COUNT_BYTES = 32 << 10
 """The shared memory for copies of the counters, over which the lanes spread."""
 BLOCK_THREADS = 512
-BLOCK_BYTES = 32 << 10
-"""So much is sorted by one block, in one launch."""
+BLOCK_BYTES = 22 << 10
+"""So much is sorted in one launch. Two copies and the counters must fit sm_75's 64 KiB."""
 
 _WORD = np.dtype(np.uint64)
 _MOST_PASSES = 8
@@ -73,7 +72,7 @@ class SweepPlan(MovePlan):
         self.window = WINDOW
 
 
-class CountPlan(Plan):
+class DigitsPlan(Plan):
     def __init__(self, key: Dtype, passes: int) -> None:
         self.passes, self.bins = passes, passes * DIGITS
         self.threads, self.width, self.rows = COUNT_THREADS, min(4, run_width(key)), 4
@@ -97,7 +96,7 @@ def sort(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, spare: 
         spare = tuple([job.take(dtype, count) for dtype in dtypes])
         targets = (sink, spare) if passes % 2 else (spare, sink)
         source = arrays_of(job, source, targets[1], count, sink if passes % 2 else None)
-    plan, counting = SweepPlan.of(is_vast(count), *dtypes), CountPlan.of(dtypes[0], passes)
+    plan, counting = SweepPlan.of(is_vast(count), *dtypes), DigitsPlan.of(dtypes[0], passes)
     tiles = ceil_div(count, plan.tile)
     ledger = job.take_zeros(_WORD, (_MOST_PASSES + tiles) * DIGITS)
     blocks = min(ceil_div(count, counting.tile), job.processors + count // _MOST_PER_COUNTER)
@@ -130,7 +129,7 @@ def sort_tile(
     sort_in_block(plan, ranking, passes, source, sink, 0, count)
 
 
-def count_digits(plan: CountPlan, ranking: Ranking, keys: Any, count: int, ledger: Any) -> None:
+def count_digits(plan: DigitsPlan, ranking: Ranking, keys: Any, count: int, ledger: Any) -> None:
     """Each block adds its share to where each digit starts, so no kernel has to scan the sums."""
 
     def tally(key: Any) -> None:

@@ -17,12 +17,12 @@ from treadle.compute.access import read, shared_items, staging, staging_bytes, w
 from treadle.compute.items import Dtype, cast, each, tuple_dtype, zero
 from treadle.compute.plans import Plan, ceil_div
 from treadle.compute.sorting.ranking import Ranking
-from treadle.compute.warps import ALL, clamped, lane
+from treadle.compute.warps import ALL, clamped, lane, running_sum
 from treadle.lang import atomic
 from treadle.lang.barriers import syncthreads, syncwarp
 from treadle.lang.bits import popc
 from treadle.lang.indices import threadIdx
-from treadle.lang.lanes import ballot_sync, lanemask_lt, shfl_up_sync
+from treadle.lang.lanes import ballot_sync, lanemask_lt
 
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
@@ -35,13 +35,16 @@ MOST_FOR_32_BITS = 1 << 32
 
 
 class TilePlan(Plan):
-    """Its items are tuples of `dtypes`, key first. It has at least a thread for each digit."""
+    """Its items are tuples of `dtypes`, key first.
+
+    It has at least a thread for each digit, and no more if items are too large for even one row.
+    """
 
     def __init__(self, dtypes: tuple[Dtype, ...], threads: int, rows: int) -> None:
         self.item = tuple_dtype(dtypes)
-        self.threads, self.rows = threads, rows
-        self.warps = threads // 32
-        self.tile = threads * rows
+        self.threads, self.rows = (threads, rows) if rows else (DIGITS, 1)
+        self.warps = self.threads // 32
+        self.tile = self.threads * self.rows
         self.shared_bytes = staging_bytes(self.tile, self.item)
 
 
@@ -50,7 +53,7 @@ class MovePlan(TilePlan):
 
     def __init__(self, threads: int, rows: int, vast: bool, *dtypes: Dtype) -> None:
         fitting = THREAD_BYTES // sum(dtype.itemsize for dtype in dtypes)
-        super().__init__(dtypes, threads, max(1, min(rows, fitting)))
+        super().__init__(dtypes, threads, min(rows, fitting))
         self.offset = np.dtype(np.int64 if vast else np.uint32)
 
 
@@ -59,7 +62,7 @@ class BlockPlan(TilePlan):
 
     def __init__(self, threads: int, size: int, *dtypes: Dtype) -> None:
         item_size = sum(max(4, dtype.itemsize) for dtype in dtypes)
-        super().__init__(dtypes, threads, max(1, 2 * size // item_size // threads))
+        super().__init__(dtypes, threads, 2 * size // item_size // threads)
         self.longest = self.tile // 2
 
 
@@ -75,15 +78,6 @@ def passes_of(ranking: Ranking) -> int:
 def digit_of(ranking: Ranking, key: Any, step: int) -> Any:
     rank = ranking.of(key)
     return int32(rank >> (step * DIGIT_BITS & 8 * rank.dtype.itemsize - 1)) & LAST_DIGIT
-
-
-def running_sum(value: Any) -> Any:
-    """Of the lanes up to this one."""
-    for distance in (1, 2, 4, 8, 16):
-        earlier = shfl_up_sync(ALL, value, distance)
-        if lane >= distance:
-            value += earlier
-    return value
 
 
 def sum_before(count: Any) -> Any:

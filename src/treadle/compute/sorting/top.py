@@ -28,7 +28,7 @@ from treadle.compute.operands import ENDLESS, DataLike, Iterator
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
 from treadle.compute.sorting import radix
 from treadle.compute.sorting.ranking import Ranking, ranking_of
-from treadle.compute.warps import ALL, each_item, fold_lanes, lane, scan_lanes
+from treadle.compute.warps import ALL, each_item, fold_lanes, lane, running_sum
 from treadle.core.stream import StreamLike
 from treadle.lang.barriers import syncthreads
 from treadle.lang.bits import popc
@@ -171,7 +171,7 @@ def choose_digit(
             own = 0
             for n in range(size if lane < groups else 0):
                 own += total(digit + lane * size + n)
-            through = before + scan_lanes(own, True, lambda a, b: a + b)
+            through = before + running_sum(own)
             group = min(popc(ballot_sync(ALL, through < k)), groups - 1)
             digit += group * size
             before, tied = shfl_sync(ALL, (through - own, own), group)
