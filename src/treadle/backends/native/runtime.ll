@@ -285,12 +285,13 @@ allocate:
   %dynamic.at = getelementptr i64, ptr %launch, i64 3
   %dynamic = load i64, ptr %dynamic.at
   %size = add i64 %static, %dynamic
-  %roomy = add i64 %size, 128
+  %roomy = add i64 %size, 192  ; To align it, and for the register that a packed store overshoots by.
   %allocated = call ptr @malloc(i64 %roomy)
   %is.refused = icmp eq ptr %allocated, null
   br i1 %is.refused, label %starved, label %clear
 clear:  ; Not the dynamic shared memory, which may be much and mostly unused.
-  call void @llvm.memset.p0.i64(ptr %allocated, i8 0, i64 %static, i1 false)
+  %with.gap = add i64 %static, 128
+  call void @llvm.memset.p0.i64(ptr %allocated, i8 0, i64 %with.gap, i1 false)
   br label %begin
 starved:
   store atomic i64 2, ptr %state monotonic, align 8

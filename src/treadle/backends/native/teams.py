@@ -32,6 +32,8 @@ STUCK = -1
 ENTRIES = "run_clusters", "next_pass"
 ALIGNMENT = 128
 """Of a block's scratch memory."""
+_OVERSHOOT = 64
+"""A packed store may rewrite a register's worth of bytes after a shared array."""
 _OWN_WORDS = 5
 """Between the geometry and the kernel's parameters. The first is the `distance`."""
 
@@ -42,7 +44,8 @@ def is_team(program: ir.Program) -> bool:
 
 def distance(layout: Layout, geometry: Geometry) -> int:
     """The bytes from one block's scratch memory to the next: never 0, since it holds the state."""
-    return (layout.scratch_bytes + geometry.shared_bytes) // ALIGNMENT * ALIGNMENT + ALIGNMENT
+    last = layout.scratch_bytes + geometry.shared_bytes + _OVERSHOOT - 1
+    return last // ALIGNMENT * ALIGNMENT + ALIGNMENT
 
 
 def words(geometry: Geometry, distance: int, memory: int = 0) -> bytes:
