@@ -106,6 +106,7 @@ def test_bad_initial_values():
     refuses(call, ValueError, "h_init must be on the host", h_init=td.zeros(1, "i4"))
     refuses(call, ValueError, "h_init must hold one item", h_init=np.zeros(2))
     refuses(call, ValueError, "h_init is 4294967296", h_init=2**32)
+    refuses(call, ValueError, "int64 cannot hold", h_init=2**63, d_out=td.zeros(1, "i8"))
     refuses(call, ValueError, "h_init", h_init=None, determinism="not_guaranteed")
     refuses(call, ValueError, "run_to_run", determinism="always")
     refuses(call, ValueError, "op: .* is a tag", op=tc.OpKind.STATEFUL)
@@ -144,6 +145,16 @@ def test_outputs_that_overlap_each_other():
     first = call.arguments["d_first_part_out"]
     refuses(call, ValueError, "d_unselected_out overlaps d_first_part_out", d_unselected_out=first)
     refuses(call, ValueError, "d_num_selected_out overlaps", d_num_selected_out=first[50:])
+
+
+def test_an_output_that_overlaps_itself():
+    call = Call("unary_transform")
+    for shape, strides in [((100,), (0,)), ((100,), (2,)), ((10, 10), (36, 4))]:
+        sink = np.lib.stride_tricks.as_strided(np.zeros(100, "i4"), shape, strides)
+        refuses(call, ValueError, "d_out overlaps itself", d_out=sink)
+        refuses(call, ValueError, "d_out overlaps itself", d_out=tc.ZipIterator(sink))
+    x = td.zeros(101, "i4")
+    refuses(call, ValueError, "d_out overlaps itself", d_out=tc.ZipIterator(x, x[1:]))
 
 
 def test_iterators_know_their_length():

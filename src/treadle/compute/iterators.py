@@ -85,7 +85,10 @@ def _evaluated(annotation: str, function: Any) -> Any:
 
 
 class TransformIterator(Iterator):
-    """Item i is `transform_op(underlying[i])`. Its type is given, annotated or inferred."""
+    """Item i is `transform_op(underlying[i])`.
+
+    Its type is given, annotated or inferred, and stays if a capture later changes its own.
+    """
 
     def __init__(
         self, underlying: DataLike, transform_op: OperatorLike, value_type: Any = None

@@ -29,7 +29,7 @@ from treadle.compute.operands import (
     whole,
 )
 from treadle.compute.operators import blaming_the_user, function_of
-from treadle.compute.overlap import Operand, refuse_overlap
+from treadle.compute.overlap import Operand, overlaps_itself, refuse_overlap
 from treadle.compute.plans import Plan
 from treadle.compute.values import host_value
 from treadle.core.current import current, resolve_stream
@@ -118,6 +118,8 @@ class Job:
             obj.flags.writeable if not bounds and isinstance(obj, np.ndarray) else obj._is_writable
         ):
             raise ValueError(f"{name} is read-only")
+        if not bounds and overlaps_itself(obj, count):
+            raise ValueError(f"{name} overlaps itself")
         for other in self.operands:
             if not (bounds and other[1] and (bounds[1] <= other[1][0] or other[1][1] <= bounds[0])):
                 refuse_overlap((obj, bounds, count, name), other, other[3] in in_place)

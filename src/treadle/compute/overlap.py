@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator as Generator
+from itertools import combinations, starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,6 +54,25 @@ def refuse_overlap(sink: Operand, other: Operand, may_be_in_place: bool) -> None
     if collides(ours, count, theirs, other_count, may_be_in_place):
         but = ", but is not the same items" if may_be_in_place else ""
         raise ValueError(f"{name} overlaps {other_name}{but}")
+
+
+def overlaps_itself(sink: Any, count: int) -> bool:
+    """Whether two items, or two fields of a zipped item, would go to the same bytes."""
+    if not isinstance(sink, Iterator):
+        return count > 1 and _repeats_items(view_of(sink))
+    columns = [view for view, is_in_order in _reached(sink, count, is_written=True) if is_in_order]
+    return any(map(_repeats_items, columns)) or any(starmap(_overlaps, combinations(columns, 2)))
+
+
+def _repeats_items(view: View) -> bool:
+    if view.flags.c_contiguous:
+        return False
+    span = view.itemsize
+    for stride, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
+        if length > 1 and stride < span:
+            return True
+        span += stride * (length - 1)
+    return False
 
 
 def _overlaps(a: View, b: View) -> bool:

@@ -23,7 +23,8 @@ def host_value(value: Any, name: str, *beside: Dtype | None) -> tuple[Any, Dtype
         try:
             return dtype.type(value), dtype
         except OverflowError:
-            if dtype.char in "lq" and 0 < value < 1 << 64:
+            is_alone = all(other is None or other.names is not None for other in beside)
+            if is_alone and 0 < value < 1 << 64:
                 return np.uint64(value), np.dtype(np.uint64)
             raise ValueError(f"{name} is {value}, which {dtype} cannot hold") from None
     if isinstance(value, np.ndarray):

@@ -46,11 +46,11 @@ class Storage(DLPackExporter):
         self._is_writable = flags.writeable
         self._descriptor = Descriptor(words)
         self._descriptor.owner = view
-        is_vector = view.ndim == 1 and strides[0] >= 0
+        is_vector = view.ndim == 1 and strides[0] >= view.itemsize
         self._bounds = (
             (address, address + shape[0] * strides[0] + view.itemsize) if is_vector else None
         )
-        """Addresses between which the items lie, if they are quick to tell."""
+        """Addresses between which the items lie apart, if they are quick to tell."""
 
     @property
     def shape(self) -> tuple[int, ...]:
