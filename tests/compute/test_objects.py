@@ -98,9 +98,28 @@ def test_a_call_uses_the_operator_that_it_is_given(device, built):
 def test_the_order_is_fixed_and_pickled(device):
     call = Call("radix_sort")
     algorithm = pickle.loads(pickle.dumps(make(call)))
+    (other,) = set(tc.SortOrder) - {tc.SortOrder(call.arguments["order"])}
     with pytest.raises(TypeError, match="order was fixed"):
-        algorithm(temp_storage=None, **call.arguments)
+        algorithm(temp_storage=None, **call.arguments | {"order": other})
+    assert algorithm(temp_storage=None, **call.arguments) > 0
     run(algorithm, call)
+
+
+def test_nothing_runs_if_the_storage_runs_out_late(device):
+    seen = td.zeros(1, "i8")
+
+    def noted(x):
+        td.atomic.add(seen, 0, 1)
+        return x
+
+    keys = tc.TransformIterator(td.zeros(SEVERAL_TILES, "i4"), noted)
+    outputs = {name: tc.DiscardIterator() for name in ("d_unique_out", "d_counts_out")}
+    arguments = dict(d_in=keys, d_num_runs_out=td.zeros(1, "i8"), **outputs)
+    algorithm = tc.make_run_length_encode(**arguments)
+    size = algorithm(temp_storage=None, num_items=SEVERAL_TILES, **arguments)
+    with pytest.raises(ValueError, match="temp_storage has"):
+        algorithm(temp_storage=td.zeros(size - 1, "u1"), num_items=SEVERAL_TILES, **arguments)
+    assert seen[0] == 0
 
 
 def test_bad_storage(device):

@@ -62,7 +62,7 @@ class Algorithm:
                 f"{self._name} needs temp_storage: None to ask for its size, or an array"
             )
         for name, value in self._fixed.items():
-            if arguments.setdefault(name, value) is not value:
+            if arguments.setdefault(name, value) != value:
                 raise TypeError(f"{name} was fixed by make_{self._name}")
         if self._name == "histogram_even":
             _respell(arguments)
@@ -73,9 +73,10 @@ class Algorithm:
             try:
                 if job.size:
                     self._function(**arguments, stream=job)
+                    job.finish()
                     return needed_bytes(job)
             except TooSmall:
-                pass
+                job.restart()
         self._function(**arguments, stream=(rehearsal := Measuring(*streams)))
         needed = needed_bytes(rehearsal)
         if temp_storage is not None:

@@ -86,7 +86,10 @@ class TooSmall(Exception):
 
 
 class Borrowing(Job):
-    """Runs in the temporary storage that the caller gave."""
+    """Runs in the temporary storage that the caller gave.
+
+    Its launches wait for `finish`, so that nothing has run if the storage turns out too small.
+    """
 
     def __init__(self, stream: Stream, own_stream: Stream | None, temp_storage: Any) -> None:
         self._storage: list[Operand] = []
@@ -104,6 +107,16 @@ class Borrowing(Job):
     def restart(self) -> None:
         super().restart()
         self.forget_sources()
+        self._launches: list[tuple[int, tuple[Any, ...]]] = []
+
+    def launch(self, *args: Any) -> None:
+        self._launches.append((self.operators, args))
+
+    def finish(self) -> None:
+        launches, self._launches = self._launches, []
+        for operators, args in launches:
+            self.operators = operators
+            super().launch(*args)
 
     def forget_sources(self) -> None:
         self.operands = self._storage.copy()
