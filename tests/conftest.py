@@ -42,22 +42,23 @@ def needs_nvrtc():
 
 @pytest.fixture(scope="session", autouse=True)
 def every_kernel_compiles_for_cuda():
-    """With NVRTC and no GPU, each kernel that the CPU compiles is also built for an H100."""
+    """With NVRTC and no GPU, each test's kernel that the CPU compiles is also built for an H100."""
     translate, specialized = variants.translate, variants.specialized
     twins, seen = {}, set()
 
     def translate_both(request):
         translated = translate(request)
+        is_ours = request.function.__module__.startswith("treadle.")  # A GPU has other schedules.
         for_cuda = request._replace(primitives=emitter.PRIMITIVES)
-        twins[translated.program.root] = translate(for_cuda).program
+        twins[translated.program.root] = None if is_ours else translate(for_cuda).program
         if len(twins) > 64:
             del twins[next(iter(twins))]
         return translated
 
     def specialize_both(program, shape):
         twin = twins.get(program.root, program)
-        source = compiler.source_for(specialized(twin, shape), "sm_90")
-        if hash(source.text) not in seen:
+        source = twin and compiler.source_for(specialized(twin, shape), "sm_90")
+        if source and hash(source.text) not in seen:
             options = compiler.options_for(source, "sm_90")
             assert nvrtc.compile_source(source.text, "twin.cu", options, "cubin").code
             seen.add(hash(source.text))

@@ -115,7 +115,9 @@ class _Writer:
 
     def probe(self, probe: Probe, value: str) -> None:
         kind, python_type = probe.kind, probe.python_type
-        if kind not in ("same", "absent"):
+        if kind == "array" and issubclass(python_type, Storage):  # Its subclasses are all alike.
+            self.require(f"isinstance({value}, {self.constant(Storage)})")
+        elif kind not in ("same", "absent"):
             self.require(f"type({value}) is {self.constant(python_type)}")
         if test := _TESTS.get(kind):
             self.require(test.format(value=value, expected=self.constant(probe.expected)))
