@@ -104,6 +104,14 @@ def commutes(op: Any, dtype: Any) -> bool:
     return cast(bool, number(is_same))
 
 
+@macro()
+def is_arithmetic(op: Any, dtype: Any) -> bool:
+    """Whether `op(a, b)` has no loop, access or check, so that nothing shows what it was given."""
+    trial = try_out(op, [as_dtype(dtype)] * 2, as_dtype(dtype))
+    is_pure = not any(v.op in _HARMLESS for v in ir.operations(trial.body))
+    return cast(bool, number(is_pure and trial.simplified() is not None))
+
+
 class _Question(Constant):
     def __init__(self, judge: Callable[[Trial], Any], dtypes: tuple[Dtype, ...]) -> None:
         self.judge = judge

@@ -15,6 +15,7 @@ from treadle.compute.access import (
     staging_bytes,
     write,
 )
+from treadle.compute.analysis import is_arithmetic
 from treadle.compute.chain import ChainPlan, link
 from treadle.compute.items import Dtype, cast, each, zero
 from treadle.compute.jobs import Job, job_on
@@ -27,9 +28,9 @@ from treadle.compute.warps import (
     ALL,
     PREFETCH_DISTANCE,
     clamped,
+    has_item,
     lane,
     load_rows,
-    place,
     pour,
     scan_lanes,
     store_rows,
@@ -168,26 +169,31 @@ def scan_tiles(
     def combine(a: Any, b: Any) -> Any:
         return apply(op, plan.dtype, a, b)
 
+    def is_combined(row: int, n: int = 0) -> bool:
+        """Keeping padding from an operator that cannot tell would cost a register an item."""
+        return ignores_padding or has_item(plan, left, row, n)
+
     def scan_run(row: int, run: Any) -> Any:
         scanned = run[:1]
         for n in tuple(range(1, plan.width)):
-            is_present = place(plan, row) + n < left
+            is_present = is_combined(row, n)
             scanned += (combine(scanned[-1], run[n]) if is_present else scanned[-1],)
         return scanned
 
     def finish(row: int, run: Any, before: Any) -> Any:
-        at, has_before = place(plan, row), row > 0 or lane > 0
-        if has_prefix & (at < left):
+        has_before = row > 0 or lane > 0
+        if has_prefix & is_combined(row):
             before = combine(prefix, before) if has_before else prefix
         has_before |= has_prefix
 
         def result(n: int, item: Any) -> Any:
-            return combine(before, item) if has_before & (at + n < left) else item
+            return combine(before, item) if has_before & is_combined(row, n) else item
 
         if plan.is_exclusive:
             return before, *each(result, range(1, plan.width), run[:-1])
         return each(result, range(plan.width), run)
 
+    ignores_padding = is_arithmetic(op, plan.dtype)
     warp, warps, piece = threadIdx.x // 32, plan.threads // 32, 32 * plan.width * plan.rows
     length = clamped(count - blockIdx.x * plan.tile, plan.tile)
     start, left = blockIdx.x * plan.tile + warp * piece, clamped(length - warp * piece, piece)
@@ -196,7 +202,7 @@ def scan_tiles(
     befores: Any = ()
     total = zero(plan.dtype)
     for row in tuple(range(plan.rows)):
-        is_present = place(plan, row) < left
+        is_present = is_combined(row)
         through = scan_lanes(runs[row][-1], is_present, combine)
         if row > 0 and is_present:
             through = combine(total, through)

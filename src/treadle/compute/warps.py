@@ -95,11 +95,13 @@ def load_rows(plan: Any, source: Any, start: int, left: int) -> tuple[tuple[Any,
         run = read_run(source, start + place(plan, row), plan.width)
         return each(lambda item: cast(item, plan.dtype), run)
 
-    def item(at: int) -> Any:
-        return cast(read(source, start + at), plan.dtype) if at < left else zero(plan.dtype)
+    def item(row: int, n: int) -> Any:
+        if has_item(plan, left, row, n):
+            return cast(read(source, start + place(plan, row) + n), plan.dtype)
+        return zero(plan.dtype)
 
     def ragged_run(row: int) -> Any:
-        return each(lambda n: item(place(plan, row) + n), range(plan.width))
+        return each(lambda n: item(row, n), range(plan.width))
 
     if left >= 32 * plan.width * plan.rows:
         return each(whole_run, range(plan.rows))
@@ -114,13 +116,18 @@ def store_rows(plan: Any, sink: Any, start: int, left: int, rows: Any) -> None:
     else:
         for row in tuple(range(plan.rows)):
             for n in tuple(range(plan.width)):
-                if (at := place(plan, row) + n) < left:
-                    write(sink, start + at, rows[row][n])
+                if has_item(plan, left, row, n):
+                    write(sink, start + place(plan, row) + n, rows[row][n])
 
 
 def place(plan: Any, row: int) -> int:
     """Where this lane's run of a row begins."""
     return (32 * row + lane) * plan.width  # type: ignore[no-any-return]
+
+
+def has_item(plan: Any, left: int, row: int, n: int = 0) -> bool:
+    """`place(plan, row) + n < left`, in a form that takes no register for each item."""
+    return 32 * row * plan.width + n < left - lane * plan.width  # type: ignore[no-any-return]
 
 
 def clamped(count: int, most: int) -> int:
