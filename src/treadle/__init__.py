@@ -96,32 +96,36 @@ from treadle.lang.python import abs, maximum, minimum, round
 
 if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle import compute
-    from treadle.arrays import (
-        Array,
+    from treadle.arrays.array import Array
+    from treadle.arrays.creation import (
         arange,
-        as_cuda_array,
-        asarray,
         device_array,
         device_array_like,
         empty,
         empty_like,
-        from_cuda_array_interface,
-        from_dlpack,
         full,
         full_like,
+        ones,
+        ones_like,
+        to_device,
+        zeros,
+        zeros_like,
+    )
+    from treadle.arrays.interop import (
+        as_cuda_array,
+        asarray,
+        from_cuda_array_interface,
+        from_dlpack,
         is_cuda_array,
+    )
+    from treadle.arrays.pinning import (
         managed_array,
         mapped,
         mapped_array,
         mapped_array_like,
-        ones,
-        ones_like,
         pinned,
         pinned_array,
         pinned_array_like,
-        to_device,
-        zeros,
-        zeros_like,
     )
     from treadle.arrays.reduction import Reduce, reduce
     from treadle.lang import atomic, block, cg, const, fp16, libdevice, local, shared, warp
@@ -197,7 +201,24 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle.lang.wide import load_wide, prefetch, store_wide
 
 _NAMESPACES = {"atomic", "block", "cg", "const", "fp16", "libdevice", "local", "shared", "warp"}
-_LOADED_ON_USE = "arrays", "lang.math", "lang.wide", "lang.operators", "arrays.reduction"
+_LOADED_ON_USE = {
+    "arrays.array": "Array",
+    "arrays.creation": "arange device_array device_array_like empty empty_like full full_like "
+    "ones ones_like to_device zeros zeros_like",
+    "arrays.interop": "as_cuda_array asarray from_cuda_array_interface from_dlpack is_cuda_array",
+    "arrays.pinning": "managed_array mapped mapped_array mapped_array_like pinned pinned_array "
+    "pinned_array_like",
+    "arrays.reduction": "Reduce reduce",
+    "lang.math": "acos acosh asin asinh atan atan2 atanh cbrt ceil clip conj copysign cos cosh "
+    "exp expm1 floor fma hypot imag isfinite isinf isnan log log1p log2 log10 logaddexp "
+    "nextafter real reciprocal sign signbit sin sinh sqrt square tan tanh trunc",
+    "lang.operators": "add bitwise_and bitwise_invert bitwise_left_shift bitwise_or "
+    "bitwise_right_shift bitwise_xor divide equal floor_divide greater greater_equal less "
+    "less_equal logical_and logical_not logical_or logical_xor multiply negative not_equal "
+    "positive pow remainder subtract",
+    "lang.wide": "load_wide prefetch store_wide",
+}
+_HOMES = {name: home for home, names in _LOADED_ON_USE.items() for name in names.split()}
 
 __version__ = "0.1.0"
 
@@ -248,9 +269,8 @@ def __getattr__(name: str) -> _typing.Any:
         value = _import_module(f"treadle.lang.{name}")
     elif name == "compute":
         value = _import_module("treadle.compute")
-    elif name in __all__:
-        homes = (_import_module(f"treadle.{home}") for home in _LOADED_ON_USE)
-        value = next(getattr(home, name) for home in homes if name in home.__all__)
+    elif name in _HOMES:
+        value = getattr(_import_module(f"treadle.{_HOMES[name]}"), name)
     elif name in (vectors := _import_module("treadle.lang.vectors")).NAMES:  # Such as float32x4.
         value = vectors.vector_type(*vectors.NAMES[name])
     else:

@@ -10,6 +10,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+import treadle as td
 from treadle.arrays.layout import Layout, Order, ShapeLike, check_broadcast, check_order, view_index
 from treadle.backends.interface import HostArray, Queue, View
 from treadle.core.current import means_current, resolve_stream
@@ -132,6 +133,12 @@ class Array(Storage):
         if section < 1:
             raise ValueError(f"a section has at least 1 row, not {section}")
         return (self[start : start + section] for start in range(0, len(self), section))
+
+    # Functions as methods. Each calls `td.name`, which loads the function's module on first use.
+
+    def fill(self, value: Any) -> None:
+        """Set every item to one value."""
+        self[...] = td.asarray(value, self.dtype, device=self.device).reshape(())
 
     # Copies
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from treadle.arrays import asarray, empty
+from treadle.arrays.creation import empty
+from treadle.arrays.interop import asarray
 from treadle.core.current import use_stream
 from treadle.core.stream import StreamLike
 from treadle.kernel import jit
