@@ -48,7 +48,7 @@ def every_kernel_compiles_for_cuda():
 
     def translate_both(request):
         translated = translate(request)
-        is_ours = request.function.__module__.startswith("treadle.")  # A GPU has other schedules.
+        is_ours = str(request.function.__module__).startswith("treadle.")  # A GPU has its own.
         for_cuda = request._replace(primitives=emitter.PRIMITIVES)
         twins[translated.program.root] = None if is_ours else translate(for_cuda).program
         if len(twins) > 64:
