@@ -150,3 +150,12 @@ def test_shared_atomics_find_several_addresses_before_they_update():
         x[td.grid(1)] = counts[0]
 
     assert re.search(r"(\tincl\t.*\n){4}", assembly(AVX2, kernel, X))
+
+
+@pytest.mark.parametrize(("most", "polls"), [(200, False), (10**9, True)])
+def test_only_a_loop_that_may_be_long_calls_the_runtime(most, polls):
+    def total(x):
+        for i in range(min(len(x), most)):
+            x[0] += x[i]
+
+    assert bool(re.search(r"call.*refuel", assembly(AVX2, total, X))) == polls

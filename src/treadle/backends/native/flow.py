@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from treadle.backends.native.fuel import Fuel, cost
+from treadle.backends.native.fuel import Fuel, cost, is_brief
 from treadle.backends.native.guessing import Guesser
 from treadle.backends.native.lanes import ALL, Lanes
 from treadle.backends.native.variables import Variable
@@ -221,7 +221,7 @@ class Flow:
         if isinstance(jump, ir.Repeat):
             top = self.tops[jump.target]
             top.arrive(jump.args)
-            self.fuel.burn(cost(jump.target.bodies[0]), top.name)
+            self.fuel.burn(cost(jump.target.bodies[0]), top.name, not is_brief(jump.target))
             return
         passed = list(self.ends.values())
         if target := self.ends.get(jump.target):  # A thread that ends arrives nowhere.

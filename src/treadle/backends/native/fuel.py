@@ -11,6 +11,7 @@ _COSTS = {"atomic": 100, "print": 20_000, "call": 500}
 LONG_PAUSE = 10_000
 """From so many nanoseconds, `nanosleep` really sleeps."""
 _NAP_FIELD = 8 * 8
+_BRIEF = 20_000
 
 REFUEL = """
 ; Saves the integer registers itself, so that loops need not. preserve_allcc cannot do the same for
@@ -35,6 +36,13 @@ def cost(body: Sequence[ir.Statement]) -> int:
     return total
 
 
+def is_brief(loop: ir.Loop) -> bool:
+    """Whether a loop surely ends soon, so that the call to the runtime can wait until it has."""
+    if not loop.step or any(isinstance(inner, ir.Loop) for inner in ir.walk(loop.bodies[0])):
+        return False
+    return (loop.params[0].hi - loop.params[0].lo) * cost(loop.bodies[0]) <= _BRIEF
+
+
 class Fuel:
     """The first word of the runtime's %Worker, kept in a register while the kernel runs."""
 
@@ -43,10 +51,13 @@ class Fuel:
         self.left = function.slot("i64")
         self.left.set(function.emit("load i64, ptr %worker"))
 
-    def burn(self, amount: int, then: str) -> None:
+    def burn(self, amount: int, then: str, may_poll: bool = True) -> None:
         """End a pass of a loop, and go to `then` unless the launch is to stop."""
         fn, poll = self.fn, self.fn.name("poll")
         self.left.set(left := fn.arithmetic("sub", self.left.get(), max(1, amount)))
+        if not may_poll:  # LLVM moves arithmetic past a poll, and the loaded items then spill.
+            fn.goto(then)
+            return
         fn.branch(fn.emit(f"icmp sge i64 {left}, 0"), then, poll, True)
         fn.start(poll)
         self.left.set(fresh := fn.emit("call preserve_mostcc i64 @refuel(ptr %worker)"))
