@@ -43,6 +43,7 @@ ALIGNMENT = 256
 KEPT_BYTES = 256 << 10
 """A thread keeps so much temporary memory for its latest stream, so small calls allocate none."""
 _MAX_REMEMBERED = 64
+_ndarray, _may_share_memory = np.ndarray, np.may_share_memory
 
 
 class Job:
@@ -90,16 +91,20 @@ class Job:
 
     def source(self, obj: Any, name: str, count: int | None = None) -> Any:
         """An input of which `count` items are read, or any. Its `dtype` is theirs."""
-        bounds = isinstance(obj, Storage) and obj._backend is self.backend and obj._bounds
-        if bounds and count is not None and count <= obj._view.size:
-            self.operands.append((obj, bounds, count, name))
-            return obj
+        if count is not None:
+            if type(obj) is _ndarray:
+                if obj.ndim == 1 and count <= obj.size and obj.dtype in SCALAR_TYPES:
+                    self.operands.append((obj, None, count, name))
+                    return obj
+            elif isinstance(obj, Storage) and obj._bounds and obj._backend is self.backend:  # noqa: SIM102
+                if count <= obj._view.size:
+                    self.operands.append((obj, obj._bounds, count, name))
+                    return obj
         operand = self._operand(obj, name, count or 0)
         if isinstance(operand, Iterator) and not operand._is_readable:
             raise TypeError(f"{name} is an iterator that cannot be read")
-        self.operands.append(
-            (operand, None, self.length(operand) if count is None else count, name)
-        )
+        count = self.length(operand) if count is None else count
+        self.operands.append((operand, None, count, name))
         return operand
 
     def sink(
@@ -111,17 +116,26 @@ class Job:
         may_be_short: bool = False,
     ) -> Any:
         """An output. It may be the very items of the arguments named `in_place`, and no others."""
-        bounds = isinstance(obj, Storage) and obj._backend is self.backend and obj._bounds
-        if not (bounds and (may_be_short or count <= obj._view.size)):
-            obj, bounds = self._operand(obj, name, 0 if may_be_short else count), None
-        if not (
-            obj.flags.writeable if not bounds and isinstance(obj, np.ndarray) else obj._is_writable
-        ):
-            raise ValueError(f"{name} is read-only")
-        if not bounds and overlaps_itself(obj, count):
-            raise ValueError(f"{name} overlaps itself")
+        bounds, least = None, 0 if may_be_short else count
+        if type(obj) is _ndarray:  # The two usual cases come first, and call nothing.
+            is_plain = obj.flags.carray and obj.ndim == 1 and obj.dtype in SCALAR_TYPES
+            is_plain = is_plain and least <= obj.size
+        elif is_plain := isinstance(obj, Storage) and obj._backend is self.backend:
+            bounds = obj._bounds
+            is_plain = bounds and obj._is_writable and least <= obj._view.size
+        if not is_plain:
+            obj, bounds = self._operand(obj, name, least), None
+            if not (obj.flags.writeable if isinstance(obj, _ndarray) else obj._is_writable):
+                raise ValueError(f"{name} is read-only")
+            if overlaps_itself(obj, count):
+                raise ValueError(f"{name} overlaps itself")
         for other in self.operands:
-            if not (bounds and other[1] and (bounds[1] <= other[1][0] or other[1][1] <= bounds[0])):
+            if bounds and other[1]:
+                may_overlap = other[1][0] < bounds[1] and bounds[0] < other[1][1]
+            else:
+                are_numpy = type(obj) is _ndarray is type(other[0])
+                may_overlap = not are_numpy or _may_share_memory(obj, other[0])
+            if may_overlap:
                 refuse_overlap((obj, bounds, count, name), other, other[3] in in_place)
         self.operands.append((obj, bounds, count, name))
         return obj
@@ -137,9 +151,6 @@ class Job:
         return operand._view.size if isinstance(operand, Storage) else operand.size
 
     def _operand(self, obj: Any, name: str, count: int) -> Any:
-        is_plain = type(obj) is np.ndarray and obj.ndim == 1 and obj.dtype in SCALAR_TYPES
-        if is_plain and count <= obj.size:
-            return obj
         if isinstance(obj, Iterator):
             places = [(use.view, use.backend) for use in obj._uses]
         else:

@@ -116,6 +116,8 @@ class ScanPlan(ChainPlan):
             self.threads, self.width, self.rows = 32, 1, 1
             self.tile = max(32, floor_power_of_two(CPU_TILE_BYTES // max(4, dtype.itemsize)))
             self.shared_bytes = staging_bytes(self.tile, dtype)
+            self.prefers_scalars = dtype.kind in "iu" and dtype.itemsize == 8
+            """A register holds too few of them to make up for a vector scan's extra steps."""
         else:
             self.threads, self.width = GPU_THREADS, min(run_width(dtype), 8)
             items = floor_power_of_two(GPU_THREAD_BYTES // max(4, dtype.itemsize))
@@ -150,15 +152,38 @@ def scan_chunks(
 
     start, scanned = blockIdx.x * plan.tile, staging(plan.tile, plan.dtype)
     length, total = clamped(count - start, plan.tile), zero(plan.dtype)
-    for at in range(0, length & -32, 32):
-        prefetch(source, start + at + lane + PREFETCH_DISTANCE)
-        total = scan_row(at, 32, total)
-    if length % 32:
-        scan_row(length & -32, length % 32, total)
+    if plan.prefers_scalars and isinstance(source, np.ndarray):
+        if lane == 0:
+            _scan_alone(plan, source, start, length, combine, scanned)
+        syncwarp()
+        total = read(scanned, length - 1)
+    else:
+        for at in range(0, length & -32, 32):
+            prefetch(source, start + at + lane + PREFETCH_DISTANCE)
+            total = scan_row(at, 32, total)
+        if length % 32:
+            scan_row(length & -32, length % 32, total)
     prefix = link(plan, chain, total, combine, _initial(plan, init))
     has_prefix = init is not None or blockIdx.x > 0
     syncwarp()
     pour(sink, start, length, result, outgrows_cache(count, sink))
+
+
+def _scan_alone(
+    plan: ScanPlan, source: Any, start: int, length: int, combine: Any, scanned: Any
+) -> None:
+    def extend(at: int, total: Any) -> Any:
+        write(scanned, at, total := combine(total, cast(read(source, start + at), plan.dtype)))
+        return total
+
+    write(scanned, 0, total := cast(read(source, start), plan.dtype))
+    whole = 1 + (length - 1 & -8)
+    for at in range(1, whole, 8):
+        prefetch(source, start + at + PREFETCH_DISTANCE)
+        for n in tuple(range(8)):
+            total = extend(at + n, total)
+    for at in range(whole, length):
+        total = extend(at, total)
 
 
 def scan_tiles(

@@ -113,9 +113,21 @@ class Lanes:
         if self.is_uniform(test):
             return self.one.cast("sext", self.scalar(test), boolean, self.mask_type)
         is_combination = test.op in ("and", "or") and test in self.computed
-        if is_combination and any(map(self.is_uniform, test.args)):
+        if is_combination and any(self.is_uniform(arg) or self._is_bound(arg) for arg in test.args):
             return self.one.plain(test.op, self.mask_type, *map(self.bits, test.args))
+        if self._is_bound(test):
+            fn, one, (first, stop) = self.fn, self.one, map(self.scalar, test.args)
+            count = one.intrinsic("smax", int64, fn.arithmetic("sub", stop, first), "0")
+            above = fn.arithmetic("shl", 1, one.intrinsic("smin", int64, count, str(self.width)))
+            return one.convert(fn.arithmetic("add", above, -1), int64, self.mask_type)
         return self.to_bits(self.vector(test))
+
+    def _is_bound(self, test: ir.Value) -> bool:
+        """Whether a test is like `i < n`, whose mask a few scalar instructions give."""
+        if test.op != "lt" or test not in self.computed or test in self.guesses.patterns:
+            return False
+        is_small = all(v.type is int64 and max(-v.lo, v.hi) <= 2 * ir.MAX_EXTENT for v in test.args)
+        return is_small and list(map(self.guesses.exact.stride, test.args)) == [1, 0]
 
     def count_bits(self, intrinsic: str, mask: str, type_: ScalarType = int64) -> str:
         count = self.one.intrinsic(intrinsic, self.mask_type, mask)

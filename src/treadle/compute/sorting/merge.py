@@ -14,6 +14,8 @@ from treadle.compute.sorting.ranking import Ranking
 from treadle.core.stream import StreamLike
 
 MOST_ALWAYS_MERGED = 512
+_LARGEST_RANKED_ITEM = 128
+"""In bytes. A GPU's radix sort holds at least 256 items in shared memory."""
 
 
 def merge_sort(
@@ -46,4 +48,5 @@ def merge_sort(
 
 def _needs_fewer_launches(job: Job, ranking: Ranking, sink: tuple[Any, ...], count: int) -> bool:
     """A radix sort takes one for each byte of a rank, and merging two for each doubling."""
-    return 2 * count > merge_path.plan_for(job, sink).tile << max(1, ranking.bits // 16)
+    fits = sum(array.dtype.itemsize for array in sink) <= _LARGEST_RANKED_ITEM
+    return fits and 2 * count > merge_path.plan_for(job, sink).tile << max(1, ranking.bits // 16)
