@@ -13,8 +13,10 @@ from tests.public_names import RULES, Walk, public_modules
 # The rule, the names that break it, and who fixed those names.
 EXCEPTIONS = [
     ("case", "*Idx *Dim *IdxInCluster linearClusterSize", "CUDA C++ and CUDA.jl"),
-    ("case", "Array.T", "NumPy"),
+    ("case", "Array.T Array.mT", "NumPy"),
     ("verb", "Array.item Array.tolist", "NumPy"),
+    ("verb", "Array.all Array.any Array.argm?? Array.cum* Array.max Array.mean Array.min", "NumPy"),
+    ("verb", "Array.prod Array.std Array.sum Array.var", "NumPy"),
     ("verb", "Kernel.forall Event.elapsed_time Stream.async_done Stream.auto_*", "numba.cuda"),
     ("getter", "Array.is_?_contiguous Context.get_memory_info", "numba.cuda"),
     ("word", "*.synchronize Stream.auto_synchronize", "numba.cuda"),

@@ -2,6 +2,7 @@
 
 import typing as _typing
 from importlib import import_module as _import_module
+from math import e, inf, nan, pi
 
 from treadle import core
 from treadle.compiler.cache import cache_info
@@ -95,10 +96,9 @@ from treadle.lang.lanes import (
 from treadle.lang.python import abs, maximum, minimum, round
 
 if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
-    from treadle import compute
+    from treadle import compute, random
     from treadle.arrays.array import Array
     from treadle.arrays.creation import (
-        arange,
         device_array,
         device_array_like,
         empty,
@@ -111,6 +111,10 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         zeros,
         zeros_like,
     )
+    from treadle.arrays.dtypes import __array_namespace_info__ as __array_namespace_info__
+    from treadle.arrays.dtypes import can_cast, finfo, iinfo, isdtype, result_type
+    from treadle.arrays.finding import find_first
+    from treadle.arrays.indexing import take, take_along_axis
     from treadle.arrays.interop import (
         as_cuda_array,
         asarray,
@@ -118,6 +122,8 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         from_dlpack,
         is_cuda_array,
     )
+    from treadle.arrays.joining import concat, meshgrid, repeat, roll, stack, tile
+    from treadle.arrays.ordering import argsort, searchsorted, sort
     from treadle.arrays.pinning import (
         managed_array,
         mapped,
@@ -127,7 +133,41 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         pinned_array,
         pinned_array_like,
     )
-    from treadle.arrays.reduction import Reduce, reduce
+    from treadle.arrays.products import matmul, tensordot, vecdot
+    from treadle.arrays.ranges import arange, eye, linspace, tril, triu
+    from treadle.arrays.reduction import Reduce, accumulate, map_reduce, reduce
+    from treadle.arrays.reversal import reverse
+    from treadle.arrays.selection import filter, flatnonzero, nonzero
+    from treadle.arrays.sets import unique_all, unique_counts, unique_inverse, unique_values
+    from treadle.arrays.statistics import (
+        all,
+        any,
+        argmax,
+        argmin,
+        count_nonzero,
+        cumulative_prod,
+        cumulative_sum,
+        diff,
+        max,
+        mean,
+        min,
+        prod,
+        std,
+        sum,
+        var,
+    )
+    from treadle.arrays.views import (
+        broadcast_arrays,
+        broadcast_to,
+        expand_dims,
+        flip,
+        matrix_transpose,
+        moveaxis,
+        permute_dims,
+        reshape,
+        squeeze,
+        unstack,
+    )
     from treadle.lang import atomic, block, cg, const, fp16, libdevice, local, shared, warp
     from treadle.lang.math import (
         acos,
@@ -203,12 +243,26 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
 _NAMESPACES = {"atomic", "block", "cg", "const", "fp16", "libdevice", "local", "shared", "warp"}
 _LOADED_ON_USE = {
     "arrays.array": "Array",
-    "arrays.creation": "arange device_array device_array_like empty empty_like full full_like "
+    "arrays.dtypes": "__array_namespace_info__ can_cast finfo iinfo isdtype result_type",
+    "arrays.joining": "concat meshgrid repeat roll stack tile",
+    "arrays.products": "matmul tensordot vecdot",
+    "arrays.ranges": "arange eye linspace tril triu",
+    "arrays.views": "broadcast_arrays broadcast_to expand_dims flip matrix_transpose moveaxis "
+    "permute_dims reshape squeeze unstack",
+    "arrays.creation": "device_array device_array_like empty empty_like full full_like "
     "ones ones_like to_device zeros zeros_like",
     "arrays.interop": "as_cuda_array asarray from_cuda_array_interface from_dlpack is_cuda_array",
     "arrays.pinning": "managed_array mapped mapped_array mapped_array_like pinned pinned_array "
     "pinned_array_like",
-    "arrays.reduction": "Reduce reduce",
+    "arrays.finding": "find_first",
+    "arrays.indexing": "take take_along_axis",
+    "arrays.ordering": "argsort searchsorted sort",
+    "arrays.reversal": "reverse",
+    "arrays.selection": "filter flatnonzero nonzero",
+    "arrays.sets": "unique_all unique_counts unique_inverse unique_values",
+    "arrays.reduction": "Reduce accumulate map_reduce reduce",
+    "arrays.statistics": "all any argmax argmin count_nonzero cumulative_prod cumulative_sum diff "
+    "max mean min prod std sum var",
     "lang.math": "acos acosh asin asinh atan atan2 atanh cbrt ceil clip conj copysign cos cosh "
     "exp expm1 floor fma hypot imag isfinite isinf isnan log log1p log2 log10 logaddexp "
     "nextafter real reciprocal sign signbit sin sinh sqrt square tan tanh trunc",
@@ -221,9 +275,11 @@ _LOADED_ON_USE = {
 _HOMES = {name: home for home, names in _LOADED_ON_USE.items() for name in names.split()}
 
 __version__ = "0.1.0"
+__array_api_version__ = "2024.12"
 
 bool = bool_ = boolean
 double, intp = float64, int64
+newaxis = None
 
 # fmt: off
 __all__ = [
@@ -248,7 +304,8 @@ __all__ = [
     "logical_or", "logical_xor", "managed_array", "mapped", "mapped_array", "mapped_array_like",
     "match_all_sync", "match_any_sync", "maximum", "minimum", "multiply", "nanosleep", "negative",
     "nextafter", "not_equal", "ones", "ones_like", "per_thread_default_stream", "pinned",
-    "pinned_array", "pinned_array_like", "popc", "positive", "pow", "prefetch", "profile_start", "profile_stop",
+    "pinned_array", "pinned_array_like", "popc", "positive", "pow", "prefetch", "profile_start",
+    "profile_stop", "random",
     "real", "reciprocal", "reduce", "remainder", "round", "select_device", "selp", "shared",
     "shfl_down_sync", "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "sign", "signbit", "sin",
     "sinh", "sqrt", "square", "stcg", "stcs", "store_wide", "stream", "stwb", "stwt", "subtract", "synchronize",
@@ -256,6 +313,21 @@ __all__ = [
     "tanh", "threadIdx", "threadfence", "threadfence_block", "threadfence_system", "to_device",
     "trunc", "uint16", "uint32", "uint64", "uint8", "use_stream", "void", "warp", "warpsize",
     "zeros", "zeros_like",
+]
+__all__ += [
+    "broadcast_arrays", "broadcast_to", "can_cast", "concat", "e", "expand_dims", "eye", "finfo",
+    "flip", "iinfo", "inf", "isdtype", "linspace", "matmul", "matrix_transpose", "meshgrid",
+    "moveaxis", "nan", "newaxis", "permute_dims", "pi", "repeat", "reshape", "result_type", "roll",
+    "squeeze", "stack", "tensordot", "tile", "tril", "triu", "unstack", "vecdot",
+]
+__all__ += [
+    "accumulate", "all", "any", "argmax", "argmin", "count_nonzero", "cumulative_prod",
+    "cumulative_sum", "diff", "find_first", "map_reduce", "max", "mean", "min", "prod", "std", "sum",
+    "var",
+]
+__all__ += [
+    "argsort", "filter", "flatnonzero", "nonzero", "reverse", "searchsorted", "sort", "take",
+    "take_along_axis", "unique_all", "unique_counts", "unique_inverse", "unique_values",
 ]
 # fmt: on
 
@@ -267,8 +339,8 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> _typing.Any:
     if name in _NAMESPACES:
         value = _import_module(f"treadle.lang.{name}")
-    elif name == "compute":
-        value = _import_module("treadle.compute")
+    elif name in ("compute", "random"):
+        value = _import_module(f"treadle.{name}")
     elif name in _HOMES:
         value = getattr(_import_module(f"treadle.{_HOMES[name]}"), name)
     elif name in (vectors := _import_module("treadle.lang.vectors")).NAMES:  # Such as float32x4.

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Number
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from treadle.core.stream import StreamLike
 from treadle.core.transfer import transfer
 
 PICKLE_FORMAT = 1
+Axes: TypeAlias = int | tuple[int, ...] | None
 
 
 def _on_items(
@@ -103,6 +104,11 @@ class Array(Storage):
         """A view with the axes reversed."""
         return self.transpose()
 
+    @property
+    def mT(self) -> Array:
+        """A view with the last two axes swapped."""
+        return td.matrix_transpose(self)
+
     def transpose(self, *order: Any, axes: ShapeLike | None = None) -> Array:
         """A view with the axes in the given order, or reversed."""
         return self._sibling(self._view.transpose(*order or (axes,)))
@@ -140,7 +146,109 @@ class Array(Storage):
         """Set every item to one value."""
         self[...] = td.asarray(value, self.dtype, device=self.device).reshape(())
 
+    def sum(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+        """The sum along some axes, or all."""
+        return td.sum(self, axis, dtype, keepdims=keepdims)
+
+    def prod(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+        """The product along some axes, or all."""
+        return td.prod(self, axis, dtype, keepdims=keepdims)
+
+    def mean(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+        """The mean along some axes, or all."""
+        return td.mean(self, axis, dtype, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        """The least item along some axes, or all."""
+        return td.min(self, axis, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        """The greatest item along some axes, or all."""
+        return td.max(self, axis, keepdims=keepdims)
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        """Whether any item along some axes, or all, is nonzero."""
+        return td.any(self, axis, keepdims=keepdims)
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        """Whether every item along some axes, or all, is nonzero."""
+        return td.all(self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        """The index of the first least item."""
+        return td.argmin(self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        """The index of the first greatest item."""
+        return td.argmax(self, axis, keepdims=keepdims)
+
+    def var(
+        self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, correction: float = 0
+    ) -> Array:
+        """The variance along some axes, or all."""
+        return td.var(self, axis, ddof=ddof, keepdims=keepdims, correction=correction)
+
+    def std(
+        self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, correction: float = 0
+    ) -> Array:
+        """The standard deviation along some axes, or all."""
+        return td.std(self, axis, ddof=ddof, keepdims=keepdims, correction=correction)
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
+        """The running sums along an axis, or of all items in C's order."""
+        return td.cumulative_sum(self.ravel() if axis is None else self, axis, dtype)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
+        """The running products along an axis, or of all items in C's order."""
+        return td.cumulative_prod(self.ravel() if axis is None else self, axis, dtype)
+
+    def take(self, indices: Any, axis: int | None = None) -> Array:
+        """See `td.take`."""
+        return td.take(self, indices, axis)
+
+    def nonzero(self) -> tuple[Array, ...]:
+        """See `td.nonzero`."""
+        return td.nonzero(self)
+
+    def argsort(self, axis: int | None = -1, **options: Any) -> Array:
+        """See `td.argsort`."""
+        return td.argsort(self, axis, **options)
+
+    def sort(self, axis: int = -1, **options: Any) -> None:
+        """Sort in place, with the options of `td.sort`."""
+        self[...] = td.sort(self, operator.index(axis), **options)
+
+    def __matmul__(self, other: Any) -> Array:
+        return td.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return td.matmul(other, self)
+
+    def __imatmul__(self, other: Any) -> Array:
+        product = td.matmul(self, other)
+        if product.shape != self.shape:
+            raise ValueError(f"a product of shape {product.shape} cannot replace {self.shape}")
+        if not np.can_cast(product.dtype, self.dtype, "same_kind"):
+            raise TypeError(f"a product of {product.dtype} cannot replace items of {self.dtype}")
+        self[...] = product
+        return self
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", td.__array_api_version__):
+            raise ValueError(
+                f"treadle has the Array API up to {td.__array_api_version__}, not {api_version!r}"
+            )
+        return td
+
     # Copies
+
+    def to_device(self, device: Device | int | str, /, *, stream: StreamLike = None) -> Array:
+        """A copy on another device, or this array if it is there. `stream` is that device's."""
+        if (target := Device(device)) is self.device:
+            return self
+        result = allocate(Layout.like(self._view), target, stream)
+        result._assign(self, stream)
+        return result
 
     def copy(self, order: Order | str = "C") -> Array:
         """A new array on the same device, with adjacent items."""

@@ -74,22 +74,6 @@ def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: DeviceLi
     return _filled(empty_like(x, dtype, device=device), fill_value)
 
 
-def arange(
-    start: float,
-    /,
-    stop: float | None = None,
-    step: float = 1,
-    dtype: Any = None,
-    *,
-    device: DeviceLike = None,
-) -> Array:
-    """Evenly spaced numbers from `start` up to but without `stop`, or from 0 up to `start`."""
-    if stop is None:
-        start, stop = 0, start
-    items = np.arange(start, stop, step, dtype=dtype)
-    return _filled(empty_like(items, device=device), items)
-
-
 def device_array(
     shape: ShapeLike,
     dtype: Any = np.float64,

@@ -21,7 +21,7 @@ def asarray(
     `copy=True` always copies, and `copy=False` raises ValueError where a copy is needed.
     A host array goes to the current device, so it is shared on the CPU and copied to a GPU.
     """
-    source = as_source(obj, dtype)
+    source = as_source(memoryview(obj) if type(obj) is bytes else obj, dtype)
     target = device_for(source, device)
     if isinstance(source, Storage):
         view, is_in_place = source._view, source.device is target

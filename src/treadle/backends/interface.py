@@ -59,6 +59,8 @@ class Hardware(NamedTuple):
     compute_capability: tuple[int, int]
     multiprocessor_count: int
     max_threads_per_multiprocessor: int
+    vector_bytes: int = 0
+    """The size of a register, where threads run as the lanes of one."""
 
 
 class MemoryInfo(NamedTuple):

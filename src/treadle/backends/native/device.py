@@ -58,13 +58,14 @@ class NativeDevice(BackendDevice):
 
     @property
     def hardware(self) -> Hardware:
-        from llvmlite.binding import get_host_cpu_name
+        from treadle.backends.native.target import host
 
         return Hardware(
-            name=f"CPU ({get_host_cpu_name()})",
+            name=f"CPU ({host().cpu})",
             compute_capability=(9, 0),
             multiprocessor_count=thread_count(),
             max_threads_per_multiprocessor=self.limits.max_threads_per_block,
+            vector_bytes=host().register_bits // 8,
         )
 
     @property
