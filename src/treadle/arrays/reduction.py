@@ -1,42 +1,106 @@
-"""numba.cuda's `@reduce`."""
+"""Reductions and scans with the caller's own operator, and numba.cuda's `@reduce`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
-from treadle.arrays.creation import empty
-from treadle.arrays.interop import asarray
+import numpy as np
+
+from treadle.arrays.array import Array, Axes
+from treadle.arrays.folding import Fold, Reduction, fold
+from treadle.arrays.grouping import grouping, job_and_array
+from treadle.arrays.scanning import scan
+from treadle.compute.analysis import ask, is_symmetric, type_and_effects
+from treadle.compute.items import Dtype, cast
+from treadle.compute.jobs import Job
+from treadle.compute.operators import apply
+from treadle.compute.values import check_types
 from treadle.core.current import use_stream
 from treadle.core.stream import StreamLike
-from treadle.kernel import jit
-from treadle.lang.indices import grid
 
-__all__ = ["Reduce", "reduce"]
+__all__ = ["Reduce", "accumulate", "map_reduce", "reduce"]
 
-_FAN_IN = 64
+Binary = Callable[[Any, Any], Any]
 
 
-@jit
-def _fold_runs(items: Any, totals: Any, op: Any) -> None:
-    """Each thread combines one run of neighbours, so `op` need not be commutative."""
-    i = grid(1)
-    if i < totals.size:
-        total = items[i * _FAN_IN]
-        for k in range(i * _FAN_IN + 1, min((i + 1) * _FAN_IN, items.size)):
-            total = op(total, items[k])
-        totals[i] = total
+@overload
+def reduce(op: Binary, /) -> Reduce: ...
+@overload
+def reduce(
+    op: Binary, x: Any, /, init: Any = None, *, axis: Axes = None, keepdims: bool = False
+) -> Array: ...
+def reduce(
+    op: Binary, x: Any = ..., /, init: Any = None, *, axis: Axes = None, keepdims: bool = False
+) -> Array | Reduce:
+    """`init` and the items along some axes, or all, combined by an associative `op`.
+
+    Items keep C's order, so `op` need not commute. The result has their type, promoted with that
+    of `init`. `reduce(op)` alone is numba.cuda's decorator.
+    """
+    if x is not ...:
+        job, array = job_and_array(x)
+        return _reduce(job, None, op, array, array.dtype, init, axis, keepdims)
+    if init is not None or axis is not None or keepdims:
+        raise TypeError("reduce() needs an array to go with init, axis or keepdims")
+    return Reduce(op)
 
 
-@jit
-def _finish(items: Any, result: Any, op: Any, init: Any) -> None:
-    result[0] = op(init, items[0]) if items.size else init
+def map_reduce(
+    f: Callable[[Any], Any],
+    op: Binary,
+    x: Any,
+    /,
+    init: Any = None,
+    *,
+    axis: Axes = None,
+    keepdims: bool = False,
+) -> Array:
+    """`reduce(op, map(f, x), init)`, with no array between them. `f` runs once on each item."""
+
+    def mapped(item: Any, position: int, result: int) -> Any:
+        return apply(f, given, item)
+
+    job, array = job_and_array(x)
+    f = job.operator(f, "f")
+    given, _ = ask(type_and_effects, f, array.dtype)
+    return _reduce(job, mapped, op, array, given, init, axis, keepdims)
+
+
+def _reduce(
+    job: Job, enter: Any, op: Any, x: Array, given: Dtype, init: Any, axis: Axes, keepdims: bool
+) -> Array:
+    def after_init(total: Any) -> Any:
+        return apply(op, dtype, cast(init, dtype), total)
+
+    op, dtype = job.operator(op, "op"), given
+    if init is not None:
+        init, dtype = job.value(init, "init", given)
+        if dtype.names is None and given.names is None:
+            dtype = np.promote_types(given, dtype)
+        check_types(given, "x", dtype, "init")
+    how = Fold(op, enter, None if init is None else after_init)
+    reduction = Reduction(how, dtype, dtype, init, ask(is_symmetric, op, dtype, dtype))
+    groups = grouping(x, axis, reduction.commutes)
+    results = fold(job, reduction, groups.flat(job, x), groups.extents, "a reduction without init")
+    return groups.shaped(results, 1, keepdims)
+
+
+def accumulate(op: Binary, x: Any, /, *, axis: int | None = None) -> Array:
+    """The running totals of an associative `op` along an axis, of the items' own type.
+
+    Only an array of rank 0 or 1 needs no `axis`.
+    """
+    job, array = job_and_array(x)
+    if axis is None and array.ndim > 1:
+        raise ValueError(f"accumulate needs an axis for an array of shape {array.shape}")
+    return scan(job, job.operator(op, "op"), array, axis, array.dtype, array.dtype)
 
 
 class Reduce:
     """Reduces 1-D arrays with an associative function of two items."""
 
-    def __init__(self, functor: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, functor: Binary) -> None:
         self._op = functor
 
     def __call__(
@@ -49,21 +113,13 @@ class Reduce:
     ) -> Any:
         """Combine `init` and the first `size` items. With `res`, write `res[0]` and return None."""
         with use_stream(stream):
-            items = asarray(arr)
+            _, items = job_and_array(arr)
             if items.ndim != 1:
                 raise TypeError(f"a reduction takes a 1-D array, not one of shape {items.shape}")
             if size is not None and not 0 <= size <= items.size:
                 raise ValueError(f"size must be from 0 to {items.size}, not {size}")
-            items = items[:size]
-            while items.size > 1:
-                totals = empty(-(-items.size // _FAN_IN), dtype=items.dtype)
-                _fold_runs.forall(totals.size)(items, totals, self._op)
-                items = totals
-            result = empty(1, dtype=items.dtype) if res is None else res
-            _finish[1, 1](items, result, self._op, items.dtype.type(init))
-            return result.copy_to_host()[0] if res is None else None
-
-
-def reduce(op: Callable[[Any, Any], Any]) -> Reduce:
-    """Turn an associative function of two items into one that reduces a 1-D array."""
-    return Reduce(op)
+            total = reduce(self._op, items[:size], items.dtype.type(init))
+            if res is None:
+                return total.copy_to_host()[()]
+            res[0] = total if isinstance(res, Array) else total.item()
+            return None

@@ -97,11 +97,13 @@ class Forms:
 @macro()
 def commutes(op: Any, dtype: Any) -> bool:
     """Whether `op(a, b)` is plainly `op(b, a)`. It is known at compile time."""
-    trial = try_out(op, [as_dtype(dtype)] * 2, as_dtype(dtype))
+    return cast(bool, number(is_symmetric(try_out(op, [as_dtype(dtype)] * 2, as_dtype(dtype)))))
+
+
+def is_symmetric(trial: Trial) -> bool:
     results, (a, b), forms = trial.simplified(), trial.operands, Forms()
     swapped = dict(zip(a + b, b + a, strict=True))
-    is_same = results is not None and forms.of(results, {}) == forms.of(results, swapped)
-    return cast(bool, number(is_same))
+    return results is not None and forms.of(results, {}) == forms.of(results, swapped)
 
 
 @macro()

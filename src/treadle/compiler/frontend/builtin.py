@@ -66,6 +66,8 @@ compiling: list[Context] = []
 
 
 def builtin_for(obj: object) -> Builtin | None:
+    if type(obj) is FunctionType and obj.__globals__.get("__package__") == "treadle.arrays":
+        obj = vars(obj).get("_builtin", obj)  # It does on the host what that does in a kernel.
     if undeclared and id(obj) not in _by_identity and _may_be_alias(obj):
         _declare_the_rest()
     entry = _by_identity.get(id(obj))
@@ -140,6 +142,16 @@ def macro(*aliases: object) -> Callable[[F], F]:
     Its annotations describe it as a kernel sees it.
     """
     return _declare("macro", aliases)
+
+
+def also_names(builtin: object) -> Callable[[F], F]:
+    """For a function of the host: in a kernel it means a builtin."""
+
+    def declare(function: F) -> F:
+        _by_identity[id(function)] = function, _by_identity[id(builtin)][1]
+        return function
+
+    return declare
 
 
 @macro()

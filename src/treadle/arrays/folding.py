@@ -1,0 +1,253 @@
+"""The reduction of `(outer, length, inner)` items along their middle axis.
+
+Each launch cuts that axis into pieces and leaves a total for each, which are the items of the next.
+So no running sum is long. The cuts depend on the shape alone, and so does the rounding.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from treadle.arrays.array import Array
+from treadle.arrays.grouping import Extents
+from treadle.arrays.work import new
+from treadle.compiler.types import int32
+from treadle.compute.access import read, read_run, staging, staging_bytes, write
+from treadle.compute.items import Dtype, cast, each, zero
+from treadle.compute.iterators import ConstantIterator
+from treadle.compute.jobs import Job
+from treadle.compute.mapping import copy
+from treadle.compute.operators import apply
+from treadle.compute.plans import ceil_div, floor_power_of_two
+from treadle.compute.reduction import LONGEST_PIECE, SHORTEST_PIECE, ReducePlan, fold_piece
+from treadle.compute.warps import clamped, each_item, fold_lanes, fold_run, lane, place
+from treadle.lang.indices import blockIdx, grid, threadIdx
+
+FEW = 256
+"""So few rows take no time on any schedule, so they use the one most likely to be compiled."""
+UNROLLED = 4
+"""A CPU loads rows of so few items as whole vectors, if it is compiled for their length."""
+STRIP_BYTES = 8 << 10
+GPU_THREADS = 1 << 18
+"""So many keep a large GPU's memory busy."""
+_COLUMN_PIECE = 128
+_BATCH = 4
+
+
+class Fold(NamedTuple):
+    """What is done to the items. All but `op` may be None."""
+
+    op: Any
+    """Associative."""
+    enter: Any = None
+    """Turns an item, its position along the axis and the index of its result into an operand."""
+    finish: Any = None
+    """Turns a total into a result."""
+    step: Any = None
+    """A cheaper `op`, for when its first operand is known to come from earlier positions."""
+
+
+class FoldPlan(ReducePlan):
+    def __init__(
+        self, is_cpu: bool, dtype: Dtype, source: Dtype, commutes: bool, kernel: Any, length: int
+    ) -> None:
+        super().__init__(is_cpu, dtype, source, may_reorder=False)
+        self.is_cpu, self.commutes = is_cpu, commutes
+        self.length = length
+        """Of every row, or 0 if it is not constant."""
+        self.threads = 32 if is_cpu and kernel is not fold_columns else 256
+        self.strip = strip_of(dtype)
+        self.shared_bytes = staging_bytes(self.strip, dtype) if kernel is fold_strips else 0
+
+
+def strip_of(dtype: Dtype) -> int:
+    """How many columns a CPU's block walks down at once."""
+    return max(32, floor_power_of_two(STRIP_BYTES // max(8, dtype.itemsize)))
+
+
+class Reduction(NamedTuple):
+    how: Fold
+    working: Dtype
+    """The type of operands and totals."""
+    dtype: Dtype
+    """That of the results."""
+    empty: Any
+    """The result of no items, if there is one."""
+    commutes: bool = True
+
+
+def fold(job: Job, reduction: Reduction, items: Array, extents: Extents, name: str) -> Array:
+    """The results for flat items, also flat."""
+    results = new(job, (count := extents.outer * extents.inner,), reduction.dtype)
+    if not extents.length:
+        if reduction.empty is None:
+            raise ValueError(f"{name} has no result for an axis of length 0")
+        copy(job, ConstantIterator(reduction.empty), results, count)
+    elif count:
+        _launch(job, reduction.how, reduction.working, reduction.commutes, items, results, extents)
+    return results
+
+
+def _launch(
+    job: Job, how: Fold, dtype: Dtype, commutes: bool, source: Any, sink: Any, extents: Extents
+) -> None:
+    (outer, length, inner), is_cpu, operators = extents, job.is_cpu, job.operators
+    while True:
+        group, constant, count = 1, 0, outer * length * inner
+        if inner == 1 and (length >= 32 or outer <= FEW):
+            piece = LONGEST_PIECE
+            if not is_cpu and length > 2 * SHORTEST_PIECE:
+                piece = min(
+                    piece, max(SHORTEST_PIECE, floor_power_of_two(32 * count // GPU_THREADS))
+                )
+            pieces = ceil_div(length, piece)
+            kernel, threads = fold_rows, 32 * outer * pieces
+        else:
+            if commutes and inner < 32 and length > FEW:
+                group = 32  # So many rows count as one, which then fills its vectors.
+            rows, piece = length // group, _COLUMN_PIECE
+            if not is_cpu:
+                piece = min(piece, max(16, floor_power_of_two(count // GPU_THREADS)))
+            piece = rows if rows <= max(64, 2 * piece) else piece
+            pieces = ceil_div(rows, piece)
+            if is_cpu and inner > 1 and (inner >= 8 or outer <= FEW or length > FEW):
+                strips = ceil_div(group * inner, strip_of(dtype))
+                kernel, threads = fold_strips, 32 * outer * pieces * strips
+            else:
+                kernel, threads = fold_columns, outer * pieces * group * inner
+                constant = length if is_cpu and inner == 1 and length <= UNROLLED else 0
+        plan = FoldPlan.of(is_cpu, dtype, source.dtype, commutes, kernel, constant)
+        left = pieces * group
+        totals = job.take(dtype, outer * left * inner if left > 1 else 0)
+        job.operators = operators + sum([id(getattr(f, "__code__", f)) for f in how])
+        cut = outer, length, inner, group, piece, pieces
+        job.launch(kernel, ceil_div(threads, plan.threads), plan, source, sink, totals, cut, how)
+        if left == 1:
+            return
+        source, length, how = totals, left, Fold(how.op, None, how.finish)
+
+
+def _entered(plan: FoldPlan, how: Fold, item: Any, position: int, result: int) -> Any:
+    if how.enter is None:
+        return cast(item, plan.dtype)
+    return cast(how.enter(item, position, result), plan.dtype)
+
+
+def _stepper(plan: FoldPlan, how: Fold) -> Any:
+    return lambda a, b: apply(how.op if how.step is None else how.step, plan.dtype, a, b)
+
+
+def _leave(how: Fold, sink: Any, totals: Any, at: int, total: Any) -> None:
+    if totals.size:
+        write(totals, at, total)
+    else:
+        write(sink, at, total if how.finish is None else how.finish(total))
+
+
+def _batch(item: Any, first: int, step: Any) -> Any:
+    return fold_run(each(lambda n: item(first + n), range(_BATCH)), _BATCH, step)
+
+
+def fold_rows(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how: Fold) -> None:
+    """A warp has a piece of a row."""
+
+    def item(at: int) -> Any:
+        return _entered(plan, how, read(source, start + at), first + at, row)
+
+    def fold_run_at(at: int) -> Any:
+        def enter(n: int, item: Any) -> Any:
+            return _entered(plan, how, item, first + at + n, row)
+
+        run = each(enter, range(shape.width), read_run(source, start + at, shape.width))
+        return fold_run(run, shape.width, step)
+
+    outer, length, _, _, piece, pieces = cut
+    warp = blockIdx.x * (plan.threads // 32) + threadIdx.x // 32
+    if (row := warp // pieces) >= outer:
+        return
+    first = (warp - row * pieces) * piece
+    start, count = row * length + first, clamped(min(length - first, piece), LONGEST_PIECE)
+    if plan.commutes:
+        shape, step, total = plan.unordered, _stepper(plan, how), zero(plan.dtype)
+        whole = count - count % shape.size
+        for at in range(0, whole, shape.size):
+            runs = each(lambda n: fold_run_at(at + place(shape, n)), range(shape.rows))  # noqa: B023
+            batch = fold_run(runs, shape.rows, step)
+            total = step(total, batch) if at > 0 else batch
+        for at in range(whole, count, 32):
+            if at + lane < count:
+                last = item(at + lane)
+                total = step(total, last) if at > 0 else last
+        total = fold_lanes(total, count, lambda a, b: apply(how.op, plan.dtype, a, b))
+    else:
+        total = fold_piece(plan, item, 0, count, how.op)
+    if lane == 0:
+        _leave(how, sink, totals, warp, total)
+
+
+def fold_columns(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how: Fold) -> None:
+    """A thread has a piece of a column, or a short row. On a CPU it has the whole column."""
+
+    def item(row: int) -> Any:
+        value = read(source, slab * length * inner + row * width + column)
+        return _entered(plan, how, value, row * group + skew, slab * inner + column - skew * inner)
+
+    outer, length, inner, group, piece, pieces = cut
+    if plan.is_cpu:
+        group = pieces = 1
+    if plan.length:
+        length, inner = plan.length, 1
+    width, thread = group * inner, grid(1)
+    if thread >= outer * pieces * width:
+        return
+    part, column = divmod(thread, width)
+    slab, turn = divmod(part, pieces)
+    first, skew, step = turn * piece, 0 if plan.is_cpu else column // inner, _stepper(plan, how)
+    stop = ceil_div(length - skew, group) if turn == pieces - 1 else first + piece
+    total, rest = item(first), stop - (stop - first - 1) % _BATCH
+    for row in range(first + 1, rest, _BATCH):
+        total = step(total, _batch(item, row, step))
+    for row in range(rest, stop):
+        total = step(total, item(row))
+    _leave(how, sink, totals, thread, total)
+
+
+def fold_strips(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how: Fold) -> None:
+    """For a CPU: a block has a piece of many columns, and takes it row by row, as memory runs."""
+
+    def item(row: int, n: int) -> Any:
+        column = left + n
+        value = read(source, slab * length * inner + row * width + column)
+        if group == 1:
+            return _entered(plan, how, value, row, slab * inner + column)
+        skew = _small_quotient(column, inner)
+        return _entered(plan, how, value, row * group + skew, slab * inner + column - skew * inner)
+
+    def add_batch(n: int) -> None:
+        write(held, n, step(read(held, n), _batch(lambda row: item(row, n), row, step)))
+
+    def add_row(n: int) -> None:
+        value = item(row, n)
+        write(held, n, step(read(held, n), value) if row > first else value)
+
+    _, length, inner, group, piece, pieces = cut
+    width, held, step = group * inner, staging(plan.strip, plan.dtype), _stepper(plan, how)
+    part, strip = divmod(blockIdx.x, ceil_div(width, plan.strip))
+    slab, turn = divmod(part, pieces)
+    row = first = turn * piece
+    left = strip * plan.strip
+    columns = clamped(width - left, plan.strip)
+    end = length * inner if turn == pieces - 1 else (first + piece) * width
+    while (present := min(columns, end - row * width - left)) > 0:
+        if row > first and (row + _BATCH) * width <= end:
+            each_item(columns, add_batch)
+            row += _BATCH
+        else:
+            each_item(present, add_row)
+            row += 1
+    each_item(columns, lambda n: _leave(how, sink, totals, part * width + left + n, read(held, n)))
+
+
+def _small_quotient(a: int, b: int) -> int:
+    """`a // b` for `a` under 1,024 and `b` under 32, since vectors cannot divide integers."""
+    return cast(a, int32) * cast((1 << 16) // b + 1, int32) >> 16  # type: ignore[no-any-return]
