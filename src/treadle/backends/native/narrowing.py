@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from treadle.backends.native.guesses import operands
+from treadle.backends.native.products import half_of_product
 from treadle.compiler import ir
 from treadle.compiler.folding import COMPARISONS
 from treadle.compiler.types import ScalarType, boolean, int16, int32
@@ -34,6 +35,9 @@ def vector_operation(lanes: Lanes, value: ir.Value) -> tuple[str, ScalarType]:
     op, args, result = value.op, operands(value), narrowest(value)
     if op == "call":
         return lanes.collect(result, lambda lane: lanes.lane_operation(value, lane)), result
+    is_word = value.type.bits == 32 and value.type.kind != "f" and result is value.type
+    if op == "convert" and is_word and (half := half_of_product(lanes, args[0])):
+        return half, result
     if op == "convert":
         return _conversion(lanes, args[0], value.type, result), result
     type_ = args[-1].type
