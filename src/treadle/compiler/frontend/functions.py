@@ -12,6 +12,8 @@ from treadle.compiler.frontend.values import Value
 from treadle.compiler.types import Signature
 from treadle.errors import CompileError
 
+_LIBRARY = "treadle.lang.", "treadle.random."
+
 
 class Options(NamedTuple):
     """What `jit` was told that changes a function's code. None inherits from the caller."""
@@ -52,7 +54,8 @@ class Function:
         self.options = options
         self.holds_operations = False
         """Whether its defaults, or the variables of a call that has ended, are run-time values."""
-        self.is_library = str(origin.__globals__.get("__name__")).startswith("treadle.lang.")
+        self.is_library = str(origin.__globals__.get("__name__")).startswith(_LIBRARY)
+        """Whether fast math leaves it alone, and its errors point at the line that called it."""
 
 
 class Partial:
