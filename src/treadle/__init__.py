@@ -93,7 +93,6 @@ from treadle.lang.lanes import (
     shfl_up_sync,
     shfl_xor_sync,
 )
-from treadle.lang.python import abs, maximum, minimum, round
 
 if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle import compute, random
@@ -113,16 +112,90 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     )
     from treadle.arrays.dtypes import __array_namespace_info__ as __array_namespace_info__
     from treadle.arrays.dtypes import can_cast, finfo, iinfo, isdtype, result_type
+    from treadle.arrays.elementwise import (
+        abs,
+        acos,
+        acosh,
+        add,
+        asin,
+        asinh,
+        atan,
+        atan2,
+        atanh,
+        bitwise_and,
+        bitwise_invert,
+        bitwise_left_shift,
+        bitwise_or,
+        bitwise_right_shift,
+        bitwise_xor,
+        cbrt,
+        ceil,
+        clip,
+        conj,
+        copysign,
+        cos,
+        cosh,
+        divide,
+        equal,
+        exp,
+        expm1,
+        floor,
+        floor_divide,
+        greater,
+        greater_equal,
+        hypot,
+        imag,
+        isfinite,
+        isinf,
+        isnan,
+        less,
+        less_equal,
+        log,
+        log1p,
+        log2,
+        log10,
+        logaddexp,
+        logical_and,
+        logical_not,
+        logical_or,
+        logical_xor,
+        maximum,
+        minimum,
+        multiply,
+        negative,
+        nextafter,
+        not_equal,
+        positive,
+        pow,
+        real,
+        reciprocal,
+        remainder,
+        round,
+        sign,
+        signbit,
+        sin,
+        sinh,
+        sqrt,
+        square,
+        subtract,
+        tan,
+        tanh,
+        trunc,
+        where,
+    )
     from treadle.arrays.finding import find_first
+    from treadle.arrays.generalized import guvectorize
     from treadle.arrays.indexing import take, take_along_axis
     from treadle.arrays.interop import (
         as_cuda_array,
         asarray,
+        astype,
         from_cuda_array_interface,
         from_dlpack,
         is_cuda_array,
     )
     from treadle.arrays.joining import concat, meshgrid, repeat, roll, stack, tile
+    from treadle.arrays.mapping import map
     from treadle.arrays.ordering import argsort, searchsorted, sort
     from treadle.arrays.pinning import (
         managed_array,
@@ -156,6 +229,7 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         sum,
         var,
     )
+    from treadle.arrays.vectorizing import vectorize
     from treadle.arrays.views import (
         broadcast_arrays,
         broadcast_to,
@@ -169,75 +243,7 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         unstack,
     )
     from treadle.lang import atomic, block, cg, const, fp16, libdevice, local, shared, warp
-    from treadle.lang.math import (
-        acos,
-        acosh,
-        asin,
-        asinh,
-        atan,
-        atan2,
-        atanh,
-        cbrt,
-        ceil,
-        clip,
-        conj,
-        copysign,
-        cos,
-        cosh,
-        exp,
-        expm1,
-        floor,
-        fma,
-        hypot,
-        imag,
-        isfinite,
-        isinf,
-        isnan,
-        log,
-        log1p,
-        log2,
-        log10,
-        logaddexp,
-        nextafter,
-        real,
-        reciprocal,
-        sign,
-        signbit,
-        sin,
-        sinh,
-        sqrt,
-        square,
-        tan,
-        tanh,
-        trunc,
-    )
-    from treadle.lang.operators import (
-        add,
-        bitwise_and,
-        bitwise_invert,
-        bitwise_left_shift,
-        bitwise_or,
-        bitwise_right_shift,
-        bitwise_xor,
-        divide,
-        equal,
-        floor_divide,
-        greater,
-        greater_equal,
-        less,
-        less_equal,
-        logical_and,
-        logical_not,
-        logical_or,
-        logical_xor,
-        multiply,
-        negative,
-        not_equal,
-        positive,
-        pow,
-        remainder,
-        subtract,
-    )
+    from treadle.lang.math import fma
     from treadle.lang.wide import load_wide, prefetch, store_wide
 
 _NAMESPACES = {"atomic", "block", "cg", "const", "fp16", "libdevice", "local", "shared", "warp"}
@@ -251,7 +257,8 @@ _LOADED_ON_USE = {
     "permute_dims reshape squeeze unstack",
     "arrays.creation": "device_array device_array_like empty empty_like full full_like "
     "ones ones_like to_device zeros zeros_like",
-    "arrays.interop": "as_cuda_array asarray from_cuda_array_interface from_dlpack is_cuda_array",
+    "arrays.interop": "as_cuda_array asarray astype from_cuda_array_interface from_dlpack "
+    "is_cuda_array",
     "arrays.pinning": "managed_array mapped mapped_array mapped_array_like pinned pinned_array "
     "pinned_array_like",
     "arrays.finding": "find_first",
@@ -263,13 +270,17 @@ _LOADED_ON_USE = {
     "arrays.reduction": "Reduce accumulate map_reduce reduce",
     "arrays.statistics": "all any argmax argmin count_nonzero cumulative_prod cumulative_sum diff "
     "max mean min prod std sum var",
-    "lang.math": "acos acosh asin asinh atan atan2 atanh cbrt ceil clip conj copysign cos cosh "
-    "exp expm1 floor fma hypot imag isfinite isinf isnan log log1p log2 log10 logaddexp "
-    "nextafter real reciprocal sign signbit sin sinh sqrt square tan tanh trunc",
-    "lang.operators": "add bitwise_and bitwise_invert bitwise_left_shift bitwise_or "
-    "bitwise_right_shift bitwise_xor divide equal floor_divide greater greater_equal less "
-    "less_equal logical_and logical_not logical_or logical_xor multiply negative not_equal "
-    "positive pow remainder subtract",
+    "arrays.elementwise": "abs acos acosh add asin asinh atan atan2 atanh bitwise_and "
+    "bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor cbrt ceil clip "
+    "conj copysign cos cosh divide equal exp expm1 floor floor_divide greater greater_equal "
+    "hypot imag isfinite isinf isnan less less_equal log log10 log1p log2 logaddexp logical_and "
+    "logical_not logical_or logical_xor maximum minimum multiply negative nextafter not_equal "
+    "positive pow real reciprocal remainder round sign signbit sin sinh sqrt square subtract tan "
+    "tanh trunc where",
+    "arrays.mapping": "map",
+    "arrays.vectorizing": "vectorize",
+    "arrays.generalized": "guvectorize",
+    "lang.math": "fma",
     "lang.wide": "load_wide prefetch store_wide",
 }
 _HOMES = {name: home for home, names in _LOADED_ON_USE.items() for name in names.split()}
@@ -329,6 +340,7 @@ __all__ += [
     "argsort", "filter", "flatnonzero", "nonzero", "reverse", "searchsorted", "sort", "take",
     "take_along_axis", "unique_all", "unique_counts", "unique_inverse", "unique_values",
 ]
+__all__ += ["astype", "guvectorize", "map", "vectorize", "where"]
 # fmt: on
 
 

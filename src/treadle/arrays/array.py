@@ -5,13 +5,22 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
-from numbers import Number
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 
 import treadle as td
-from treadle.arrays.layout import Layout, Order, ShapeLike, check_broadcast, check_order, view_index
+from treadle.arrays.assignment import copy_by_kernel, is_plain, wants_kernel
+from treadle.arrays.layout import (
+    Layout,
+    Order,
+    ShapeLike,
+    check_broadcast,
+    check_order,
+    is_advanced,
+    view_index,
+)
+from treadle.arrays.printing import items_text
 from treadle.backends.interface import HostArray, Queue, View
 from treadle.core.current import means_current, resolve_stream
 from treadle.core.device import Device
@@ -23,21 +32,43 @@ PICKLE_FORMAT = 1
 Axes: TypeAlias = int | tuple[int, ...] | None
 
 
-def _on_items(
-    op: Callable[[Any, Any], Any], use: str = "be compared"
-) -> Callable[[Array, object], Any]:
-    def method(self: Array, other: object) -> Any:
-        if not isinstance(other, Array | Number | np.generic | list | tuple):
-            return NotImplemented
-        return op(self._scalar(use), other._scalar(use) if isinstance(other, Array) else other)
+Operator: TypeAlias = Callable[["Array", Any], "Array"]
+_OPERANDS = Storage, int, float, complex, np.number, np.bool_, list, tuple
+
+
+def _is_operand(obj: object) -> bool:
+    return isinstance(obj, _OPERANDS) or hasattr(obj, "__dlpack__")
+
+
+def _operator(name: str) -> Operator:
+    def method(self: Array, other: Any) -> Any:
+        return getattr(td, name)(self, other) if _is_operand(other) else NotImplemented
 
     return method
 
 
-def _arithmetic(op: Callable[[Any, Any], Any]) -> tuple[Callable[[Array, object], Any], ...]:
-    """An operator of a 0-d array, and its reflection. They give NumPy scalars."""
-    use = "do arithmetic"
-    return _on_items(op, use), _on_items(lambda a, b: op(b, a), use)
+def _arithmetic(name: str) -> tuple[Operator, Operator, Operator]:
+    """An operator, its reflection and its form in place."""
+
+    def reflected(self: Array, other: Any) -> Any:
+        return getattr(td, name)(other, self) if _is_operand(other) else NotImplemented
+
+    def in_place(self: Array, other: Any) -> Any:
+        return getattr(td, name)(self, other, out=self) if _is_operand(other) else NotImplemented
+
+    return _operator(name), reflected, in_place
+
+
+def _equality(name: str, on_host: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
+    of_numbers = _operator(name)
+
+    def method(self: Array, other: Any) -> Any:
+        if self._view.dtype.names is None or not isinstance(other, Array | np.void):
+            return of_numbers(self, other)
+        use = "be compared as a record"
+        return on_host(self._scalar(use), other._scalar(use) if isinstance(other, Array) else other)
+
+    return method
 
 
 class Array(Storage):
@@ -89,6 +120,10 @@ class Array(Storage):
     # Views
 
     def __getitem__(self, key: Any) -> Array:
+        if is_advanced(key):
+            from treadle.arrays.indexing import gather_items
+
+            return gather_items(self, key)
         return self._sibling(self._view[view_index(key)])
 
     def __len__(self) -> int:
@@ -108,6 +143,16 @@ class Array(Storage):
     def mT(self) -> Array:
         """A view with the last two axes swapped."""
         return td.matrix_transpose(self)
+
+    @property
+    def real(self) -> Array:
+        """A view of the real parts."""
+        return self._sibling(self._view.real)
+
+    @property
+    def imag(self) -> Array:
+        """A view of the imaginary parts, or new zeros if the items are real."""
+        return self._sibling(self._view.imag) if self.dtype.kind == "c" else td.zeros_like(self)
 
     def transpose(self, *order: Any, axes: ShapeLike | None = None) -> Array:
         """A view with the axes in the given order, or reversed."""
@@ -144,7 +189,23 @@ class Array(Storage):
 
     def fill(self, value: Any) -> None:
         """Set every item to one value."""
-        self[...] = td.asarray(value, self.dtype, device=self.device).reshape(())
+        self._assign(cast(Any, as_source(value, self.dtype)).reshape(()))
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
+        """The items as another type."""
+        return td.astype(self, dtype, copy=copy)
+
+    def clip(self, min: Any = None, max: Any = None, *, out: Array | None = None) -> Array:
+        """The items, limited to a range."""
+        return cast(Array, td.clip(self, min, max, out=out))
+
+    def conj(self) -> Array:
+        """The items with their imaginary parts negated."""
+        return cast(Array, td.conj(self))
+
+    def round(self, decimals: int = 0, *, out: Array | None = None) -> Array:
+        """The nearest numbers with that many decimals, half to even."""
+        return cast(Array, td.round(self, decimals, out=out))
 
     def sum(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
         """The sum along some axes, or all."""
@@ -268,7 +329,12 @@ class Array(Storage):
         elif not ary.flags.writeable:
             raise ValueError("the host array is read-only")
         target = self._conform(ary.view(np.ndarray))
-        self._queue(stream).download(target, self._view, wait=means_current(stream))
+        queue = self._queue(stream)
+        if self._is_host_copy_by_kernel(target, self._view, queue):
+            queue.synchronize()
+            copy_by_kernel(self._sibling(target), self, stream)
+        else:
+            queue.download(target, self._view, wait=means_current(stream))
         return ary
 
     def copy_to_device(self, ary: Any, stream: StreamLike = 0) -> None:
@@ -284,8 +350,13 @@ class Array(Storage):
             self._assign(self._conform(source), stream)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]
-        target._assign(as_source(value, target.dtype))
+        if is_advanced(key):
+            from treadle.arrays.indexing import scatter_items
+
+            scatter_items(self, key, value)
+        else:
+            target = self if key is ... else self[key]
+            target._assign(as_source(value, target.dtype))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (PICKLE_FORMAT, self.copy_to_host())
@@ -331,38 +402,57 @@ class Array(Storage):
     def __contains__(self, value: object) -> bool:
         return value in self.copy_to_host()
 
-    __eq__ = _on_items(operator.eq)
-    __ne__ = _on_items(operator.ne)
-    __lt__ = _on_items(operator.lt)
-    __le__ = _on_items(operator.le)
-    __gt__ = _on_items(operator.gt)
-    __ge__ = _on_items(operator.ge)
+    # Operators. NumPy's scalars leave theirs to an Array, and its arrays do their own.
+
+    __array_priority__ = -1.0
     __hash__ = None  # type: ignore[assignment]
-    __add__, __radd__ = _arithmetic(operator.add)
-    __sub__, __rsub__ = _arithmetic(operator.sub)
-    __mul__, __rmul__ = _arithmetic(operator.mul)
-    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
-    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
-    __mod__, __rmod__ = _arithmetic(operator.mod)
-    __pow__, __rpow__ = _arithmetic(operator.pow)
+    __eq__, __ne__ = _equality("equal", operator.eq), _equality("not_equal", operator.ne)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __add__, __radd__, __iadd__ = _arithmetic("add")
+    __sub__, __rsub__, __isub__ = _arithmetic("subtract")
+    __mul__, __rmul__, __imul__ = _arithmetic("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floor_divide")
+    __mod__, __rmod__, __imod__ = _arithmetic("remainder")
+    __pow__, __rpow__, __ipow__ = _arithmetic("pow")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("bitwise_right_shift")
+    __xor__, __rxor__, __ixor__ = _arithmetic("bitwise_xor")
+    __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
+    __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
 
-    def __neg__(self) -> Any:
-        return -self._scalar("do arithmetic")
+    def __neg__(self) -> Array:
+        return cast(Array, td.negative(self))
 
-    def __abs__(self) -> Any:
-        return abs(self._scalar("do arithmetic"))
+    def __pos__(self) -> Array:
+        return cast(Array, td.positive(self))
+
+    def __abs__(self) -> Array:
+        return cast(Array, td.abs(self))
+
+    def __invert__(self) -> Array:
+        return cast(Array, td.bitwise_invert(self))
+
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        return td.floor_divide(other, self), td.remainder(other, self)
+
+    # Text
 
     def __format__(self, spec: str) -> str:
         return format(self._scalar("be formatted"), spec) if spec else str(self)
 
     def __str__(self) -> str:
-        return str(self.copy_to_host())
+        return items_text(self) if self.ndim else str(self.copy_to_host())
 
     def __repr__(self) -> str:
         if not self.ndim:
             return str(self)
-        items = np.array2string(self.copy_to_host(), separator=", ", prefix="Array(")
-        shape = "" if self.size else f"shape={self.shape}, "
+        items = items_text(self, separator=", ", prefix="Array(")
+        shape = "" if self.size and "..." not in items else f"shape={self.shape}, "
         return f"Array({items}, {shape}dtype={self.dtype}, device={self.device.filter_string!r})"
 
     def _sibling(self, view: View) -> Array:
@@ -406,11 +496,26 @@ class Array(Storage):
             if source.dtype != self.dtype and self._backend.memory.is_pinned(source):
                 queue.synchronize()  # The host converts, and earlier work may write the source.
             items = source.astype(self.dtype, copy=False)
-            queue.upload(self._view, items, wait=means_current(stream))
-        elif source._backend is self._backend:
-            self._queue(stream).copy(self._view, source._view)
-        else:
+            if items.size == 1 and wants_kernel(self._view, items, self._backend):
+                copy_by_kernel(self, items.flat[0], stream)
+            elif self._is_host_copy_by_kernel(self._view, items, queue):
+                copy_by_kernel(self, self._sibling(items), stream)
+            else:
+                queue.upload(self._view, items, wait=means_current(stream))
+        elif source._backend is not self._backend:
             transfer(self._view, self.device, source._view, source.device, stream)
+        elif source._descriptor == self._descriptor and source.dtype == self.dtype:
+            return  # The last step of `x[a:b] += 1`.
+        elif wants_kernel(self._view, source._view, self._backend):
+            copy_by_kernel(self, source, stream)
+        else:
+            self._queue(stream).copy(self._view, source._view)
+
+    def _is_host_copy_by_kernel(self, target: View, source: View, queue: Queue) -> bool:
+        """A kernel can reach the host's array, and is done on return, in a CPU's default queue."""
+        backend = self._backend
+        is_inline = backend.shares_host_memory and queue is backend.default_queue
+        return is_inline and is_plain(target, source) and wants_kernel(target, source, backend)
 
 
 def allocate(

@@ -40,6 +40,15 @@ def asarray(
     return result
 
 
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: DeviceLike = None) -> Array:
+    """The items as another type. Without `copy`, an Array that already suits is returned as it is.
+
+    A float becomes an integer as in a kernel: it is truncated and saturates, and NaN gives 0.
+    """
+    array = x if isinstance(x, Array) else asarray(x, device=device)
+    return asarray(array, np.dtype(dtype), device=device, copy=copy or None)
+
+
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
     """An Array over the memory of any array that speaks DLPack, on the device that holds it."""
     if not hasattr(x, "__dlpack__"):

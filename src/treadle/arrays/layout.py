@@ -100,6 +100,19 @@ def check_broadcast(source: tuple[int, ...], target: tuple[int, ...]) -> None:
         raise ValueError(f"cannot assign an array of shape {source} to one of shape {target}")
 
 
+def is_advanced(key: Any) -> bool:
+    """Whether an index has arrays, lists or bools in it, and so gives a copy."""
+    if type(key) is int or type(key) is slice:
+        return False
+    return any(map(_picks_items, key)) if isinstance(key, tuple) else _picks_items(key)
+
+
+def _picks_items(part: Any) -> bool:
+    if isinstance(part, bool | list | tuple | range):
+        return True
+    return getattr(part, "ndim", 0) > 0 or str(getattr(part, "dtype", "")).endswith("bool")
+
+
 def view_index(key: Any) -> Any:
     """An index for which NumPy makes a view, and so reads no item."""
     if isinstance(key, str):
@@ -115,8 +128,8 @@ def _axis_index(part: Any) -> Any:
     if is_scalar and hasattr(part, "__index__") and not isinstance(part, bool):
         return operator.index(part)
     raise IndexError(
-        "an Array is indexed by integers, slices, None, ... or a field's name, "
-        f"not by {type(part).__name__}; copy_to_host() gives an array that takes NumPy's indices"
+        "an Array is indexed by integers, slices, None, ..., arrays of integers or bools, or a "
+        f"field's name, not by {type(part).__name__}"
     )
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from treadle.backends.interface import CUDA, DEFAULT_HANDLE, DLPACK_HOST, Backen
 from treadle.compiler.types import array_type, check_dtype
 from treadle.core.device import Device, device_of
 from treadle.core.dlpack import DLPackExporter
+
+ADDRESS = struct.Struct("P")
 
 
 class Descriptor(bytes):
@@ -51,6 +54,30 @@ class Storage(DLPackExporter):
             (address, address + shape[0] * strides[0] + view.itemsize) if is_vector else None
         )
         """Addresses between which the items lie apart, if they are quick to tell."""
+
+    def _twins(self) -> Callable[[View, int], Self]:
+        """A quick constructor for views that differ from this one only in their address."""
+        class_, backend, type_, is_writable = (
+            type(self),
+            self._backend,
+            self._type,
+            self._is_writable,
+        )
+        layout = self._descriptor[ADDRESS.size :]
+        extent = self._bounds and self._bounds[1] - self._bounds[0]
+
+        def twin(view: View, address: int) -> Self:
+            new = object.__new__(class_)
+            new._view = view
+            new._backend = backend
+            new._type = type_
+            new._is_writable = is_writable
+            new._descriptor = descriptor = Descriptor(ADDRESS.pack(address) + layout)
+            descriptor.owner = view
+            new._bounds = (address, address + extent) if extent else None
+            return new
+
+        return twin
 
     @property
     def shape(self) -> tuple[int, ...]:

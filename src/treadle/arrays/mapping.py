@@ -1,0 +1,44 @@
+"""`map`: a function of the user's over the items of arrays, as one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.arrays.array import Array
+from treadle.arrays.placement import placed
+from treadle.arrays.recipes import UNCONVERTED, Unconverted, identity_of, run
+from treadle.compute.analysis import ask, type_and_effects
+from treadle.compute.items import Dtype, each
+from treadle.compute.operators import OperatorLike, function_of
+
+
+def map(f: OperatorLike, /, *arrays: Any, out: Array | None = None) -> Array:
+    """`f` of the arrays' items, which broadcast, as one kernel. Numbers may stand for arrays.
+
+    `f` is kernel code, and is called once for each item, in no set order. The result has the type
+    that it returns, unless it goes to `out`.
+    """
+    if not arrays:
+        raise TypeError("map takes at least one array after the function")
+    op = function_of(f, "f")
+    if out is not None:
+        return run(UNCONVERTED, op, arrays, out, None, identity_of(op))
+    operands = placed(arrays)[1]
+    return run(Unconverted(result_type(op, operands)), op, operands, None, None, identity_of(op))
+
+
+def result_type(op: Callable[..., Any], operands: Sequence[Any]) -> Dtype:
+    """What `op` returns for the items of Arrays and for scalars."""
+    dtypes = [x._view.dtype for x in operands if isinstance(x, Array)]
+    if len(dtypes) < len(operands):  # Given as they are, Python's floats stay weak.
+        op = _given(op, tuple(None if isinstance(x, Array) else x for x in operands))
+        dtypes = [x.dtype if isinstance(x, Array) else np.dtype(bool) for x in operands]
+    dtype: Dtype = ask(type_and_effects, op, *dtypes)[0]
+    return dtype
+
+
+def _given(op: Any, scalars: tuple[Any, ...]) -> Callable[..., Any]:
+    return lambda *items: op(*each(lambda item, x: item if x is None else x, items, scalars))

@@ -1,0 +1,116 @@
+"""Chooses how element-wise work goes through its operands. Nothing here touches an item."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.arrays import schedules
+from treadle.arrays.layout import Layout
+from treadle.arrays.schedules import WARP, LinePlan, TilePlan
+from treadle.compute.plans import Plan, ceil_div
+
+CPU_TILE = 8192
+CPU_TURNED_TILE = 128, 32
+"""The width and height within which the lines of a transposed operand stay in the cache."""
+GPU_TILE = schedules.GPU_THREADS * schedules.GPU_ITEMS
+SHORT_ROW = 24
+_OUTER_AXES = 2
+"""Fewer are padded to so many, so that ranks 2 to 4 share kernels."""
+_MAX_STAGED_BYTES = 40
+"""Of one item of each operand, since shared memory holds a square of them."""
+
+
+class Axis(NamedTuple):
+    length: int
+    steps: tuple[int, ...]
+    """In bytes, for each operand."""
+
+
+class Traversal(NamedTuple):
+    """A launch, but for its operator and operands."""
+
+    kernel: Any
+    blocks: int
+    plan: Plan
+    arguments: tuple[Any, ...]
+
+
+def coalesced(layouts: Sequence[Layout]) -> list[Axis]:
+    """The fewest axes that reach every item, in the order of the first operand's memory.
+
+    The others broadcast to that one. The fastest axis comes first.
+    """
+
+    def step(layout: Layout, axis: int) -> int:
+        is_repeated = -axis > len(layout.shape) or layout.shape[axis] == 1
+        return 0 if is_repeated else layout.strides[axis]
+
+    shape, merged = layouts[0].shape, list[Axis]()
+    long = (axis for axis in range(-1, -1 - len(shape), -1) if shape[axis] > 1)
+    axes = (Axis(shape[axis], tuple(step(layout, axis) for layout in layouts)) for axis in long)
+    for axis in sorted(axes, key=lambda axis: abs(axis.steps[0])):
+        if merged and axis.steps == tuple(merged[-1].length * step for step in merged[-1].steps):
+            merged[-1] = Axis(merged[-1].length * axis.length, merged[-1].steps)
+        else:
+            merged.append(axis)
+    return merged
+
+
+def traverse(layouts: Sequence[Layout], casts: Any, is_cpu: bool) -> Traversal:
+    """The output's layout is the first, and has items. That of a scalar has no axes."""
+    dtypes = tuple(layout.dtype for layout in layouts)
+    sizes = [dtype.itemsize for dtype in dtypes]
+    across, *others = coalesced(layouts) or [Axis(1, tuple(sizes))]
+    known = tuple(
+        step if abs(step) in (0, size) else None
+        for step, size in zip(across.steps, sizes, strict=True)
+    )
+    if not others:
+        line = LinePlan.of(is_cpu, casts, dtypes, known)
+        arguments = across.length, *(across.steps if None in known else ())
+        return Traversal(schedules.map_line, ceil_div(across.length, line.tile), line, arguments)
+
+    turned = _turned_axis(across, others)
+    tile = CPU_TILE if is_cpu else GPU_TILE
+    down = turned or next(
+        (axis for axis in others if 4 * across.length * axis.length >= tile), max(others)
+    )
+    others.remove(down)
+    width, extra = min(across.length, tile), tuple[int, ...]()
+    height = tile // width
+    staged = sum(size for size, step in zip(sizes, known, strict=True) if step is None)
+    is_square = turned is not None and min(across.length, down.length) >= SHORT_ROW
+    kernel: Any
+    if is_square and not is_cpu and staged <= _MAX_STAGED_BYTES:
+        kernel, plan = schedules.map_turned, TilePlan.of(is_cpu, casts, dtypes, known)
+        width = height = WARP
+    elif is_cpu and across.length >= SHORT_ROW:
+        kernel, plan = schedules.map_rows, TilePlan.of(is_cpu, casts, dtypes, known)
+        width, height = CPU_TURNED_TILE if is_square else (width, height)
+    else:
+        linear = tuple(
+            step if is_cpu and step is not None and row_step == width * step else None
+            for step, row_step in zip(known, down.steps, strict=True)
+        )
+        reach = 2 * tile * max(map(abs, across.steps)) + height * max(map(abs, down.steps))
+        plan = TilePlan.of(is_cpu, casts, dtypes, linear, np.int32 if reach < 1 << 31 else np.int64)
+        kernel = schedules.map_wrapped
+        extra = (ceil_div(1 << schedules.QUOTIENT_BITS, width) if height > 1 else 0,)
+    others += [Axis(1, (0,) * len(layouts))] * (_OUTER_AXES - len(others))
+    columns = ceil_div(across.length, width)
+    blocks = columns * ceil_div(down.length, height) * math.prod(axis.length for axis in others)
+    plane = (columns, across.length, width, across.steps), (down.length, height, down.steps)
+    return Traversal(kernel, blocks, plan, (plane[0], tuple(map(tuple, others)), plane[1], *extra))
+
+
+def _turned_axis(across: Axis, others: list[Axis]) -> Axis | None:
+    """The fastest axis of an operand for which that is not the output's."""
+    for n, step in enumerate(across.steps):
+        closer = [axis for axis in others if 0 < abs(axis.steps[n]) < abs(step)]
+        if closer:
+            return min(closer, key=lambda axis: abs(axis.steps[n]))
+    return None
