@@ -161,11 +161,14 @@ def test_only_a_loop_that_may_be_long_calls_the_runtime(most, polls):
     assert bool(re.search(r"call.*refuel", assembly(AVX2, total, X))) == polls
 
 
-def test_both_halves_of_a_product_of_words_come_from_one_multiplication():
+def test_the_halves_of_a_product_of_words_stay_in_lanes_of_32_bits():
     def kernel(x):
-        product = td.uint64(x[td.grid(1)]) * 0xD2511F53
-        x[td.grid(1)] = td.uint32(product >> 32) ^ td.uint32(product)
+        word = x[td.grid(1)]
+        for _ in range(2):
+            product = td.uint64(word) * 0xD2511F53
+            word = td.uint32(product >> 32) ^ td.uint32(product)
+        x[td.grid(1)] = word
 
     code = assembly(AVX2, kernel, X.view(np.uint32))
     assert "vpmuludq" in code
-    assert not re.search("vpmulld|vpmovzxdq", code)
+    assert "vpmovzxdq" not in code

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from treadle.backends.native.guesses import operands
-from treadle.backends.native.products import half_of_product
 from treadle.compiler import ir
 from treadle.compiler.folding import COMPARISONS
-from treadle.compiler.types import ScalarType, boolean, int16, int32
+from treadle.compiler.types import ScalarType, boolean, int16, int32, uint32, uint64
 
 if TYPE_CHECKING:
     from treadle.backends.native.lanes import Lanes
@@ -35,9 +34,9 @@ def vector_operation(lanes: Lanes, value: ir.Value) -> tuple[str, ScalarType]:
     op, args, result = value.op, operands(value), narrowest(value)
     if op == "call":
         return lanes.collect(result, lambda lane: lanes.lane_operation(value, lane)), result
-    is_word = value.type.bits == 32 and value.type.kind != "f" and result is value.type
-    if op == "convert" and is_word and (half := half_of_product(lanes, args[0])):
-        return half, result
+    if op == "convert" and _is_low_half(lanes, value):
+        # If the wide product gave both halves, LLVM would widen all the arithmetic around it.
+        return _computed(lanes, args[0], uint32), uint32
     if op == "convert":
         return _conversion(lanes, args[0], value.type, result), result
     type_ = args[-1].type
@@ -53,6 +52,14 @@ def vector_operation(lanes: Lanes, value: ir.Value) -> tuple[str, ScalarType]:
         return _wide_division(lanes, value), type_
     keeps_type = op not in COMPARISONS and op != "bitcast"
     return _computed(lanes, value, type_), type_ if keeps_type else value.type
+
+
+def _is_low_half(lanes: Lanes, conversion: ir.Value) -> bool:
+    """Of a product of two unsigned words, as in hashes and random generators."""
+    (product,) = conversion.args
+    is_product = product.op == "mul" and product.type is uint64 and product in lanes.computed
+    is_of_words = is_product and all(arg.hi <= uint32.max for arg in product.args)
+    return is_of_words and narrowest(conversion) is uint32
 
 
 def _computed(lanes: Lanes, value: ir.Value, type_: ScalarType) -> str:
