@@ -10,17 +10,17 @@ import numpy as np
 from treadle.arrays.array import Array
 from treadle.arrays.grouping import grouping, job_and_array, only
 from treadle.arrays.work import new
-from treadle.compute.access import fetch_add, read, read_hinted, read_run, write
+from treadle.compute.access import fetch_add, read, read_hinted, read_run, shared_items, write
 from treadle.compute.items import Dtype, each
 from treadle.compute.jobs import Job
 from treadle.compute.operands import ENDLESS
 from treadle.compute.operators import holds
 from treadle.compute.plans import Plan, ceil_div, run_width
-from treadle.compute.warps import ALL, fold_lanes, lane
+from treadle.compute.warps import ALL, clamped, fold_lanes, lane, place
 from treadle.lang import atomic
-from treadle.lang.barriers import threadfence
+from treadle.lang.barriers import syncwarp, threadfence
 from treadle.lang.indices import gridDim
-from treadle.lang.lanes import any_sync, shfl_sync
+from treadle.lang.lanes import any_sync, ballot_sync
 
 __all__ = ["find_first"]
 
@@ -51,7 +51,7 @@ class FindPlan(Plan):
 
     def __init__(self, is_cpu: bool, dtype: Dtype) -> None:
         self.width = 1 if is_cpu else min(8, run_width(dtype))
-        self.rows = 4 if is_cpu else 16 // self.width
+        self.rows = 8 if is_cpu else 16 // self.width
         self.batch = 32 * self.width * self.rows
         self.chunk = 1 << 15 if is_cpu else 1 << 12
 
@@ -70,17 +70,22 @@ def find_in_chunks(
 ) -> None:
     """Warps take chunks in order, until a match lies before the next. The last to end reports."""
     is_alone, start, found = gridDim.x == 1, 0, ENDLESS
-    while found == ENDLESS:
+    ticket = shared_items(1, _INDEX)  # Unlike a shuffle's result, it is plainly one for all lanes.
+    while not any_sync(ALL, found < ENDLESS):
         if not is_alone:
-            start = ENDLESS  # What the others see if the test has failed in lane 0.
+            if ballot_sync(ALL, True) != ALL:  # The test has failed in some lane.
+                return
             if lane == 0:
-                start = fetch_add(shared, _TICKETS, 1) * plan.chunk
-                start = start if start < count - read_hinted(shared, _LEAD, "cv") else ENDLESS
-            start = shfl_sync(ALL, start, 0)
+                own = fetch_add(shared, _TICKETS, 1) * plan.chunk
+                write(ticket, 0, own if own < count - read_hinted(shared, _LEAD, "cv") else count)
+            syncwarp()
+            start = read(ticket, 0)
+            syncwarp()
         if start >= count:
             break
-        found = _first_match(plan, source, start, min(start + plan.chunk, count), test)
+        found = _first_match(plan, source, start, clamped(count - start, plan.chunk), test)
         start += plan.chunk
+    found = fold_lanes(found, 32, min)
     if lane == 0:
         lead = max(count - found, 0)
         if not is_alone:
@@ -93,22 +98,19 @@ def find_in_chunks(
         write(sink, 0, finish(count - lead if lead else -1))
 
 
-def _first_match(plan: FindPlan, source: Any, start: int, stop: int, test: Any) -> Any:
-    def offset(n: int) -> Any:
-        return (n // plan.width * 32 + lane) * plan.width + n % plan.width
-
-    whole, found = stop - (stop - start) % plan.batch, ENDLESS
-    for at in range(start, whole, plan.batch):
+def _first_match(plan: FindPlan, source: Any, start: int, length: int, test: Any) -> Any:
+    """The least of the lanes' results is the first match, or ENDLESS."""
+    whole, found = length - length % plan.batch, ENDLESS
+    for at in range(0, whole, plan.batch):
         passes: Any = ()
         for row in tuple(range(plan.rows)):
-            run = read_run(source, at + offset(row * plan.width), plan.width)
+            run = read_run(source, start + at + place(plan, row), plan.width)
             passes += each(lambda item: holds(test, item), run)
         if any_sync(ALL, any(passes)):
             for n in tuple(reversed(range(len(passes)))):
-                found = at + offset(n) if passes[n] else found
-            break
-    else:
-        for at in range(whole, stop, 32):
-            if at + lane < stop and holds(test, read(source, at + lane)):
-                found = min(found, at + lane)
-    return fold_lanes(found, 32, min) if any_sync(ALL, found < ENDLESS) else ENDLESS
+                found = place(plan, n // plan.width) + n % plan.width if passes[n] else found
+            return start + at + found
+    for at in range(whole, length, 32):
+        if at + lane < length and holds(test, read(source, start + at + lane)):
+            found = min(found, start + at + lane)
+    return found

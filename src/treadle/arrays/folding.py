@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from treadle.arrays.array import Array
 from treadle.arrays.grouping import Extents
 from treadle.arrays.work import new
+from treadle.compiler.cache import memoized
 from treadle.compiler.types import int32
 from treadle.compute.access import read, read_run, staging, staging_bytes, write
 from treadle.compute.items import Dtype, cast, each, zero
@@ -20,8 +21,10 @@ from treadle.compute.mapping import copy
 from treadle.compute.operators import apply
 from treadle.compute.plans import ceil_div, floor_power_of_two
 from treadle.compute.reduction import LONGEST_PIECE, SHORTEST_PIECE, ReducePlan, fold_piece
-from treadle.compute.warps import clamped, each_item, fold_lanes, fold_run, lane, place
+from treadle.compute.warps import ALL, clamped, each_item, fold_run, lane, place
+from treadle.core.storage import Storage
 from treadle.lang.indices import blockIdx, grid, threadIdx
+from treadle.lang.lanes import shfl_down_sync
 
 FEW = 256
 """So few rows take no time on any schedule, so they use the one most likely to be compiled."""
@@ -66,6 +69,7 @@ def strip_of(dtype: Dtype) -> int:
 
 
 class Reduction(NamedTuple):
+    name: str
     how: Fold
     working: Dtype
     """The type of operands and totals."""
@@ -76,55 +80,66 @@ class Reduction(NamedTuple):
     commutes: bool = True
 
 
-def fold(job: Job, reduction: Reduction, items: Array, extents: Extents, name: str) -> Array:
+def fold(job: Job, reduction: Reduction, items: Array, extents: Extents) -> Array:
     """The results for flat items, also flat."""
-    results = new(job, (count := extents.outer * extents.inner,), reduction.dtype)
+    name, how, working, dtype, empty, commutes = reduction
+    results = new(job, (count := extents.outer * extents.inner,), dtype)
     if not extents.length:
-        if reduction.empty is None:
+        if empty is None:
             raise ValueError(f"{name} has no result for an axis of length 0")
-        copy(job, ConstantIterator(reduction.empty), results, count)
+        copy(job, ConstantIterator(empty), results, count)
     elif count:
-        _launch(job, reduction.how, reduction.working, reduction.commutes, items, results, extents)
+        job.operators ^= hash(name)
+        source: Storage = items
+        for kernel, blocks, plan, cut, left in _stages(
+            job.is_cpu, extents, working, items._view.dtype, commutes
+        ):
+            totals = job.take(working, left)
+            job.launch(kernel, blocks, plan, source, results, totals, cut, how)
+            if left:
+                source, how = totals, Fold(how.op, None, how.finish)
     return results
 
 
-def _launch(
-    job: Job, how: Fold, dtype: Dtype, commutes: bool, source: Any, sink: Any, extents: Extents
-) -> None:
-    (outer, length, inner), is_cpu, operators = extents, job.is_cpu, job.operators
-    while True:
-        group, constant, count = 1, 0, outer * length * inner
-        if inner == 1 and (length >= 32 or outer <= FEW):
-            piece = LONGEST_PIECE
-            if not is_cpu and length > 2 * SHORTEST_PIECE:
-                piece = min(
-                    piece, max(SHORTEST_PIECE, floor_power_of_two(32 * count // GPU_THREADS))
-                )
-            pieces = ceil_div(length, piece)
-            kernel, threads = fold_rows, 32 * outer * pieces
+@memoized(1024)
+def _stages(
+    is_cpu: bool, extents: Extents, dtype: Dtype, source: Dtype, commutes: bool
+) -> tuple[tuple[Any, int, FoldPlan, tuple[int, ...], int], ...]:
+    """For each launch: the kernel, its blocks, plan and cut, and how many totals it leaves."""
+    outer, length, inner = extents
+    group, constant, count = 1, 0, outer * length * inner
+    if inner == 1 and (length >= 32 or outer <= FEW):
+        piece = LONGEST_PIECE
+        if not is_cpu and length > 2 * SHORTEST_PIECE:
+            piece = min(piece, max(SHORTEST_PIECE, floor_power_of_two(32 * count // GPU_THREADS)))
+        pieces = ceil_div(length, piece)
+        kernel, threads = fold_rows, 32 * outer * pieces
+    else:
+        if commutes and inner < 32 and length > FEW:
+            group = 32  # So many rows count as one, which then fills its vectors.
+        rows, piece = length // group, _COLUMN_PIECE
+        if not is_cpu:
+            piece = min(piece, max(16, floor_power_of_two(count // GPU_THREADS)))
+        piece = rows if rows <= max(64, 2 * piece) else piece
+        pieces = ceil_div(rows, piece)
+        if is_cpu and suits_strips(extents):
+            strips = ceil_div(group * inner, strip_of(dtype))
+            kernel, threads = fold_strips, 32 * outer * pieces * strips
         else:
-            if commutes and inner < 32 and length > FEW:
-                group = 32  # So many rows count as one, which then fills its vectors.
-            rows, piece = length // group, _COLUMN_PIECE
-            if not is_cpu:
-                piece = min(piece, max(16, floor_power_of_two(count // GPU_THREADS)))
-            piece = rows if rows <= max(64, 2 * piece) else piece
-            pieces = ceil_div(rows, piece)
-            if is_cpu and inner > 1 and (inner >= 8 or outer <= FEW or length > FEW):
-                strips = ceil_div(group * inner, strip_of(dtype))
-                kernel, threads = fold_strips, 32 * outer * pieces * strips
-            else:
-                kernel, threads = fold_columns, outer * pieces * group * inner
-                constant = length if is_cpu and inner == 1 and length <= UNROLLED else 0
-        plan = FoldPlan.of(is_cpu, dtype, source.dtype, commutes, kernel, constant)
-        left = pieces * group
-        totals = job.take(dtype, outer * left * inner if left > 1 else 0)
-        job.operators = operators + sum([id(getattr(f, "__code__", f)) for f in how])
-        cut = outer, length, inner, group, piece, pieces
-        job.launch(kernel, ceil_div(threads, plan.threads), plan, source, sink, totals, cut, how)
-        if left == 1:
-            return
-        source, length, how = totals, left, Fold(how.op, None, how.finish)
+            kernel, threads = fold_columns, outer * pieces * group * inner
+            constant = length if is_cpu and inner == 1 and length <= UNROLLED else 0
+    plan = FoldPlan.of(is_cpu, dtype, source, commutes, kernel, constant)
+    stage = kernel, ceil_div(threads, plan.threads), plan, (*extents, group, piece, pieces)
+    if (left := pieces * group) == 1:
+        return ((*stage, 0),)
+    later = _stages(is_cpu, Extents(outer, left, inner), dtype, dtype, commutes)
+    return (*stage, outer * left * inner), *later
+
+
+def suits_strips(extents: Extents) -> bool:
+    """For a CPU: whether there are columns, and not a great many of them in tiny slabs."""
+    outer, length, inner = extents
+    return inner > 1 and (inner >= 8 or outer <= FEW or length > FEW)
 
 
 def _entered(plan: FoldPlan, how: Fold, item: Any, position: int, result: int) -> Any:
@@ -178,7 +193,10 @@ def fold_rows(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how
             if at + lane < count:
                 last = item(at + lane)
                 total = step(total, last) if at > 0 else last
-        total = fold_lanes(total, count, lambda a, b: apply(how.op, plan.dtype, a, b))
+        for half in (16, 8, 4, 2, 1):  # In this order a CPU drops half its registers each time.
+            upper = shfl_down_sync(ALL, total, half)
+            if lane + half < count:
+                total = apply(how.op, plan.dtype, total, upper)
     else:
         total = fold_piece(plan, item, 0, count, how.op)
     if lane == 0:

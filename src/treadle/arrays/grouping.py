@@ -94,7 +94,10 @@ def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:
     return normalize_axis_tuple(axis if isinstance(axis, tuple | list) else one_axis(axis), ndim)
 
 
-def one_axis(axis: Any) -> int:
+def one_axis(axis: Any) -> Any:
+    """An int, or None."""
+    if axis is None or type(axis) is int:
+        return axis
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):
         raise TypeError(f"axis must be an integer, not {axis!r}")
     return operator.index(axis)

@@ -79,10 +79,11 @@ def _reduce(
         if dtype.names is None and given.names is None:
             dtype = np.promote_types(given, dtype)
         check_types(given, "x", dtype, "init")
-    how = Fold(op, enter, None if init is None else after_init)
-    reduction = Reduction(how, dtype, dtype, init, ask(is_symmetric, op, dtype, dtype))
-    groups = grouping(x, axis, reduction.commutes)
-    results = fold(job, reduction, groups.flat(job, x), groups.extents, "a reduction without init")
+    name, finish = ("a reduction without init", None) if init is None else ("reduce", after_init)
+    commutes = ask(is_symmetric, op, dtype, dtype)
+    reduction = Reduction(name, Fold(op, enter, finish), dtype, dtype, init, commutes)
+    groups = grouping(x, axis, commutes)
+    results = fold(job, reduction, groups.flat(job, x), groups.extents)
     return groups.shaped(results, 1, keepdims)
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.arrays.array import Array
-from treadle.arrays.folding import FEW, GPU_THREADS, UNROLLED, strip_of
+from treadle.arrays.folding import FEW, GPU_THREADS, UNROLLED, strip_of, suits_strips
 from treadle.arrays.grouping import Extents, grouping, one_axis
 from treadle.arrays.work import evaluate, new, viewing
 from treadle.compute import scanning
@@ -45,7 +45,7 @@ def scan(
     job: Job, op: Any, x: Array, axis: int | None, working: Dtype, dtype: Dtype, first: Any = None
 ) -> Array:
     """The running totals, after the item `first` if there is one. No axis means all, flattened."""
-    groups = grouping(x, None if axis is None else one_axis(axis))
+    groups = grouping(x, one_axis(axis))
     outer, length, inner = groups.extents
     items, longer = groups.flat(job, x), length + (first is not None)
     results = new(job, (outer * longer * inner,), dtype)
@@ -71,7 +71,7 @@ def _launch(
         return
     if inner <= UNROLLED and (length * inner >= 32 or (outer <= FEW and inner == 1)):
         kernel, constant, threads, least = scan_rows, inner, 32 * outer, 1024
-    elif is_cpu and inner > 1 and (inner >= 8 or outer <= FEW or length > FEW):
+    elif is_cpu and suits_strips(extents):
         kernel, constant, threads, least = scan_strips, 0, 0, 0
     else:
         constant = length if is_cpu and inner == 1 and length <= UNROLLED else 0
@@ -94,7 +94,7 @@ def _launch(
 def scan_rows(
     plan: AxisScanPlan, source: Any, sink: Any, totals: Any, cut: Any, op: Any, is_first: bool
 ) -> None:
-    """A warp has a piece of a row, or of a few columns, whose items then take turns in its lanes."""
+    """A warp has a piece of a row, or of a few columns, whose items take turns in its lanes."""
 
     def combine(a: Any, b: Any) -> Any:
         return apply(op, plan.dtype, a, b)

@@ -59,7 +59,7 @@ def _arithmetic(op: Any, identity: int) -> Callable[[Dtype, Any, str], Reduction
     def make(given: Dtype, wanted: Any, name: str) -> Reduction:
         dtype = _total_type(given, wanted, name)
         how = Fold(op, _to_half if dtype == _HALF != given else None)
-        return Reduction(how, _working(dtype), dtype, dtype.type(identity))
+        return Reduction(name, how, _working(dtype), dtype, dtype.type(identity))
 
     return make
 
@@ -67,7 +67,7 @@ def _arithmetic(op: Any, identity: int) -> Callable[[Dtype, Any, str], Reduction
 def _extreme(kind: OpKind) -> Callable[[Dtype, Any, str], Reduction]:
     def make(given: Dtype, _: Any, name: str) -> Reduction:
         check_kind(given, "biuf", name)
-        return Reduction(Fold(FUNCTIONS[kind]), _working(given), given, None)
+        return Reduction(name, Fold(FUNCTIONS[kind]), _working(given), given, None)
 
     return make
 
@@ -79,7 +79,7 @@ def _truth(item: Any, position: int, result: int) -> Any:
 def _logical(op: Any, dtype: Dtype, empty: bool) -> Callable[[Dtype, Any, str], Reduction]:
     def make(given: Dtype, count: Dtype, name: str) -> Reduction:
         check_kind(given, "biufc", name)
-        return Reduction(Fold(op, _truth), _BOOL if dtype is _BOOL else count, dtype, empty)
+        return Reduction(name, Fold(op, _truth), _BOOL if dtype is _BOOL else count, dtype, empty)
 
     return make
 
@@ -105,7 +105,7 @@ def _best(is_no_better: Any) -> Callable[[Dtype, Any, str], Reduction]:
     def make(given: Dtype, position: Dtype, name: str) -> Reduction:
         check_kind(given, "biuf", name)
         how = Fold(op, _with_position, _position, step)
-        return Reduction(how, tuple_dtype([_working(given), position]), _INT64, None)
+        return Reduction(name, how, tuple_dtype([_working(given), position]), _INT64, None)
 
     return make
 
@@ -132,32 +132,27 @@ _SEARCHES = {
 """Where one item settles the result: the test for it, and the result of its index or -1."""
 
 
-@memoized(256)
-def _reduction(name: str, given: Dtype, other: Dtype | None) -> Reduction:
-    return _REDUCTIONS[name](given, other, name)
+@memoized(1024)
+def _reduction(name: str, given: Dtype, wanted: Dtype | None, is_long: bool) -> Reduction:
+    if name in ("argmin", "argmax", "count_nonzero"):
+        wanted = _INT64 if is_long else _INT32
+    return _REDUCTIONS[name](given, wanted, name)
 
 
 def _reduce(name: str, x: Any, axis: Axes, keepdims: bool, dtype: Any = None) -> Array:
     job, array = job_and_array(x)
-    given, gives_position = array.dtype, name in ("argmin", "argmax")
-    if gives_position and axis is not None:
-        axis = one_axis(axis)
-    groups = grouping(array, axis, not gives_position)
+    given, is_position = array._view.dtype, name in ("argmin", "argmax")
+    groups = grouping(array, one_axis(axis) if is_position else axis, not is_position)
     outer, length, inner = groups.extents
-    if gives_position or name == "count_nonzero":
-        dtype = _INT32 if length < 1 << 31 else _INT64
-    reduction = _reduction(name, given, None if dtype is None else np.dtype(dtype))
+    reduction = _reduction(
+        name, given, None if dtype is None else np.dtype(dtype), length >> 31 > 0
+    )
     items = groups.flat(job, array)
-    if (
-        name in _SEARCHES
-        and length
-        and outer * inner == 1
-        and (not gives_position or given == _BOOL)
-    ):
+    if name in _SEARCHES and length and outer * inner == 1 and (given == _BOOL or not is_position):
         test, finish = _SEARCHES[name]
         find(job, test, items, results := new(job, (1,), reduction.dtype), finish)
     else:
-        results = fold(job, reduction, items, groups.extents, name)
+        results = fold(job, reduction, items, groups.extents)
     return groups.shaped(results, 1, keepdims)
 
 
@@ -219,7 +214,7 @@ def _averaging(given: Dtype, wanted: Any, length: int, name: str) -> Reduction:
     dtype = _DOUBLE if is_exact else _total_type(given, wanted, name)
     count = float(length)
     return Reduction(
-        Fold(_ADD, None, lambda total: total / count), _working(dtype), dtype, math.nan
+        name, Fold(_ADD, None, lambda total: total / count), _working(dtype), dtype, math.nan
     )
 
 
@@ -229,7 +224,7 @@ def mean(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = Fa
     job, array = job_and_array(x)
     groups = grouping(array, axis, True)
     reduction = _averaging(array.dtype, dtype, groups.extents.length, "mean")
-    results = fold(job, reduction, groups.flat(job, array), groups.extents, "mean")
+    results = fold(job, reduction, groups.flat(job, array), groups.extents)
     return groups.shaped(results, 1, keepdims)
 
 
@@ -251,10 +246,10 @@ def _spread(name: str, x: Any, axis: Axes, correction: float, ddof: float, keepd
     freedom = float(extents.length - (correction or ddof))
     freedom = 0.0 if freedom < 0 else freedom
     averaging, items = _averaging(array.dtype, None, extents.length, name), groups.flat(job, array)
-    means = fold(job, averaging._replace(dtype=averaging.working), items, extents, name)
+    means = fold(job, averaging._replace(dtype=averaging.working), items, extents)
     dtype = np.finfo(averaging.dtype).dtype
-    reduction = Reduction(Fold(_ADD, square, finish), _working(dtype), dtype, math.nan)
-    return groups.shaped(fold(job, reduction, items, extents, name), 1, keepdims)
+    reduction = Reduction(name, Fold(_ADD, square, finish), _working(dtype), dtype, math.nan)
+    return groups.shaped(fold(job, reduction, items, extents), 1, keepdims)
 
 
 def var(
@@ -304,14 +299,14 @@ def cumulative_prod(
 def diff(
     x: Any, /, n: int = 1, axis: int = -1, *, prepend: Any = None, append: Any = None
 ) -> Array:
-    """Each item less the one before it along an axis, `n` times over. Bools give whether they differ.
+    """Each item less the one before it along an axis, `n` times over. Bools give their `!=`.
 
     `prepend` and `append` are joined to the two ends first. A scalar counts as one row.
     """
     _, array = job_and_array(x)
     if operator.index(n) < 0:
         raise ValueError(f"n must not be negative, and is {n}")
-    (along,) = axes_of(one_axis(axis), array.ndim)
+    (along,) = axes_of(operator.index(axis), array.ndim)
     check_kind(array.dtype, "biufc", "diff")
     if not n:
         return array.copy()
