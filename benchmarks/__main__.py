@@ -13,10 +13,12 @@ import psutil
 import treadle as td
 from benchmarks import kernels, peers, throughput
 from benchmarks.algorithms.cases import CASES
-from benchmarks.report import ABSENT, print_targets
+from benchmarks.report import ABSENT, print_table, print_targets
+from benchmarks.workloads import rows, saved, speed
 
 SUITES = ("scaling", "launch", "startup", "memory")
 ALGORITHM_SUITES = ("speed", "bandwidth", "predicates", "small_calls", "storage", "growth")
+WORKLOAD_SUITES = ("rows", "fusion", "small_arrays", "temporaries", "cold_script")
 
 
 def print_machine():
@@ -34,20 +36,42 @@ def print_machine():
     )
 
 
+def run_rows(names, options):
+    results = speed.run(names)
+    if options.save:
+        saved.save(options.save, td.Device().name, results)
+    if options.compare:
+        caption, table = saved.comparison(results, options.compare)
+        print_table("Beside the saved run", saved.HEADINGS, table)
+        print(caption, end="\n\n")
+    return speed.targets(results)
+
+
 def main():
     known = ["kernels", *kernels.NAMES, *SUITES, "algorithms", *ALGORITHM_SUITES, *CASES]
+    known += ["workloads", *WORKLOAD_SUITES]
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Time treadle beside its peers, and check every result.",
         epilog=f"`algorithms` stands for {', '.join(ALGORITHM_SUITES)}. The names after those "
-        "limit them to some cases, and alone they run `speed`.",
+        "limit them to some cases, and alone they run `speed`. "
+        f"`workloads` stands for {', '.join(WORKLOAD_SUITES)}. The start of a row's name, such as "
+        "array/sorting or '*/Int64/dims', runs those rows in their place.",
     )
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)} (default: all)"
     )
-    names = parser.parse_args().names or known
-    if unknown := [name for name in names if name not in known]:
-        parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(known)}")
+    saved.add_options(parser)
+    options = parser.parse_intermixed_args()
+    names = options.names or known
+    patterns = [name for name in names if name not in known]
+    if unknown := [pattern for pattern in patterns if not rows.matching(pattern)]:
+        parser.error(f"no benchmark or row is named {unknown[0]}; choose from {', '.join(known)}")
+    if "workloads" in names and not patterns:
+        names = [*names, *WORKLOAD_SUITES]
+    row_names = rows.matching(*patterns) or (rows.NAMES if "rows" in names else [])
+    if (options.save or options.compare) and not row_names:
+        parser.error("--save and --compare are for the rows of `workloads`, and none was chosen")
 
     os.environ["TREADLE_DEVICE"] = "cpu"  # also for the processes that the benchmarks start
     print_machine()
@@ -63,6 +87,11 @@ def main():
     suites = [name for name in ALGORITHM_SUITES if name in names or "algorithms" in names]
     for name in suites or (["speed"] if cases else []):
         targets += import_module(f"benchmarks.algorithms.{name}").run(cases or list(CASES))
+    if row_names:
+        targets += run_rows(row_names, options)
+    for name in WORKLOAD_SUITES[1:]:
+        if name in names:
+            targets += import_module(f"benchmarks.workloads.{name}").run()
     if targets:
         print_targets(targets)
 

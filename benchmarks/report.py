@@ -27,18 +27,25 @@ def times(ratio):
     return ABSENT if ratio is None else f"{ratio:.2f}x"
 
 
+def microseconds(seconds):
+    return f"{seconds * 1e6:,.{2 if seconds < 1e-5 else 1 if seconds < 1e-3 else 0}f}"
+
+
 def print_table(title, headings, rows):
     import rich  # The benchmarks for GPUs print Markdown, and run without it.
     from rich import box
+    from rich.console import Console
     from rich.table import Table
 
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
-    table.add_column(headings[0])
+    table.add_column(headings[0], overflow="fold")
     for heading in headings[1:]:
         table.add_column(heading, justify="right", no_wrap=True)
     for row in rows:
         table.add_row(*row)
-    rich.print(table)
+    # A file has no edge, and so need not break long names.
+    console = rich.get_console()
+    (console if console.is_terminal else Console(width=120)).print(table)
 
 
 def print_targets(targets):

@@ -7,11 +7,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import peers
 from benchmarks.report import at_least, print_table
 from benchmarks.timing import race
 
 ROUNDS = 9
+TOTAL = float(sum(range(1, 1025)))
 
 TREADLE = """
 import numpy as np
@@ -43,7 +46,7 @@ print(c.sum(), flush=True)
 """
 
 
-def first_result(script, cache):
+def first_result(script, cache, expected=(TOTAL,), tolerance=0):
     """Seconds until the script prints its answer. The time that it takes to exit is left out."""
     environment = {**os.environ, "TREADLE_CACHE_DIR": str(cache), "NUMBA_CACHE_DIR": str(cache)}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -51,8 +54,9 @@ def first_result(script, cache):
     with subprocess.Popen([sys.executable, script], env=environment, stdout=subprocess.PIPE) as run:
         answer = run.stdout.readline()
         seconds = time.perf_counter() - start
-    if run.returncode or float(answer) != sum(range(1, 1025)):
+    if run.returncode:
         raise AssertionError(f"{script.name} printed {answer} and exited with {run.returncode}")
+    np.testing.assert_allclose([*map(float, answer.split())], expected, tolerance, strict=True)
     return seconds
 
 

@@ -10,8 +10,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean, median
 
-import numpy as np
-
 import treadle as td
 from benchmarks.algorithms.cases import CASES, IN_MEANS, SIZES, STREAMING
 from benchmarks.gpu import cub, peers
@@ -19,6 +17,7 @@ from benchmarks.gpu.report import Section, cell, ratio
 from benchmarks.gpu.throughput import LAUNCHES, admit, runs, time_on_device
 from benchmarks.gpu.worker import Worker, failed, take_turns
 from benchmarks.report import UNKNOWN, Target
+from benchmarks.workloads.workload import on_host
 
 ROUNDS = 5
 GOAL = 0.9
@@ -48,14 +47,6 @@ def call_of(contestant, case, arrays, library):
             raise RuntimeError("this PyTorch has no CUDA")
         return case.torch(torch, *(torch.as_tensor(x, device="cuda") for x in arrays))
     return case.treadle(*arrays)
-
-
-def on_host(result):
-    """A copy of any contestant's array, or a number."""
-    for method in ("copy_to_host", "get", "cpu"):
-        if hasattr(result, method):
-            return np.asarray(getattr(result, method)())
-    return result
 
 
 def enter(name, n, contestant, library):

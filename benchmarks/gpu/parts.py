@@ -8,7 +8,8 @@ from unittest import mock
 
 from benchmarks import kernels
 from benchmarks.algorithms.cases import CASES
-from benchmarks.gpu import algorithms, compilation, generated, launch, throughput
+from benchmarks.gpu import algorithms, compilation, generated, launch, throughput, workloads
+from benchmarks.workloads import rows
 
 PARTS = {
     "kernels": throughput,
@@ -16,11 +17,12 @@ PARTS = {
     "launch": launch,
     "compile": compilation,
     "algorithms": algorithms,
+    "workloads": workloads,
 }
 
 
 def add_options(parser):
-    parser.set_defaults(kernels=kernels.NAMES, algorithms=list(CASES))
+    parser.set_defaults(kernels=kernels.NAMES, algorithms=list(CASES), rows=rows.NAMES)
     parser.add_argument(
         "--small", action="store_true", help="tiny sizes and one round, to see that it all runs"
     )
