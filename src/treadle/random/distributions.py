@@ -92,7 +92,7 @@ def up_to(words: Words, last: Any) -> tuple[Any, Any]:
 def _product(a: Any, b: Any) -> tuple[Any, Any]:
     """The low and the high half."""
     if isinstance(a, np.uint32):
-        return halves(uint64(a) * uint64(b))  # type: ignore[return-value]
+        return halves(uint64(a) * uint64(b))
     a0, a1, b0, b1 = a & 0xFFFFFFFF, a >> 32, b & 0xFFFFFFFF, b >> 32
     first = a1 * b0 + (a0 * b0 >> 32)
     second = a0 * b1 + (first & 0xFFFFFFFF)

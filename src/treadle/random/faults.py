@@ -30,7 +30,10 @@ def of_normal(dtype: Any, loc: Any, scale: Any) -> Faults:
 
 def of_integers(dtype: Any, low: Any, high: Any, gap: Any) -> Faults:
     """`gap` is 1 if `high` itself is left out, and otherwise 0."""
-    least, most = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    least, most = 0, 1
+    if dtype != np.bool_:
+        limits = np.iinfo(dtype)
+        least, most = limits.min, limits.max
     return (
         ((low > high) | (low == high) & (gap == 1), ValueError, "no integer is from low to high"),
         (low < least, ValueError, "low is out of bounds for the dtype"),

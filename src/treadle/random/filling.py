@@ -21,7 +21,7 @@ from treadle.random import faults
 from treadle.random.distributions import between, normals, unit, up_to, word_count
 from treadle.random.philox import Words, joined, philox
 
-CPU_THREADS, GPU_THREADS = 16, 256
+CPU_THREADS, GPU_THREADS = 32, 256
 _LANES = 32
 _ATTEMPT = 1 << 56
 """How far along the stream an integer that was rejected looks next."""
@@ -104,7 +104,7 @@ def fill(
     distribution: Distribution,
     out: Any,
     count: int,
-    origin: tuple[np.uint64, np.uint64],
+    origin: tuple[np.uint64, int],
     parameters: tuple[Any, ...],
     is_checked: bool,
 ) -> None:
@@ -120,7 +120,7 @@ def fill_tiles(plan: FillPlan, out: Any, count: int, key: Any, number: Any, sour
     places = each(lambda n: (tile * plan.items + n) * _LANES + lane, range(plan.items))
 
     def block(skipped: int) -> Words:
-        return philox(key, number, uint64(tile * _LANES + lane + skipped))
+        return philox(key, uint64(number), uint64(tile * _LANES + lane + skipped))
 
     def parameter(source: Any, place: int) -> Any:
         value = read(source, min(place, count - 1)) if isinstance(source, np.ndarray) else source

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import threading
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -116,7 +117,8 @@ class Generator:
     def permutation(self, x: Any, axis: int = 0) -> Array:
         """A copy of an array in a random order along an axis, or for an integer of `arange(x)`."""
         from treadle.arrays.indexing import take
-        from treadle.compute import CountingIterator, radix_sort
+        from treadle.compute import CountingIterator
+        from treadle.compute.sorting import radix, ranking
 
         is_count = isinstance(x, int | np.integer)
         job, (x,) = gather(x if is_count else as_source(x))
@@ -124,26 +126,19 @@ class Generator:
         count = shape[np.lib.array_utils.normalize_axis_index(axis, len(shape))]
         keys, order = new(job, (count,), _UINT64), new(job, (count,), _INT64)
         filling.fill(job, filling.BITS, keys, count, self._next_stream(), (), True)
-        radix_sort(
-            d_in_keys=keys,
-            d_out_keys=keys,
-            d_in_values=CountingIterator(np.int64(0)),
-            d_out_values=order,
-            num_items=count,
-            order="ascending",
-            stream=job,
-        )
+        source = keys, CountingIterator(np.int64(0))
+        radix.sort(job, ranking.ranking_of(_UINT64, "ascending"), source, (keys, order), count)
         return order if is_count else take(x, order, axis=axis)
 
     def make_seed(self) -> np.uint64:
         """A seed for `thread_rng` that this generator has not given before. It launches nothing."""
         key, stream = self._next_stream()
-        return np.uint64(split_mix(int(key) ^ int(stream)))
+        return np.uint64(split_mix(int(key) ^ stream))
 
-    def _next_stream(self) -> tuple[np.uint64, np.uint64]:
+    def _next_stream(self) -> tuple[np.uint64, int]:
         with self._lock:
             self._calls += 1
-            return self._key, np.uint64(self._calls - 1)
+            return self._key, self._calls - 1
 
     def _floats(
         self, distribution: filling.Distribution, size: Any, dtype: Any, out: Any, **given: Any
@@ -164,26 +159,29 @@ class Generator:
         *gap: int,
     ) -> Array:
         values = [*parameters.values(), *gap]
-        shape = _result_shape(size, out, parameters)
-        is_checked = not any(isinstance(value, Storage) for value in values)
+        arrays = {name: x for name, x in parameters.items() if type(x) not in (int, float)}
+        shape = _result_shape(size, out, arrays)
+        is_checked = not (arrays and any(isinstance(x, Storage) for x in values))
         if is_checked and parameters and 0 not in shape:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore") if arrays else nullcontext():
                 refuse_on_host(distribution.faults_of(dtype, *values), parameters, dtype)
         if gap and type(values[1]) is int:  # So that 2**64, which no kernel takes, is a bound too.
             values[1:] = values[1] - values[2], 0
-        job, operands = gather(*values, *([out] if isinstance(out, Storage) else []))
+        placed = [out] if isinstance(out, Array) else []
+        job, operands = gather(*values, *placed) if arrays else gather(*placed)
         result: Array = new(job, shape, dtype) if out is None else out
-        count = result.size
-        sources = tuple(_flat_source(x, shape, result) for x in operands[: len(values)])
-        sink = _flat(result) if out is None else job.sink(_flat(out), "out", count)
-        filling.fill(job, distribution, sink, count, self._next_stream(), sources, is_checked)
+        if arrays:
+            values = [_flat_source(x, shape, result) for x in operands[: len(values)]]
+        sink, count = _flat(result), result.size
+        sink = sink if out is None else job.sink(sink, "out", count)
+        filling.fill(job, distribution, sink, count, self._next_stream(), (*values,), is_checked)
         return result
 
 
 def _result_type(dtype: Any, out: Any, default: np.dtype[Any]) -> np.dtype[Any]:
     if out is None:
         return default if dtype is None else np.dtype(dtype)
-    if not isinstance(out, Array | np.ndarray):
+    if not isinstance(out, (Array, np.ndarray)):
         raise TypeError(f"out must be an Array or a NumPy array, not {type(out).__name__}")
     if dtype is not None and np.dtype(dtype) != out.dtype:
         raise TypeError(f"out has dtype {out.dtype}, not {np.dtype(dtype)}")
@@ -192,7 +190,7 @@ def _result_type(dtype: Any, out: Any, default: np.dtype[Any]) -> np.dtype[Any]:
 
 def _parameter(value: Any, name: str, kind: type) -> Any:
     """A Python number of that kind, a NumPy array or a device array."""
-    if isinstance(value, int | float | np.integer | np.floating):
+    if isinstance(value, (int, float, np.integer, np.floating)):
         number = kind(value)
         if kind is int and not -(2**63) <= number <= 2**64:
             raise ValueError(f"{name}={number} is out of bounds for every dtype")
@@ -204,18 +202,19 @@ def _parameter(value: Any, name: str, kind: type) -> Any:
     return array.astype(float) if kind is float and isinstance(array, np.ndarray) else array
 
 
-def _result_shape(size: Any, out: Any, parameters: dict[str, Any]) -> tuple[int, ...]:
-    shape = None if size is None else Layout.of(size, _INT64).shape
+def _result_shape(size: Any, out: Any, arrays: dict[str, Any]) -> tuple[int, ...]:
+    shape: tuple[int, ...] | None = None
+    if size is not None:
+        shape = (size,) if type(size) is int and size >= 0 else Layout.of(size, _INT64).shape
     if out is not None:
         if shape not in (None, out.shape):
             raise ValueError(f"size is {shape}, but out has shape {out.shape}")
         shape = out.shape
-    shapes = {name: x.shape for name, x in parameters.items() if not isinstance(x, int | float)}
-    if not shapes:
+    if not arrays:
         return shape or ()
-    common = np.broadcast_shapes(shape or (), *shapes.values())
+    common = np.broadcast_shapes(shape or (), *(x.shape for x in arrays.values()))
     if shape not in (None, common):
-        named = " and ".join(f"{name} of shape {lengths}" for name, lengths in shapes.items())
+        named = " and ".join(f"{name} of shape {x.shape}" for name, x in arrays.items())
         raise ValueError(f"cannot broadcast {named} to {shape}")
     return common
 

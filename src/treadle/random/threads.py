@@ -86,7 +86,7 @@ def thread_rng(seed: Any, thread: Any = None) -> ThreadGenerator:
     gives the same numbers, so give each launch its own, such as `Generator.make_seed()`.
     """
     if thread is None:
-        (x, y, z), (width, height, _) = grid(3), gridsize(3)  # type: ignore[misc]
+        (x, y, z), (width, height, _) = grid(3), gridsize(3)
         thread = (z * height + y) * width + x
     rng = _allocate()
     rng._origin[:] = _word(seed, "the seed"), _word(thread, "the thread"), uint64(0)
