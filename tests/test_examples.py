@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = sorted(Path(__file__).parents[1].glob("examples/*.py"))
+EXAMPLES = [path for path in EXAMPLES if path.stem != "edges"]  # It takes files, in its own tests.
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
