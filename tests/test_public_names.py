@@ -13,6 +13,7 @@ from tests.public_names import RULES, Walk, public_modules
 # The rule, the names that break it, and who fixed those names.
 EXCEPTIONS = [
     ("case", "*Idx *Dim *IdxInCluster linearClusterSize", "CUDA C++ and CUDA.jl"),
+    ("verb", "Array.astype Array.clip Array.conj Array.round", "NumPy"),
     ("case", "Array.T Array.mT", "NumPy"),
     ("verb", "Array.item Array.tolist", "NumPy"),
     ("verb", "Array.all Array.any Array.argm?? Array.cum* Array.max Array.mean Array.min", "NumPy"),

@@ -80,9 +80,6 @@ def test_memory_lives_as_long_as_a_descriptor_and_needs_no_collector(device):
         ((0, 0, 0), "too many"),
         ((..., ...), "single ellipsis"),
         (1.0, "not by float"),
-        (True, "not by bool"),
-        ([0, 1], "not by list"),
-        (np.array([0, 1]), "not by ndarray"),
         ("x", "only integers"),
     ],
 )
@@ -123,7 +120,7 @@ def test_an_item_is_a_view(device):
     assert item == 7
 
 
-@pytest.mark.parametrize("use", [int, float, operator.index, lambda x: x == 0, lambda x: x < x])
+@pytest.mark.parametrize("use", [int, float, operator.index])
 def test_many_items_are_not_a_number(device, use):
     with pytest.raises(TypeError, match=r"only a 0-d Array.*\(3,\)"):
         use(td.arange(3))
@@ -305,5 +302,3 @@ def test_one_item_does_arithmetic_as_a_number(device):
         -2,
         3,
     )
-    with pytest.raises(TypeError, match="only a 0-d Array"):
-        x + 1

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
+from ctypes import addressof, c_char
 from functools import partial
 from typing import Any, SupportsIndex, TypeAlias, cast
 
@@ -22,6 +25,8 @@ from treadle.arrays.layout import (
 )
 from treadle.arrays.printing import items_text
 from treadle.backends.interface import HostArray, Queue, View
+from treadle.backends.memory import address_of
+from treadle.compiler.cache import memoized
 from treadle.core.current import means_current, resolve_stream
 from treadle.core.device import Device
 from treadle.core.storage import Storage, import_array
@@ -29,6 +34,8 @@ from treadle.core.stream import StreamLike
 from treadle.core.transfer import transfer
 
 PICKLE_FORMAT = 1
+_SMALL_BYTES = 64 << 10
+"""Up to here the host's own allocator reuses memory as well as a pool does, and is quicker."""
 Axes: TypeAlias = int | tuple[int, ...] | None
 
 
@@ -257,11 +264,11 @@ class Array(Storage):
 
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
         """The running sums along an axis, or of all items in C's order."""
-        return td.cumulative_sum(self.ravel() if axis is None else self, axis, dtype)
+        return td.cumulative_sum(self._along(axis), axis, dtype)
 
     def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
         """The running products along an axis, or of all items in C's order."""
-        return td.cumulative_prod(self.ravel() if axis is None else self, axis, dtype)
+        return td.cumulative_prod(self._along(axis), axis, dtype)
 
     def take(self, indices: Any, axis: int | None = None) -> Array:
         """See `td.take`."""
@@ -278,6 +285,9 @@ class Array(Storage):
     def sort(self, axis: int = -1, **options: Any) -> None:
         """Sort in place, with the options of `td.sort`."""
         self[...] = td.sort(self, operator.index(axis), **options)
+
+    def _along(self, axis: int | None) -> Array:
+        return self.ravel() if axis is None and self.ndim > 1 else self
 
     def __matmul__(self, other: Any) -> Array:
         return td.matmul(self, other)
@@ -313,7 +323,9 @@ class Array(Storage):
 
     def copy(self, order: Order | str = "C") -> Array:
         """A new array on the same device, with adjacent items."""
-        result = allocate(Layout.of(self.shape, self.dtype, order), self.device)
+        shape, dtype = self._view.shape, self._view.dtype
+        strides = None if order == "C" else Layout.of(shape, dtype, order).strides
+        result = maker(shape, dtype, self.device, strides)(None)
         result._assign(self)
         return result
 
@@ -488,8 +500,9 @@ class Array(Storage):
         """Set every item, broadcasting and converting as NumPy's assignment does."""
         if not self._is_writable:
             raise ValueError("the Array is read-only")
-        check_broadcast(source.shape, self.shape)
-        if not np.can_cast(source.dtype, self.dtype, "unsafe"):
+        if source.shape != self._view.shape:
+            check_broadcast(source.shape, self.shape)
+        if source.dtype != self._view.dtype and not np.can_cast(source.dtype, self.dtype, "unsafe"):
             raise TypeError(f"cannot convert dtype {source.dtype} to {self.dtype}")
         if not isinstance(source, Storage):
             queue = self._queue(stream)
@@ -528,6 +541,37 @@ def allocate(
     else:
         take = partial(_take_from_resource, device, stream, is_zeroed)
     return Array(layout.place(take), backend)
+
+
+@memoized(512)
+def maker(
+    shape: tuple[int, ...], dtype: Any, device: Device, strides: tuple[int, ...] | None = None
+) -> Callable[[StreamLike], Array]:
+    """A quicker `allocate`, for results. Their items are adjacent, in C's order or by `strides`."""
+    layout, backend = Layout.of(shape, dtype, strides=strides), device._backend
+    shape, dtype, steps = layout
+    size = math.prod(shape) * dtype.itemsize
+    if not 0 < size <= sys.maxsize // 2:
+        return partial(allocate, layout, device)
+    is_small = size <= _SMALL_BYTES and backend.shares_host_memory
+    is_small = is_small and layout == Layout.of(shape, dtype)
+    twin = None
+
+    def make(stream: StreamLike) -> Array:
+        nonlocal twin
+        if device._memory_resource is not None:
+            return allocate(layout, device, stream)
+        if is_small:
+            view = np.empty(shape, dtype)
+            address = addressof(c_char.from_buffer(view))
+        else:
+            memory = backend.memory.allocate(size, device._queue_for(stream))
+            view = type(memory)(shape, dtype, memory, 0, steps)
+            address = address_of(view)
+        twin = twin or Array(view, backend)._twins()
+        return twin(view, address)
+
+    return make
 
 
 def _take_from_resource(device: Device, stream: StreamLike, is_zeroed: bool, size: int) -> View:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from ctypes import addressof, c_char
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +10,11 @@ import numpy as np
 from treadle.arrays.array import Array, allocate, as_source
 from treadle.arrays.layout import Layout
 from treadle.core.current import current
-from treadle.core.device import Device
 from treadle.core.storage import Storage
 from treadle.core.stream import Stream
 
 SCALARS = int, float, complex, np.number, np.bool_
 READY = Array, *SCALARS
-SMALL_BYTES = 64 << 10
-"""Up to here the host's own allocator reuses memory as well as a pool does, and is quicker."""
 
 
 def placed(objs: Sequence[Any], stream: Stream | None = None) -> tuple[Stream, Sequence[Any]]:
@@ -54,20 +49,3 @@ def _on(stream: Stream, source: Any) -> Any:
     array = allocate(Layout.like(source), stream.device, stream)
     array._assign(source, stream)
     return array
-
-
-def maker(layout: Layout, device: Device) -> Callable[[Stream | None], Array]:
-    """A function that allocates such an array for a stream."""
-    shape, dtype, _ = layout
-    is_small = 0 < math.prod(shape) * dtype.itemsize <= SMALL_BYTES
-    if not (is_small and device._backend.shares_host_memory and layout == Layout.of(shape, dtype)):
-        return lambda stream: allocate(layout, device, stream)
-    twin = Array(np.empty(shape, dtype), device._backend)._twins()
-
-    def make(stream: Stream | None) -> Array:
-        if device._memory_resource is not None:
-            return allocate(layout, device, stream)
-        view = np.empty(shape, dtype)
-        return twin(view, addressof(c_char.from_buffer(view)))
-
-    return make

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from treadle.arrays.array import Array, allocate
+from treadle.arrays.array import Array, allocate, maker
 from treadle.arrays.layout import Layout, check_broadcast
-from treadle.arrays.placement import READY, maker, placed
+from treadle.arrays.placement import READY, placed
 from treadle.arrays.traversal import traverse
 from treadle.backends.geometry import geometry
 from treadle.backends.interface import BackendDevice
@@ -141,7 +141,7 @@ class Recipe:
         arrays, backend = [x for x in operands if isinstance(x, Array)], stream._queue.device
         if out is None:
             result = _result_layout(arrays, types.result)
-            self.make = maker(result, stream.device)
+            self.make = maker(result.shape, result.dtype, stream.device, result.strides)
             is_short = backend.limits.has_short_arrays
             sink = array_type(result.dtype, result.shape, result.strides, True, is_short)
         else:

@@ -173,7 +173,7 @@ def map_turned(plan: TilePlan, op: Any, operands: Any, across: Any, outer: Any, 
         if known is not None:
             return None
         square = shared_items(WARP * (WARP + 1), x.dtype)
-        for turn in range(WARP // warps):
+        for turn in range(width if plan.is_cpu else WARP // warps):
             if (column := first + turn * warps) < width and lane < height:
                 item = _item(_from(x, column * step + lane * row_step, 0))
                 write(square, column * (WARP + 1) + lane, item)
@@ -183,7 +183,7 @@ def map_turned(plan: TilePlan, op: Any, operands: Any, across: Any, outer: Any, 
         return _item(x) if square is None else read(square, lane * (WARP + 1) + row)
 
     squares = each(staged, corner[1:], plan.steps[1:], across[-1][1:], down[-1][1:])
-    syncthreads()
+    (syncwarp if plan.is_cpu else syncthreads)()
     starts = _moved(corner, _steps(plan, across[-1]), lane)
     for row in range(first, height, warps):
         if lane < width:

@@ -14,10 +14,8 @@ from treadle.arrays.schedules import WARP, LinePlan, TilePlan
 from treadle.compute.plans import Plan, ceil_div
 
 CPU_TILE = 8192
-CPU_TURNED_TILE = 128, 32
-"""The width and height within which the lines of a transposed operand stay in the cache."""
+CPU_SCATTERED_TILE = 2048
 GPU_TILE = schedules.GPU_THREADS * schedules.GPU_ITEMS
-SHORT_ROW = 24
 _OUTER_AXES = 2
 """Fewer are padded to so many, so that ranks 2 to 4 share kernels."""
 _MAX_STAGED_BYTES = 40
@@ -65,10 +63,7 @@ def traverse(layouts: Sequence[Layout], casts: Any, is_cpu: bool) -> Traversal:
     dtypes = tuple(layout.dtype for layout in layouts)
     sizes = [dtype.itemsize for dtype in dtypes]
     across, *others = coalesced(layouts) or [Axis(1, tuple(sizes))]
-    known = tuple(
-        step if abs(step) in (0, size) else None
-        for step, size in zip(across.steps, sizes, strict=True)
-    )
+    known = _known(across, sizes)
     if not others:
         line = LinePlan.of(is_cpu, casts, dtypes, known)
         arguments = across.length, *(across.steps if None in known else ())
@@ -83,14 +78,17 @@ def traverse(layouts: Sequence[Layout], casts: Any, is_cpu: bool) -> Traversal:
     width, extra = min(across.length, tile), tuple[int, ...]()
     height = tile // width
     staged = sum(size for size, step in zip(sizes, known, strict=True) if step is None)
-    is_square = turned is not None and min(across.length, down.length) >= SHORT_ROW
+    is_turned = turned is not None and down.length >= WARP
+    is_long = across.length >= (2 * WARP if is_cpu and is_turned else WARP)
     kernel: Any
-    if is_square and not is_cpu and staged <= _MAX_STAGED_BYTES:
+    if is_turned and is_long and staged <= _MAX_STAGED_BYTES:
         kernel, plan = schedules.map_turned, TilePlan.of(is_cpu, casts, dtypes, known)
         width = height = WARP
-    elif is_cpu and across.length >= SHORT_ROW:
-        kernel, plan = schedules.map_rows, TilePlan.of(is_cpu, casts, dtypes, known)
-        width, height = CPU_TURNED_TILE if is_square else (width, height)
+    elif is_cpu and (is_long or is_turned):
+        if not is_long:  # Vectors follow the source, and scatter into a tile that stays cached.
+            across, down, height = down, across, width
+            width = ceil_div(CPU_SCATTERED_TILE, height * WARP) * WARP
+        kernel, plan = schedules.map_rows, TilePlan.of(is_cpu, casts, dtypes, _known(across, sizes))
     else:
         linear = tuple(
             step if is_cpu and step is not None and row_step == width * step else None
@@ -105,6 +103,12 @@ def traverse(layouts: Sequence[Layout], casts: Any, is_cpu: bool) -> Traversal:
     blocks = columns * ceil_div(down.length, height) * math.prod(axis.length for axis in others)
     plane = (columns, across.length, width, across.steps), (down.length, height, down.steps)
     return Traversal(kernel, blocks, plan, (plane[0], tuple(map(tuple, others)), plane[1], *extra))
+
+
+def _known(axis: Axis, sizes: list[int]) -> tuple[int | None, ...]:
+    """The steps that are worth a kernel of their own: to the same item or to a neighbour."""
+    steps = zip(axis.steps, sizes, strict=True)
+    return tuple(step if abs(step) in (0, size) else None for step, size in steps)
 
 
 def _turned_axis(across: Axis, others: list[Axis]) -> Axis | None:

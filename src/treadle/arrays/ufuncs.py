@@ -79,9 +79,9 @@ class _Power(Elementwise):
         if isinstance(exponent, int | float | np.integer | np.floating):
             if exponent == 2:
                 return run(self, _squared, operands, out, use=_squared)
-            if exponent < 0 and isinstance(exponent, int | np.integer):
-                if np.dtype(kind_of(placed((base,))[1][0])).kind in "biu":
-                    raise ValueError(f"an integer cannot be raised to the power {exponent}")
+            is_inverse = exponent < 0 and isinstance(exponent, int | np.integer)
+            if is_inverse and np.dtype(kind_of(placed((base,))[1][0])).kind in "biu":
+                raise ValueError(f"an integer cannot be raised to the power {exponent}")
         return run(self, self.op, operands, out)
 
 

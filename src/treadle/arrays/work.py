@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from treadle.arrays.array import Array
-from treadle.arrays.layout import Layout
-from treadle.arrays.placement import maker, placed
+from treadle.arrays.array import Array, maker
+from treadle.arrays.placement import placed
 from treadle.arrays.recipes import UNCONVERTED, identity_of, run
-from treadle.backends.interface import BackendDevice, View
-from treadle.compiler.cache import memoized
+from treadle.backends.interface import View
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operators import function_of
 from treadle.core.current import current
-from treadle.core.device import device_of
-from treadle.core.stream import Stream
 
 
 def gather(*objs: Any) -> tuple[Job, tuple[Any, ...]]:
@@ -25,16 +20,9 @@ def gather(*objs: Any) -> tuple[Job, tuple[Any, ...]]:
     return job_on(None if stream is current.stream else stream), tuple(operands)
 
 
-@memoized(256)
-def _maker(
-    shape: tuple[int, ...], dtype: Dtype, backend: BackendDevice
-) -> Callable[[Stream | None], Array]:
-    return maker(Layout.of(shape, dtype), device_of(backend))
-
-
 def new(job: Job, shape: tuple[int, ...], dtype: Dtype) -> Array:
     """An uninitialised array in C's order."""
-    return _maker(tuple(shape), dtype, job.backend)(job.own_stream)
+    return maker(tuple(shape), dtype, job.stream.device)(job.own_stream)
 
 
 def viewing(array: Array, view: View) -> Array:

@@ -158,7 +158,9 @@ def complex_pow(a: complex, b: complex) -> complex:
 def complex_sinh(z: complex) -> complex:
     """The hyperbolic sine of z."""
     x, y = _parts(z)
-    return complex(_times(math.cos(y), math.sinh(x)), _times(math.cosh(x), math.sin(y)))
+    is_lost = math.isinf(x) and not math.isfinite(y)  # Only the direction is.
+    real = x if is_lost else _times(math.cos(y), math.sinh(x))
+    return complex(real, _times(math.cosh(x), math.sin(y)))
 
 
 @portable(cmath.cosh)
@@ -166,7 +168,8 @@ def complex_cosh(z: complex) -> complex:
     """The hyperbolic cosine of z."""
     x, y = _parts(z)
     sinh, sin = math.sinh(x), math.sin(y)
-    return complex(math.cosh(x) * math.cos(y), _times(sin, x) if x == 0.0 else _times(sinh, sin))
+    real = abs(x) if math.isinf(x) and not math.isfinite(y) else math.cosh(x) * math.cos(y)
+    return complex(real, _times(sin, x) if x == 0.0 else _times(sinh, sin))
 
 
 @portable(cmath.tanh)
