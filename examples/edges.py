@@ -66,6 +66,8 @@ def main():
     parser.add_argument("output", type=Path, help="an image, in the format that its suffix names")
     parser.add_argument("--no-edges", action="store_true", help="only equalise the contrast")
     args = parser.parse_args()
+    if Image.registered_extensions().get(args.output.suffix.lower()) not in Image.SAVE:
+        sys.exit(f"cannot write {args.output}: give it an image's suffix, such as .png")
 
     try:
         grey = brightness(load(args.input))
@@ -79,7 +81,7 @@ def main():
         if args.output.exists() and args.output.samefile(args.input):
             raise ValueError("it is the input")
         image.save(args.output)
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError) as error:
         sys.exit(f"cannot write {args.output}: {getattr(error, 'strerror', None) or error}")
     print(f"wrote {args.output}, {image.width} x {image.height} pixels")
 

@@ -107,7 +107,7 @@ def test_a_bad_file_is_refused(edges, name):
     assert not Path("out.png").exists()
 
 
-@pytest.mark.parametrize("target", ["./in.png", "link.png", "no/folder.png", "out.what"])
+@pytest.mark.parametrize("target", ["./in.png", "link.png", "no/folder.png", "out.psd"])
 def test_a_bad_output_is_refused_and_the_input_stays(edges, target):
     Image.fromarray(GREY).save(source := Path("in.png"))
     Path("link.png").hardlink_to(source)

@@ -59,3 +59,5 @@ def test_bad_arguments(device):
         create_xoroshiro128p_states(1, 0, -1)
     with pytest.raises(TypeError, match="xoroshiro128p_dtype"):
         init_xoroshiro128p_states(td.zeros(4), 0)
+    with pytest.raises(td.TreadleError, match="only inside a kernel"):
+        random.xoroshiro128p_next(create_xoroshiro128p_states(1, 0), 0)

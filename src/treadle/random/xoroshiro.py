@@ -15,6 +15,7 @@ import numpy as np
 from treadle.arrays.array import Array
 from treadle.arrays.creation import device_array
 from treadle.compiler.cache import memoized
+from treadle.compiler.frontend.builtin import portable
 from treadle.compiler.types import float32, float64, int64, uint64
 from treadle.compute.jobs import job_on
 from treadle.compute.operands import whole
@@ -106,18 +107,21 @@ def _jumped(s0: Any, s1: Any, polynomial: tuple[Any, Any]) -> tuple[Any, Any]:
     return sum0, sum1
 
 
+@portable()
 def init_xoroshiro128p_state(states: Any, index: int, seed: int) -> None:
     """In a kernel, set one state to the seed's own."""
     word = split_mix(uint64(seed))
     states[int64(index)] = word, word
 
 
+@portable()
 def xoroshiro128p_jump(states: Any, index: int) -> None:
     """In a kernel, move a state on by 2**64 steps."""
     state = states[int64(index)]
     state.s0, state.s1 = _jumped(state.s0, state.s1, _JUMP_WORDS)
 
 
+@portable()
 def xoroshiro128p_next(states: Any, index: int) -> Any:
     """In a kernel, a random uint64. The state moves on by one step."""
     state = states[int64(index)]
@@ -126,21 +130,25 @@ def xoroshiro128p_next(states: Any, index: int) -> Any:
     return s0 + s1
 
 
+@portable()
 def xoroshiro128p_uniform_float64(states: Any, index: int) -> Any:
     """In a kernel, a float64 in [0, 1), by one step."""
     return float64(xoroshiro128p_next(states, index) >> 11) * 2.0**-53
 
 
+@portable()
 def xoroshiro128p_uniform_float32(states: Any, index: int) -> Any:
     """In a kernel, the float64 draw rounded to float32. So one in 2**25 is 1, as in numba.cuda."""
     return float32(xoroshiro128p_uniform_float64(states, index))
 
 
+@portable()
 def xoroshiro128p_normal_float32(states: Any, index: int) -> Any:
     """In a kernel, a standard normal float32, by two steps and the device's `log` and `cos`."""
     return _normal(float32, states, index)
 
 
+@portable()
 def xoroshiro128p_normal_float64(states: Any, index: int) -> Any:
     """In a kernel, a standard normal float64. As in numba.cuda, it comes of two float32 draws."""
     return _normal(float64, states, index)
