@@ -127,6 +127,8 @@ class Array(Storage):
     # Views
 
     def __getitem__(self, key: Any) -> Array:
+        if type(key) is int or type(key) is slice:
+            return Array(self._view[key, ...], self._backend)
         if is_advanced(key):
             from treadle.arrays.indexing import gather_items
 
@@ -168,10 +170,10 @@ class Array(Storage):
     def reshape(self, *shape: Any, order: Order | str = "C") -> Array:
         """The items in another shape: a view where strides can express it, else a copy."""
         order = check_order(order)
-        lengths = np.broadcast_to(False, self.shape).reshape(*shape).shape  # Resolves a -1.
         try:
-            return self._sibling(self._view.reshape(lengths, order=order, copy=False))
+            return self._sibling(self._view.reshape(*shape, order=order, copy=False))
         except ValueError:
+            lengths = np.broadcast_to(False, self.shape).reshape(*shape).shape  # Or raises again.
             return self.copy(order).reshape(lengths, order=order)
 
     def ravel(self, order: Order | str = "C") -> Array:
@@ -214,77 +216,85 @@ class Array(Storage):
         """The nearest numbers with that many decimals, half to even."""
         return cast(Array, td.round(self, decimals, out=out))
 
-    def sum(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    def sum(
+        self, axis: Axes = None, dtype: Any = None, out: Array | None = None, keepdims: bool = False
+    ) -> Array:
         """The sum along some axes, or all."""
-        return td.sum(self, axis, dtype, keepdims=keepdims)
+        return _into(out, td.sum(self, axis, dtype, keepdims=keepdims))
 
-    def prod(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    def prod(
+        self, axis: Axes = None, dtype: Any = None, out: Array | None = None, keepdims: bool = False
+    ) -> Array:
         """The product along some axes, or all."""
-        return td.prod(self, axis, dtype, keepdims=keepdims)
+        return _into(out, td.prod(self, axis, dtype, keepdims=keepdims))
 
-    def mean(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    def mean(
+        self, axis: Axes = None, dtype: Any = None, out: Array | None = None, keepdims: bool = False
+    ) -> Array:
         """The mean along some axes, or all."""
-        return td.mean(self, axis, dtype, keepdims=keepdims)
+        return _into(out, td.mean(self, axis, dtype, keepdims=keepdims))
 
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    def min(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
         """The least item along some axes, or all."""
-        return td.min(self, axis, keepdims=keepdims)
+        return _into(out, td.min(self, axis, keepdims=keepdims))
 
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    def max(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
         """The greatest item along some axes, or all."""
-        return td.max(self, axis, keepdims=keepdims)
+        return _into(out, td.max(self, axis, keepdims=keepdims))
 
-    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    def any(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
         """Whether any item along some axes, or all, is nonzero."""
-        return td.any(self, axis, keepdims=keepdims)
+        return _into(out, td.any(self, axis, keepdims=keepdims))
 
-    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    def all(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
         """Whether every item along some axes, or all, is nonzero."""
-        return td.all(self, axis, keepdims=keepdims)
+        return _into(out, td.all(self, axis, keepdims=keepdims))
 
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    def argmin(
+        self, axis: int | None = None, out: Array | None = None, keepdims: bool = False
+    ) -> Array:
         """The index of the first least item."""
-        return td.argmin(self, axis, keepdims=keepdims)
+        return _into(out, td.argmin(self, axis, keepdims=keepdims))
 
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    def argmax(
+        self, axis: int | None = None, out: Array | None = None, keepdims: bool = False
+    ) -> Array:
         """The index of the first greatest item."""
-        return td.argmax(self, axis, keepdims=keepdims)
+        return _into(out, td.argmax(self, axis, keepdims=keepdims))
 
     def var(
-        self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, correction: float = 0
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: Array | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
     ) -> Array:
         """The variance along some axes, or all."""
-        return td.var(self, axis, ddof=ddof, keepdims=keepdims, correction=correction)
+        items = self if dtype is None else td.astype(self, dtype, copy=False)
+        return _into(out, td.var(items, axis, correction=ddof, keepdims=keepdims))
 
     def std(
-        self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, correction: float = 0
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: Array | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
     ) -> Array:
         """The standard deviation along some axes, or all."""
-        return td.std(self, axis, ddof=ddof, keepdims=keepdims, correction=correction)
+        items = self if dtype is None else td.astype(self, dtype, copy=False)
+        return _into(out, td.std(items, axis, correction=ddof, keepdims=keepdims))
 
-    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
+    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Array | None = None) -> Array:
         """The running sums along an axis, or of all items in C's order."""
-        return td.cumulative_sum(self._along(axis), axis, dtype)
+        return _into(out, td.cumulative_sum(self._along(axis), axis, dtype))
 
-    def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
+    def cumprod(
+        self, axis: int | None = None, dtype: Any = None, out: Array | None = None
+    ) -> Array:
         """The running products along an axis, or of all items in C's order."""
-        return td.cumulative_prod(self._along(axis), axis, dtype)
-
-    def take(self, indices: Any, axis: int | None = None) -> Array:
-        """See `td.take`."""
-        return td.take(self, indices, axis)
-
-    def nonzero(self) -> tuple[Array, ...]:
-        """See `td.nonzero`."""
-        return td.nonzero(self)
-
-    def argsort(self, axis: int | None = -1, **options: Any) -> Array:
-        """See `td.argsort`."""
-        return td.argsort(self, axis, **options)
-
-    def sort(self, axis: int = -1, **options: Any) -> None:
-        """Sort in place, with the options of `td.sort`."""
-        self[...] = td.sort(self, operator.index(axis), **options)
+        return _into(out, td.cumulative_prod(self._along(axis), axis, dtype))
 
     def _along(self, axis: int | None) -> Array:
         return self.ravel() if axis is None and self.ndim > 1 else self
@@ -479,12 +489,19 @@ class Array(Storage):
                 f"only a 0-d Array can {use}, and this has shape {self.shape}; "
                 "copy_to_host() gives a NumPy array"
             )
-        return self.copy_to_host()[()]
+        return self._on_host()[()]
+
+    def _on_host(self) -> HostArray:
+        """The items as they are now, to be read at once."""
+        if not self._backend.shares_host_memory or self._view.dtype.names:  # A record is a view.
+            return self.copy_to_host()
+        self._queue(None).synchronize()
+        return self._view
 
     def _only(self, use: str) -> HostArray:
         if self.size != 1:
             raise ValueError(f"only an Array of one item can {use}, and this has {self.size}")
-        return self.copy_to_host()
+        return self._on_host()
 
     def _conform(self, other: View) -> View:
         """The other side of a copy, in this shape. Only axes of length 1 may differ."""
@@ -531,6 +548,16 @@ class Array(Storage):
         return is_inline and is_plain(target, source) and wants_kernel(target, source, backend)
 
 
+def _into(out: Array | None, result: Array) -> Array:
+    """The `out` of NumPy's methods, which `np.sum(x)` and its kin always pass."""
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {out.shape}, and the result {result.shape}")
+    out[...] = result
+    return out
+
+
 def allocate(
     layout: Layout, device: Device, stream: StreamLike = 0, is_zeroed: bool = False
 ) -> Array:
@@ -545,7 +572,11 @@ def allocate(
 
 @memoized(512)
 def maker(
-    shape: tuple[int, ...], dtype: Any, device: Device, strides: tuple[int, ...] | None = None
+    shape: tuple[int, ...],
+    dtype: Any,
+    device: Device,
+    strides: tuple[int, ...] | None = None,
+    is_pooled: bool = False,
 ) -> Callable[[StreamLike], Array]:
     """A quicker `allocate`, for results. Their items are adjacent, in C's order or by `strides`."""
     layout, backend = Layout.of(shape, dtype, strides=strides), device._backend
@@ -553,7 +584,7 @@ def maker(
     size = math.prod(shape) * dtype.itemsize
     if not 0 < size <= sys.maxsize // 2:
         return partial(allocate, layout, device)
-    is_small = size <= _SMALL_BYTES and backend.shares_host_memory
+    is_small = size <= _SMALL_BYTES and backend.shares_host_memory and not is_pooled
     is_small = is_small and layout == Layout.of(shape, dtype)
     twin = None
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from treadle.arrays.array import Array, allocate, as_source
-from treadle.arrays.layout import Layout, Order, ShapeLike
+from treadle.arrays.array import Array, allocate, as_source, maker
+from treadle.arrays.layout import Layout, Order, ShapeLike, integers
 from treadle.backends.interface import HostArray, View
 from treadle.core.current import resolve_stream
 from treadle.core.device import Device
@@ -22,6 +22,8 @@ def empty(
     shape: ShapeLike, dtype: Any = None, order: Order | str = "C", *, device: DeviceLike = None
 ) -> Array:
     """An uninitialised array, of float64 unless `dtype` says otherwise."""
+    if order == "C":  # From the pool, where every array starts on a cache line.
+        return maker(integers("shape", shape), np.dtype(dtype), Device(device), None, True)(None)
     return allocate(Layout.of(shape, dtype, order), Device(device))
 
 

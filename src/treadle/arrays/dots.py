@@ -71,7 +71,10 @@ def dots_along(plan: DotPlan, a: Any, b: Any, out: Any, piece: int) -> None:
 
 
 def dots_across(plan: DotPlan, a: Any, b: Any, out: Any, piece: int) -> None:
-    """A thread has a sum to itself. A CPU's vector stays within a row."""
+    """A thread has a sum to itself. A CPU's vector stays within a row.
+
+    The last two axes of `b` are swapped, since only the last is sure to be seen to be contiguous.
+    """
     width = out.shape[3]
     if plan.is_cpu:
         row, part = divmod(blockIdx.x, ceil_div(width, plan.threads))
@@ -80,7 +83,7 @@ def dots_across(plan: DotPlan, a: Any, b: Any, out: Any, piece: int) -> None:
         row, column = divmod(grid(1), width)
     if row * width < out.size and column < width:
         a, b, out, first, last = _row(a, b, out, row, piece)
-        x, y, total = at(a, 0 if plan.is_shared else column), at(b, column), zero(out.dtype)
+        x, y, total = at(a, 0 if plan.is_shared else column), at(b.T, column), zero(out.dtype)
         for k in range(first, last):
             total = multiply_add(read(x, k), read(y, k), total)
         write(out, column, total)

@@ -15,6 +15,7 @@ import treadle as td
 from treadle.arrays.array import Array
 from treadle.arrays.creation import empty
 from treadle.arrays.interop import asarray
+from treadle.arrays.layout import ShapeLike, integers
 from treadle.arrays.views import Axes, as_array, broadcast_to, expand_dims
 from treadle.arrays.work import gather
 from treadle.core.device import device_of
@@ -82,13 +83,13 @@ def meshgrid(*arrays: Any, indexing: Indexing | str = "xy") -> list[Array]:
     ]
 
 
-def roll(x: Any, /, shift: Axes, axis: Axes | None = None) -> Array:
+def roll(x: Any, /, shift: ShapeLike, axis: Axes | None = None) -> Array:
     """The items moved along some axes, round the ends. With None they move as if flattened."""
     x = as_array(x)
     if axis is None:
         return roll(x.ravel(), shift, 0).reshape(x.shape)
     axes = normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
-    steps = _integers(shift)
+    steps = integers("shift", shift)
     if len(steps) != len(axes) and 1 not in (len(steps), len(axes)):
         raise ValueError(f"shift {shift} does not match axis {axis}")
     shifts = [0] * x.ndim
@@ -106,9 +107,9 @@ def roll(x: Any, /, shift: Axes, axis: Axes | None = None) -> Array:
     return result
 
 
-def tile(x: Any, repetitions: Axes, /) -> Array:
+def tile(x: Any, repetitions: ShapeLike, /) -> Array:
     """Copies of the whole array, so many along each axis, counted from the last."""
-    x, counts = as_array(x), _integers(repetitions)
+    x, counts = as_array(x), integers("repetitions", repetitions)
     if min(counts, default=0) < 0:
         raise ValueError(f"repetitions {repetitions} has a negative count")
     lengths = (1,) * (len(counts) - x.ndim) + x.shape
@@ -161,7 +162,3 @@ def _repeated(x: Array, axes: list[tuple[int, int, int]]) -> Array:
         source = x.reshape([n if is_own else 1 for n, is_own in factors])
         result.reshape([n for n, _ in factors])[...] = source
     return result
-
-
-def _integers(value: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, value if np.ndim(value) else (value,)))

@@ -43,7 +43,7 @@ class Layout(NamedTuple):
         strides: ShapeLike | None = None,
     ) -> Layout:
         """Check a layout as a user writes it. Without strides, the items are adjacent."""
-        lengths, item = _integers("shape", shape), np.dtype(dtype)
+        lengths, item = integers("shape", shape), np.dtype(dtype)
         check_dtype(item.base)
         check_order(order)
         if min(lengths, default=0) < 0:
@@ -51,7 +51,7 @@ class Layout(NamedTuple):
         if strides is None:
             axes = range(len(lengths))
             return cls._dense(lengths, item, axes if order == "F" else axes[::-1])
-        steps = _integers("strides", strides)
+        steps = integers("strides", strides)
         if len(steps) != len(lengths):
             raise ValueError(f"strides {steps} do not match shape {lengths}")
         return cls(lengths, item, steps)
@@ -102,12 +102,12 @@ def check_broadcast(source: tuple[int, ...], target: tuple[int, ...]) -> None:
 
 def is_advanced(key: Any) -> bool:
     """Whether an index has arrays, lists or bools in it, and so gives a copy."""
-    if type(key) is int or type(key) is slice:
-        return False
     return any(map(_picks_items, key)) if isinstance(key, tuple) else _picks_items(key)
 
 
 def _picks_items(part: Any) -> bool:
+    if type(part) is int or type(part) is slice:
+        return False
     if isinstance(part, bool | list | tuple | range):
         return True
     return getattr(part, "ndim", 0) > 0 or str(getattr(part, "dtype", "")).endswith("bool")
@@ -133,7 +133,7 @@ def _axis_index(part: Any) -> Any:
     )
 
 
-def _integers(name: str, value: Any) -> tuple[int, ...]:
+def integers(name: str, value: Any) -> tuple[int, ...]:
     if type(value) is int:
         return (value,)
     try:

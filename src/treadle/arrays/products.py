@@ -146,6 +146,7 @@ def _dots(job: Job, a: Array, b: Array) -> Array:
     else:  # A CPU's prefetcher follows only so many rows.
         piece, pieces = _cut(depth, depth if job.is_cpu else _GPU_THREADS // count, 32)
         threads = count // width * ceil_div(width, 32) * 32 if job.is_cpu else count
+        b = viewing(b, b._view.mT)
     parts = new(job, (pieces, *shape), a.dtype)
     job.launch(plan.kernel, ceil_div(pieces * threads, plan.threads), plan, a, b, parts, piece)
     return parts
