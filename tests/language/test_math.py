@@ -313,6 +313,14 @@ def test_complex_edges(function):
     assert_allclose(actual, expected, rtol=1e-15, atol=1e-320)
 
 
+def test_complex_tanh_of_no_angle_and_sign_of_zero():
+    z = apply(
+        np.tanh, np.array([complex(-99, np.inf), complex(99, np.nan), complex(np.inf, np.nan)])
+    )
+    assert_array_equal(z.real, [np.nan, np.nan, 1])
+    assert not np.signbit(apply(np.sign, np.array([complex(-0.0, -0.0)])).view(float)).any()
+
+
 def test_complex_power(rng):
     dtype = np.complex64
     a, b = complex_samples(rng, dtype), complex_samples(rng, dtype) / 16

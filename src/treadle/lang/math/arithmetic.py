@@ -30,8 +30,8 @@ def copysign(x: float, y: float) -> float:
 def sign(x: Any) -> Any:
     """-1, 0 or 1 in the type of x, or NaN for NaN. For a complex x, x / abs(x) or 0."""
     if isinstance(x, np.complexfloating):
-        length = abs(x) if x != 0.0 else 1.0
-        return complex(x.real / length, x.imag / length)
+        length = abs(x)
+        return complex(x.real / length, x.imag / length) if x != 0.0 else complex(length, length)
     if isinstance(x, np.floating):
         return 1.0 if x > 0.0 else -1.0 if x < 0.0 else abs(x)
     return like(x, (x > 0) - (x < 0))

@@ -177,7 +177,7 @@ def complex_tanh(z: complex) -> complex:
     """The hyperbolic tangent of z."""
     x, y = _parts(z)
     sin, cos = math.sin(y), math.cos(y)
-    if abs(x) > 22.0:
+    if abs(x) > 22.0 and (math.isinf(x) or math.isfinite(y)):
         turn = 4.0 * sin * cos
         return complex(math.copysign(1.0, x), _times(turn, math.exp(-2.0 * abs(x))))
     sinh = math.sinh(x)
