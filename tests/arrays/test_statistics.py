@@ -90,6 +90,21 @@ def test_types_are_numpys(rng, name, dtype, options):
     same(getattr(td, name)(x, axis=1, **options), getattr(np, name)(x, axis=1, **options), 1e-5)
 
 
+def test_numpys_functions_call_the_methods():
+    x = np.arange(6.0).reshape(2, 3)
+    array, out = td.to_device(x), td.zeros(2)
+    for function in np.sum, np.var, np.cumsum:
+        same(function(array), function(x), rtol=1e-15)
+    assert array.sum(1, out=out) is out
+    with pytest.raises(ValueError, match=r"\(2,\).*\(3,\)"):
+        array.sum(0, out=out)
+    same(out, x.sum(1))
+
+
+def test_a_sum_is_never_minus_zero():
+    assert not np.signbit(td.sum(np.array([-0.0, -0.0])).item())
+
+
 def test_halves_add_up_in_float32():
     same(td.sum(np.ones(3000, np.float16)), np.float16(3000))
 

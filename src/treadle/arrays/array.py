@@ -299,6 +299,22 @@ class Array(Storage):
     def _along(self, axis: int | None) -> Array:
         return self.ravel() if axis is None and self.ndim > 1 else self
 
+    def take(self, indices: Any, axis: int | None = None) -> Array:
+        """The items at some indices along an axis, or of the flattened array."""
+        return td.take(self, indices, axis)
+
+    def nonzero(self) -> tuple[Array, ...]:
+        """For each axis, the indices of the items that are not zero."""
+        return td.nonzero(self)
+
+    def argsort(self, axis: int | None = -1, **options: Any) -> Array:
+        """The indices that would sort an axis, with the options of `td.sort`."""
+        return td.argsort(self, axis, **options)
+
+    def sort(self, axis: int = -1, **options: Any) -> None:
+        """Sort along an axis in place, with the options of `td.sort`."""
+        self[...] = td.sort(self, operator.index(axis), **options)
+
     def __matmul__(self, other: Any) -> Array:
         return td.matmul(self, other)
 

@@ -24,7 +24,7 @@ from treadle.compute.reduction import LONGEST_PIECE, SHORTEST_PIECE, ReducePlan,
 from treadle.compute.warps import ALL, clamped, each_item, fold_run, lane, place
 from treadle.core.storage import Storage
 from treadle.lang.indices import blockIdx, grid, threadIdx
-from treadle.lang.lanes import shfl_down_sync
+from treadle.lang.lanes import shfl_down_sync, shfl_sync
 
 FEW = 256
 """So few rows take no time on any schedule, so they use the one most likely to be compiled."""
@@ -48,16 +48,24 @@ class Fold(NamedTuple):
     """Turns a total into a result."""
     step: Any = None
     """A cheaper `op`, for when its first operand is known to come from earlier positions."""
+    across: Any = None
+    """A cheaper total of a warp's operands, given one and a function `(op, number)` for theirs."""
 
 
 class FoldPlan(ReducePlan):
     def __init__(
-        self, is_cpu: bool, dtype: Dtype, source: Dtype, commutes: bool, kernel: Any, length: int
+        self,
+        is_cpu: bool,
+        dtype: Dtype,
+        source: Dtype,
+        commutes: bool,
+        kernel: Any,
+        row: int | None,
     ) -> None:
         super().__init__(is_cpu, dtype, source, may_reorder=False)
         self.is_cpu, self.commutes = is_cpu, commutes
-        self.length = length
-        """Of every row, or 0 if it is not constant."""
+        self.row = row
+        """For `fold_columns`, if `inner` is 1: the length of every row, or 0 for any."""
         self.threads = 32 if is_cpu and kernel is not fold_columns else 256
         self.strip = strip_of(dtype)
         self.shared_bytes = staging_bytes(self.strip, dtype) if kernel is fold_strips else 0
@@ -97,7 +105,7 @@ def fold(job: Job, reduction: Reduction, items: Array, extents: Extents) -> Arra
             totals = job.take(working, left)
             job.launch(kernel, blocks, plan, source, results, totals, cut, how)
             if left:
-                source, how = totals, Fold(how.op, None, how.finish)
+                source, how = totals, Fold(how.op, None, how.finish, None, how.across)
     return results
 
 
@@ -107,8 +115,8 @@ def _stages(
 ) -> tuple[tuple[Any, int, FoldPlan, tuple[int, ...], int], ...]:
     """For each launch: the kernel, its blocks, plan and cut, and how many totals it leaves."""
     outer, length, inner = extents
-    group, constant, count = 1, 0, outer * length * inner
-    if inner == 1 and (length >= 32 or outer <= FEW):
+    group, row, count = 1, None, outer * length * inner
+    if inner == 1 and (length >= (64 if is_cpu else 32) or outer <= FEW):
         piece = LONGEST_PIECE
         if not is_cpu and length > 2 * SHORTEST_PIECE:
             piece = min(piece, max(SHORTEST_PIECE, floor_power_of_two(32 * count // GPU_THREADS)))
@@ -127,12 +135,16 @@ def _stages(
             kernel, threads = fold_strips, 32 * outer * pieces * strips
         else:
             kernel, threads = fold_columns, outer * pieces * group * inner
-            constant = length if is_cpu and inner == 1 and length <= UNROLLED else 0
-    plan = FoldPlan.of(is_cpu, dtype, source, commutes, kernel, constant)
+            if is_cpu and inner == 1:
+                row = length if length <= UNROLLED else 0
+    plan = FoldPlan.of(is_cpu, dtype, source, commutes, kernel, row)
     stage = kernel, ceil_div(threads, plan.threads), plan, (*extents, group, piece, pieces)
     if (left := pieces * group) == 1:
         return ((*stage, 0),)
-    later = _stages(is_cpu, Extents(outer, left, inner), dtype, dtype, commutes)
+    rest = Extents(outer, left, inner)
+    if not is_cpu and inner < 32:  # Then `fold_columns` leaves each column's totals as a row.
+        rest = Extents(outer * inner, left, 1)
+    later = _stages(is_cpu, rest, dtype, dtype, commutes)
     return (*stage, outer * left * inner), *later
 
 
@@ -193,14 +205,27 @@ def fold_rows(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how
             if at + lane < count:
                 last = item(at + lane)
                 total = step(total, last) if at > 0 else last
-        for half in (16, 8, 4, 2, 1):  # In this order a CPU drops half its registers each time.
-            upper = shfl_down_sync(ALL, total, half)
-            if lane + half < count:
-                total = apply(how.op, plan.dtype, total, upper)
+        if plan.is_cpu and count >= 32:  # Then it needs no masks.
+            total = _fold_warp(plan, how, total, None)
+        else:
+            total = _fold_warp(plan, how, total, count)
     else:
         total = fold_piece(plan, item, 0, count, how.op)
     if lane == 0:
         _leave(how, sink, totals, warp, total)
+
+
+def _fold_warp(plan: FoldPlan, how: Fold, operand: Any, present: int | None) -> Any:
+    def by_halves(op: Any, value: Any, dtype: Any = None) -> Any:
+        for half in (16, 8, 4, 2, 1):  # In this order a CPU drops half its registers at each step.
+            upper = shfl_down_sync(ALL, value, half)
+            if present is None or lane + half < present:
+                value = apply(op, dtype, value, upper)
+        return shfl_sync(ALL, value, 0)
+
+    if how.across is None:
+        return by_halves(how.op, operand, plan.dtype)
+    return cast(how.across(operand, by_halves), plan.dtype)
 
 
 def fold_columns(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how: Fold) -> None:
@@ -208,25 +233,28 @@ def fold_columns(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, 
 
     def item(row: int) -> Any:
         value = read(source, slab * length * inner + row * width + column)
-        return _entered(plan, how, value, row * group + skew, slab * inner + column - skew * inner)
+        return _entered(plan, how, value, row * group + skew, result)
 
     outer, length, inner, group, piece, pieces = cut
     if plan.is_cpu:
         group = pieces = 1
-    if plan.length:
-        length, inner = plan.length, 1
+    if plan.row is not None:
+        length, inner = plan.row or length, 1
     width, thread = group * inner, grid(1)
     if thread >= outer * pieces * width:
         return
     part, column = divmod(thread, width)
     slab, turn = divmod(part, pieces)
     first, skew, step = turn * piece, 0 if plan.is_cpu else column // inner, _stepper(plan, how)
+    result = slab * inner + column - skew * inner
     stop = ceil_div(length - skew, group) if turn == pieces - 1 else first + piece
     total, rest = item(first), stop - (stop - first - 1) % _BATCH
     for row in range(first + 1, rest, _BATCH):
         total = step(total, _batch(item, row, step))
     for row in range(rest, stop):
         total = step(total, item(row))
+    if not plan.is_cpu and inner < 32:
+        thread = (result * pieces + turn) * group + skew
     _leave(how, sink, totals, thread, total)
 
 

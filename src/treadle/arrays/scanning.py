@@ -13,6 +13,7 @@ from treadle.arrays.array import Array
 from treadle.arrays.folding import FEW, GPU_THREADS, UNROLLED, strip_of, suits_strips
 from treadle.arrays.grouping import Extents, grouping, one_axis
 from treadle.arrays.work import evaluate, new, viewing
+from treadle.compiler.cache import memoized
 from treadle.compute import scanning
 from treadle.compute.access import read, staging, staging_bytes, write
 from treadle.compute.enums import OpKind
@@ -20,21 +21,22 @@ from treadle.compute.items import Dtype, cast, each, zero
 from treadle.compute.jobs import Job
 from treadle.compute.operators import FUNCTIONS, apply
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
-from treadle.compute.warps import ALL, clamped, each_item, lane, scan_lanes
+from treadle.compute.warps import ALL, clamped, lane, scan_lanes
 from treadle.lang.indices import blockIdx, grid, threadIdx
 from treadle.lang.lanes import shfl_sync, shfl_up_sync
 
 _LONG_ROW = 1 << 16
 _FEW_LONG_ROWS = 8
 _GPU_BATCH = 4
+_ITEMS_FOR_A_CORE = 1 << 13
 
 
 class AxisScanPlan(Plan):
     def __init__(self, is_cpu: bool, dtype: Dtype, kernel: Any, constant: int) -> None:
         self.is_cpu, self.dtype = is_cpu, dtype
         self.constant = constant
-        """`inner` for `scan_rows`. For `scan_columns`, the length of every row, or 0."""
-        self.threads = 32 if is_cpu and kernel is not scan_columns else 256
+        """`inner`, or 0 if that is not constant."""
+        self.threads = 1 if kernel is scan_slabs else 32 if is_cpu else 256
         self.batch = 1 if is_cpu else _GPU_BATCH
         """So many loads are under way at once."""
         self.strip = max(32, strip_of(dtype) // 4)  # Only strips share the work out.
@@ -61,34 +63,50 @@ def _launch(
     job: Job, op: Any, dtype: Dtype, source: Any, sink: Any, extents: Extents, gap: int = 0
 ) -> None:
     """Between flat arrays that are not empty. The sink skips `gap` items before each slab."""
-    (outer, length, inner), is_cpu = extents, job.is_cpu
+    outer, length, inner = extents
     is_long = inner == 1 and length >= _LONG_ROW and outer <= _FEW_LONG_ROWS
-    if is_long and isinstance(sink, Array) and (is_cpu or dtype.kind in "biu"):
+    if is_long and isinstance(sink, Array) and (job.is_cpu or dtype.kind in "biu"):
         for row in range(outer):
-            items = viewing(source, source._view[row * length :])
-            results = viewing(sink, sink._view[row * (length + gap) + gap :])
+            items = viewing(source, source._view[row * length :]) if row else source
+            start = row * (length + gap) + gap
+            results = viewing(sink, sink._view[start:]) if start else sink
             scanning.scan(job, items, results, length, op, dtype)
         return
-    if inner <= UNROLLED and (length * inner >= 32 or (outer <= FEW and inner == 1)):
-        kernel, constant, threads, least = scan_rows, inner, 32 * outer, 1024
-    elif is_cpu and suits_strips(extents):
-        kernel, constant, threads, least = scan_strips, 0, 0, 0
-    else:
-        constant = length if is_cpu and inner == 1 and length <= UNROLLED else 0
-        kernel, threads, least = scan_columns, outer * inner, 32
-    plan, piece = AxisScanPlan.of(is_cpu, dtype, kernel, constant), length
-    if kernel is scan_strips:
-        threads = 32 * outer * ceil_div(inner, plan.strip)
-    if not is_cpu and 8 * threads < GPU_THREADS and length > 4 * least:
-        piece = max(least, floor_power_of_two(length * threads // GPU_THREADS))
-    pieces = ceil_div(length, piece)
-    blocks = ceil_div(threads * pieces, plan.threads)
+    kernel, blocks, plan, piece, pieces = _schedule(job.is_cpu, extents, dtype)
     totals = job.take(dtype, outer * pieces * inner if pieces > 1 else 0)
     cut = outer, length, inner, gap, piece, pieces
     if pieces > 1:
         job.launch(kernel, blocks, plan, source, sink, totals, cut, op, True)
         _launch(job, op, dtype, totals, totals, Extents(outer, pieces, inner))
     job.launch(kernel, blocks, plan, source, sink, totals, cut, op, False)
+
+
+@memoized(1024)
+def _schedule(
+    is_cpu: bool, extents: Extents, dtype: Dtype
+) -> tuple[Any, int, AxisScanPlan, int, int]:
+    """The kernel, its blocks and plan, and the length and number of a column's pieces."""
+    outer, length, inner = extents
+    prefers_scalars = is_cpu and inner == 1 and dtype.kind in "iu" and dtype.itemsize == 8
+    fills_warps = length * inner >= 32 or (outer <= FEW and inner == 1)
+    if inner <= UNROLLED and fills_warps and not prefers_scalars:
+        plan = AxisScanPlan.of(is_cpu, dtype, scan_rows, inner)
+        kernel, threads, least = scan_rows, 32 * outer, 1024
+    elif is_cpu and suits_strips(extents):
+        plan = AxisScanPlan.of(is_cpu, dtype, scan_strips, 0)
+        return scan_strips, outer * ceil_div(inner, plan.strip), plan, length, 1
+    elif is_cpu:
+        plan = AxisScanPlan.of(is_cpu, dtype, scan_slabs, int(inner == 1))
+        share = ceil_div(_ITEMS_FOR_A_CORE, length * inner)
+        return scan_slabs, ceil_div(outer, share), plan, share, 1
+    else:
+        plan = AxisScanPlan.of(is_cpu, dtype, scan_columns, 0)
+        kernel, threads, least = scan_columns, outer * inner, 32
+    piece = length
+    if not is_cpu and 8 * threads < GPU_THREADS and length > 4 * least:
+        piece = max(least, floor_power_of_two(length * threads // GPU_THREADS))
+    pieces = ceil_div(length, piece)
+    return kernel, ceil_div(threads * pieces, plan.threads), plan, piece, pieces
 
 
 def scan_rows(
@@ -145,7 +163,7 @@ def scan_rows(
 def scan_columns(
     plan: AxisScanPlan, source: Any, sink: Any, totals: Any, cut: Any, op: Any, is_first: bool
 ) -> None:
-    """A thread has a piece of a column, or a short row."""
+    """For a GPU: a thread has a piece of a column, or a short row."""
 
     def load(row: int) -> Any:
         return cast(read(source, start + row * inner), plan.dtype)
@@ -158,11 +176,7 @@ def scan_columns(
         return item
 
     outer, length, inner, gap, piece, pieces = cut
-    if plan.constant:
-        length, inner = plan.constant, 1
-    if plan.is_cpu:
-        piece, pieces = length, 1
-    thread, is_last, carry = grid(1), plan.is_cpu or not is_first, zero(plan.dtype)
+    thread, is_last, carry = grid(1), not is_first, zero(plan.dtype)
     if thread >= outer * pieces * inner:
         return
     part, column = divmod(thread, inner)
@@ -198,5 +212,34 @@ def scan_strips(
     _, length, inner, gap, _, _ = cut
     slab, strip = divmod(blockIdx.x, ceil_div(inner, plan.strip))
     left, held = strip * plan.strip, staging(plan.strip, plan.dtype)
+    columns = clamped(inner - left, plan.strip)
     for row in range(length):  # noqa: B007
-        each_item(clamped(inner - left, plan.strip), advance)
+        for base in range(0, columns & -32, 32):
+            advance(base + lane)
+        if lane == 0:  # Masks would cost more, in every row.
+            for n in range(columns & -32, columns):
+                advance(n)
+
+
+def scan_slabs(
+    plan: AxisScanPlan, source: Any, sink: Any, totals: Any, cut: Any, op: Any, is_first: bool
+) -> None:
+    """For a CPU: scalar code, where vectors would be mostly empty or hold few items."""
+
+    def advance(at: int, total: Any) -> Any:
+        total = apply(op, plan.dtype, total, cast(read(source, at), plan.dtype))
+        write(sink, at + shift, total)
+        return total
+
+    outer, length, inner, gap, share, _ = cut
+    inner = plan.constant or inner
+    whole = 1 + (length - 1 & -4)
+    for slab in range(blockIdx.x * share, min((blockIdx.x + 1) * share, outer)):
+        for column in range(inner):
+            start, shift = slab * length * inner + column, (slab + 1) * gap
+            write(sink, start + shift, total := cast(read(source, start), plan.dtype))
+            for row in range(1, whole, 4):
+                for n in tuple(range(4)):
+                    total = advance(start + (row + n) * inner, total)
+            for row in range(whole, length):
+                total = advance(start + row * inner, total)

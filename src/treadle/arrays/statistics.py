@@ -21,7 +21,7 @@ from treadle.compiler.frontend.builtin import also_names
 from treadle.compiler.types import scalar_type
 from treadle.compute.access import read
 from treadle.compute.enums import OpKind
-from treadle.compute.items import Dtype, cast, tuple_dtype
+from treadle.compute.items import Dtype, cast, tuple_dtype, zero
 from treadle.compute.operators import FUNCTIONS
 from treadle.lang import whole_arrays
 
@@ -55,10 +55,16 @@ def _to_half(item: Any, position: int, result: int) -> Any:
     return np.float16(item)
 
 
+def _from_zero(total: Any) -> Any:
+    """NumPy's sums start at 0, and so are never -0."""
+    return total + zero(total.dtype)
+
+
 def _arithmetic(op: Any, identity: int) -> Callable[[Dtype, Any, str], Reduction]:
     def make(given: Dtype, wanted: Any, name: str) -> Reduction:
         dtype = _total_type(given, wanted, name)
-        how = Fold(op, _to_half if dtype == _HALF != given else None)
+        finish = _from_zero if op is _ADD and dtype.kind in "fc" else None
+        how = Fold(op, _to_half if dtype == _HALF != given else None, finish)
         return Reduction(name, how, _working(dtype), dtype, dtype.type(identity))
 
     return make
@@ -92,7 +98,7 @@ def _position(total: Any) -> Any:
     return total[1]
 
 
-def _best(is_no_better: Any) -> Callable[[Dtype, Any, str], Reduction]:
+def _best(kind: OpKind, is_no_better: Any) -> Callable[[Dtype, Any, str], Reduction]:
     def beats(a: Any, b: Any) -> Any:
         return (not is_no_better(a, b)) & (b == b)  # A NaN beats all but another.
 
@@ -102,9 +108,17 @@ def _best(is_no_better: Any) -> Callable[[Dtype, Any, str], Reduction]:
     def op(a: Any, b: Any) -> Any:
         return b if beats(b[0], a[0]) | (b[1] < a[1]) & (not beats(a[0], b[0])) else a
 
+    def across(own: Any, total_of: Any) -> Any:
+        value, position = own
+        best, nowhere = total_of(extreme, value), np.iinfo(position.dtype).max
+        position = position if (value == best) | (value != value) else cast(nowhere, position.dtype)
+        return best, total_of(least, position)
+
+    extreme, least = FUNCTIONS[kind], FUNCTIONS[OpKind.MINIMUM]
+
     def make(given: Dtype, position: Dtype, name: str) -> Reduction:
         check_kind(given, "biuf", name)
-        how = Fold(op, _with_position, _position, step)
+        how = Fold(op, _with_position, _position, step, across)
         return Reduction(name, how, tuple_dtype([_working(given), position]), _INT64, None)
 
     return make
@@ -118,8 +132,8 @@ _REDUCTIONS = {
     "any": _logical(FUNCTIONS[OpKind.BIT_OR], _BOOL, False),
     "all": _logical(FUNCTIONS[OpKind.BIT_AND], _BOOL, True),
     "count_nonzero": _logical(_ADD, _INT64, False),
-    "argmin": _best(operator.ge),
-    "argmax": _best(operator.le),
+    "argmin": _best(OpKind.MINIMUM, operator.ge),
+    "argmax": _best(OpKind.MAXIMUM, operator.le),
 }
 """Each makes a reduction of the items' type and one other: the results', or that of positions."""
 
@@ -214,7 +228,11 @@ def _averaging(given: Dtype, wanted: Any, length: int, name: str) -> Reduction:
     dtype = _DOUBLE if is_exact else _total_type(given, wanted, name)
     count = float(length)
     return Reduction(
-        name, Fold(_ADD, None, lambda total: total / count), _working(dtype), dtype, math.nan
+        name,
+        Fold(_ADD, None, lambda total: _from_zero(total) / count),
+        _working(dtype),
+        dtype,
+        math.nan,
     )
 
 
@@ -273,10 +291,11 @@ def _accumulate(
     op: Any, identity: int | None, name: str, x: Any, axis: int | None, wanted: Any
 ) -> Array:
     job, array = job_and_array(x)
-    dtype = _total_type(array.dtype, wanted, name)
-    if array.ndim > 1 and axis is None:
-        raise ValueError(f"{name} needs an axis for an array of shape {array.shape}")
-    if not array.ndim:
+    view = array._view
+    dtype = _total_type(view.dtype, wanted, name)
+    if view.ndim > 1 and axis is None:
+        raise ValueError(f"{name} needs an axis for an array of shape {view.shape}")
+    if not view.ndim:
         array = array.reshape(1)
     first = None if identity is None else dtype.type(identity)
     return scan(job, job.operator(op, "op"), array, axis, _working(dtype), dtype, first)
