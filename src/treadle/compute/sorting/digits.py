@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compute.access import prefetch, read, read_run, shared_items, write
+from treadle.compute.access import prefetch, read, read_run, shared_items, staging_bytes, write
 from treadle.compute.items import Dtype, cast, each, tuple_dtype
 from treadle.compute.plans import Plan
 from treadle.compute.warps import ALL, clamped, lane, scan_lanes
@@ -21,6 +21,8 @@ CACHE_LINE = 64
 BATCH = 256
 RUN = 8
 """The loads of so many digits go before their stores, which hides the loads' latency."""
+LONGEST_NETWORKED = {4: 4096, 8: 256}
+"""By the bytes in a rank. Counting is quicker than a sorting network for longer ranges."""
 
 
 class DigitPlan(Plan):
@@ -30,6 +32,8 @@ class DigitPlan(Plan):
         self.word, self.signed = word, np.dtype(f"i{word.itemsize}")
         self.position = np.dtype(np.int64 if is_long else np.uint32)
         self.is_segmented = is_segmented
+        self.longest_networked = LONGEST_NETWORKED[word.itemsize]
+        self.shared_bytes = staging_bytes(self.longest_networked, word)
         self.walk = tuple_dtype([OFFSET, tuple_dtype([word, word, word, OFFSET])])
         """The end of a range, and the scale of the prefix by which it is in order."""
 

@@ -35,6 +35,7 @@ from treadle.compute.sorting.digits import (
     shifted,
     tally,
 )
+from treadle.compute.sorting.network import is_networked
 from treadle.compute.sorting.ranges import sort_ranges
 from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.warps import ALL, lane
@@ -44,6 +45,8 @@ from treadle.lang.lanes import shfl_sync
 
 LEAST_PARTITIONED = 1 << 15
 MAX_BUCKETS = 1024
+NETWORKED_BUCKET = 512
+"""The sorting network is quickest for buckets of from this many items to twice as many."""
 SLICES_FOR_A_BUCKET = 16
 SAMPLES_FOR_A_BUCKET = 4
 BLOCKS_FOR_A_CORE = 8
@@ -116,6 +119,8 @@ def _partition(
     usual = count // num_segments
     # Both many buckets and large buckets are hard on the cache.
     buckets = max(32, min(floor_power_of_two(isqrt(usual) // 5), MAX_BUCKETS))
+    if is_networked(ranking, sink) and plan.longest_networked > NETWORKED_BUCKET:
+        buckets = max(buckets, min(floor_power_of_two(usual // NETWORKED_BUCKET), MAX_BUCKETS // 2))
     # Neighbouring chunks write to one cache line in each bucket, so each should fill several.
     chunks = max(1, min(usual // (64 * buckets), BLOCKS_FOR_A_CORE * job.processors // 2))
     total = num_segments * buckets

@@ -3,7 +3,7 @@
 Two counting passes, to the spare and back, order the range by a *prefix*: the top bits of those
 that vary in it. The prefix is long enough that few items share one. A walk then finds the runs of
 one prefix that are still out of order, and sorts each in the same way. So the cost depends little
-on the width of a key.
+on the width of a key. A short range of bare numbers goes through a sorting network instead.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ from treadle.compute.sorting.digits import (
     shifted,
     tally,
 )
+from treadle.compute.sorting.network import is_networked, sort_by_network
 from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.warps import ALL, lane
 from treadle.lang import shared
@@ -60,6 +61,9 @@ def sort_ranges(
     room, room_length, total = 0, 0, max(count, 1)
     for n in range(blockIdx.x * total // gridDim.x, (blockIdx.x + 1) * total // gridDim.x):
         start, length = bounds_of(ranges, n) if count else (0, ranges.limit)
+        is_bare = is_networked(ranking, sink)
+        if is_bare and sort_by_network(plan, ranking, source[0], sink[0], start, length):
+            continue
         if plan.is_segmented and length <= 32:  # Where all are short, the walk would cost the most.
             _sort_row(plan, ranking, source, sink, start, length)
             continue

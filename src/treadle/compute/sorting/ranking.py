@@ -9,12 +9,15 @@ import numpy as np
 from treadle.compiler.cache import Cache
 from treadle.compiler.frontend.values import Inlined
 from treadle.compute.enums import SortOrder
-from treadle.compute.items import Dtype, cast
+from treadle.compute.items import Dtype, cast, zero
 from treadle.compute.operands import whole
 
 
 class Ranking(Inlined):
     """Keys rank as NumPy sorts them: both zeros are equal, and so are all NaNs, which come last."""
+
+    inverse: Dtype | None = None
+    """The type that `key_of` gives, if keys can be made again from their ranks."""
 
     def __init__(
         self, dtype: Dtype, order: SortOrder, begin_bit: Any = None, end_bit: Any = None
@@ -30,6 +33,7 @@ class Ranking(Inlined):
         self._order = order
         self._unsigned = np.dtype(f"u{dtype.itemsize}")
         self._window = None if self.bits == size else (begin, self.word.type((1 << self.bits) - 1))
+        self.inverse = dtype if self._window is None and dtype.kind != "b" else None
 
     def of(self, key: Any) -> Any:
         """Kernel code: a key's rank, as a `word`."""
@@ -50,6 +54,30 @@ class Ranking(Inlined):
         if self._window is not None:
             rank = cast(rank >> self._window[0], self.word) & self._window[1]
         return rank
+
+    def key_of(self, rank: Any) -> Any:
+        """Kernel code: the key that has a rank, or of several the usual one."""
+        size = 8 * self._unsigned.itemsize
+        sign, ones = cast(1 << size - 1, self.word), cast((1 << size - 1) * 2 - 1, self.word)
+        bits = rank ^ ones if self._order is SortOrder.DESCENDING else rank
+        kind = zero(self.inverse)
+        if isinstance(kind, float):
+            bits ^= sign if bits & sign else ones
+            bits = cast(self._nan_bits(kind), self.word) if rank == ones else bits
+        elif isinstance(kind, np.signedinteger):
+            bits ^= sign
+        return cast(bits, self._unsigned).view(kind.dtype)
+
+    def loses(self, key: Any) -> Any:
+        """Kernel code: whether `key_of` would give other bits: for -0.0, and for unusual NaNs."""
+        if not isinstance(key, float):
+            return False
+        bits, usual = key.view(self._unsigned), self._nan_bits(key)
+        is_negative_zero = bits == cast(1 << 8 * self._unsigned.itemsize - 1, self._unsigned)
+        return is_negative_zero | (key != key) & (bits != usual)
+
+    def _nan_bits(self, like: Any) -> Any:
+        return cast(np.nan, like.dtype).view(self._unsigned)
 
 
 _whole: Cache[tuple[Dtype, Any], Ranking] = Cache("rankings", 64)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from treadle.compute.enums import SortOrder
-from treadle.compute.jobs import job_on
+from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
 from treadle.compute.segments import rereadable_segments, segments_of
 from treadle.compute.sorting import partition
@@ -36,12 +38,14 @@ def segmented_sort(
     data = columns(job, count, d_in_keys, d_out_keys, d_in_values, d_out_values)
     ranking = ranking_of(data.source[0].dtype, order)
     segments = rereadable_segments(job, segments, num_segments)
-    args = job, ranking, data.source, data.sink, count, segments, num_segments, data.spare
-    if job.is_cpu:
-        is_in_sink = partition.sort_segments(*args)
-    else:
-        from treadle.compute.sorting import gpu_segments
-
-        is_in_sink = gpu_segments.sort_segments(*args)
-    if is_in_sink:
+    if sort(job, ranking, data.source, data.sink, count, segments, num_segments, data.spare):
         data.swap(job)
+
+
+def sort(job: Job, *args: Any) -> bool:
+    """The device's `sort_segments`."""
+    if job.is_cpu:
+        return partition.sort_segments(job, *args)
+    from treadle.compute.sorting import gpu_segments
+
+    return gpu_segments.sort_segments(job, *args)
