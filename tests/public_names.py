@@ -38,7 +38,8 @@ GETTING = set("get set create make".split())
 VERBS = GETTING | set(
     """add allocate as begin build can chain clone close compile complete copy deallocate embed end
     fill from inspect instantiate join launch link map query ravel record render reset reshape
-    specialize split squeeze sync to transpose trim unmap update upload view wait""".split()
+    specialize sort split squeeze sync take to transpose trim unmap update upload view
+    wait""".split()
 )
 RETIRED_WORDS = {"alloc", "dealloc", "cond", "synchronize", "def"}
 """The API says allocate, deallocate, condition, sync and definition."""

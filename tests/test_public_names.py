@@ -20,6 +20,7 @@ EXCEPTIONS = [
     ("verb", "Array.prod Array.std Array.sum Array.var", "NumPy"),
     ("verb", "*Generator.random *Generator.uniform *Generator.*normal", "NumPy"),
     ("verb", "*Generator.integers Generator.permutation", "NumPy"),
+    ("verb", "Array.argsort Array.nonzero", "NumPy"),
     ("verb", "Kernel.forall Event.elapsed_time Stream.async_done Stream.auto_*", "numba.cuda"),
     ("getter", "Array.is_?_contiguous Context.get_memory_info", "numba.cuda"),
     ("word", "*.synchronize Stream.auto_synchronize", "numba.cuda"),

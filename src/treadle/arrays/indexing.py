@@ -1,0 +1,379 @@
+"""NumPy's advanced indexing: by masks and arrays of integers.
+
+Whatever else a key holds gives a view, as usual. The axes that its arrays index are then seen as
+one, with one array of positions along it, so the same few kernels serve every key.
+"""
+
+from __future__ import annotations
+
+import operator
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.stride_tricks import as_strided
+
+from treadle.arrays.array import Array, as_source
+from treadle.arrays.layout import check_broadcast
+from treadle.arrays.places import (
+    alias,
+    as_bits,
+    as_table,
+    gather_arrays,
+    gather_rows,
+    merged,
+    scatter_rows,
+    shape_around,
+    table_shape,
+)
+from treadle.arrays.selection import (
+    POSITION,
+    Pieces,
+    fetched,
+    flat,
+    indices_where,
+    items_where,
+)
+from treadle.arrays.work import evaluate, new, viewing
+from treadle.backends.interface import View
+from treadle.compute.access import read
+from treadle.compute.iterators import CountingIterator
+from treadle.compute.jobs import Job
+from treadle.compute.mapping import copy
+from treadle.compute.plans import ceil_div
+from treadle.compute.warps import lane
+from treadle.lang import atomic
+from treadle.lang.indices import grid
+
+_ALL = slice(None)
+_COUNTING = CountingIterator(0)
+
+
+class _Pick(NamedTuple):
+    """An array in a key, and the first of the axes that it indexes."""
+
+    array: Array
+    axis: int
+    """Of the view that the rest of the key gives."""
+    named_axis: int
+    """Of the indexed array."""
+
+
+class _Key(NamedTuple):
+    array: Array
+    """The view that all but its arrays give."""
+    picks: list[_Pick]
+    is_in_place: bool
+    """Whether the picks are next to each other, so that the new axes go where theirs were."""
+
+    @property
+    def mask(self) -> Array | None:
+        """The only array, if that is a mask."""
+        first = self.picks[0].array
+        return first if len(self.picks) == 1 and first.dtype.kind == "b" else None
+
+
+class _Rows(NamedTuple):
+    """A key, worked out to rows of a table."""
+
+    shape: tuple[int, ...]
+    """Of the result."""
+    table: Array
+    index: Array
+
+    @property
+    def table_shape(self) -> tuple[int, ...]:
+        """Of the result."""
+        return self.table.shape[0], self.index.size, *self.table.shape[2:]
+
+
+def gather_items(array: Array, key: Any) -> Array:
+    """`array[key]`, for a key that holds arrays, lists or bools."""
+    job, parsed = _parse(array, key)
+    if (mask := parsed.mask) is not None and mask.ndim == parsed.array.ndim:
+        return items_where(job, parsed.array, mask)
+    return _gathered(job, _rows(job, parsed), array.dtype)
+
+
+def scatter_items(array: Array, key: Any, value: Any) -> None:
+    """`array[key] = value`, for such a key. Of repeated indices the last wins."""
+    if not array._is_writable:
+        raise ValueError("the Array is read-only")
+    job, parsed = _parse(array, key)
+    values = _converted(job, gather_arrays(array, as_source(value, array.dtype))[1][1], array.dtype)
+    mask, is_number = parsed.mask, array.dtype.names is None
+    if mask is not None and values.shape in ((), (1,)) and is_number:  # No need to wait.
+        target = alias(parsed.array, as_bits(parsed.array._view))
+        spread = (..., *[None] * (target.ndim - parsed.picks[0].axis - mask.ndim))
+        marks, bits = alias(mask, mask._view[spread]), alias(values, as_bits(values._view))
+        evaluate(job, _chosen, target, marks, bits, target)
+        return
+    rows = _rows(job, parsed)
+    check_broadcast(values.shape, rows.shape)
+    values, index = (
+        x.copy() if np.may_share_memory(x._view, array._view) else x for x in (values, rows.index)
+    )
+    if values.ndim > len(rows.shape):
+        values = values.reshape(values.shape[values.ndim - len(rows.shape) :])
+    values = as_table(values, rows.shape, rows.table_shape)
+    scatter_rows(job, rows.table, index, values, may_repeat=mask is None)
+
+
+def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
+    """The items at `indices` along an axis, or else of the flattened array."""
+    job, (x, indices) = gather_arrays(x, _index_source(indices))
+    if indices.dtype.kind not in "biu":
+        raise TypeError(f"indices must be integers, not {indices.dtype}")
+    x = x.reshape(-1) if axis is None or not x.ndim else x
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    indices = _converted(job, indices, POSITION) if indices.dtype.kind == "b" else indices
+    key = _Key(x, [_Pick(indices, axis, axis)], True)
+    return _gathered(job, _rows(job, key), x.dtype)
+
+
+def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
+    """For each line along an axis, the items at that line's indices. Other axes broadcast."""
+    job, (x, indices) = gather_arrays(x, _index_source(indices))
+    x = x.reshape(-1) if axis is None else x
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    if indices.dtype.kind not in "iu":
+        raise IndexError(f"indices must be integers, not {indices.dtype}")
+    if indices.ndim != x.ndim:
+        raise ValueError(f"indices of shape {indices.shape} need as many axes as x, {x.shape}")
+    shape = _common_shape([_resized(x.shape, axis, 1), indices.shape])
+    if prod(shape):
+        indices = _checked(job, indices, axis, x.shape[axis])
+    return picked_along(job, x, indices, axis, shape)
+
+
+def picked_along(job: Job, x: Array, indices: Array, axis: int, shape: tuple[int, ...]) -> Array:
+    """`take_along_axis`, for indices that are known to be good."""
+    out, full = new(job, shape, x.dtype), _resized(shape, axis, x.shape[axis])
+    if out.size:
+        table, layout = as_table(x, full, shape_around(full, axis)), shape_around(shape, axis)
+        index = as_table(indices, shape, layout)
+        gather_rows(
+            job, table, alias(index, index._view.view(POSITION)), as_table(out, shape, layout)
+        )
+    return out
+
+
+def counting(job: Job, length: int) -> Array:
+    """`arange`, on the job's stream."""
+    copy(job, _COUNTING, out := new(job, (length,), POSITION), length)
+    return out
+
+
+def _gathered(job: Job, rows: _Rows, dtype: Any) -> Array:
+    out = new(job, rows.shape, dtype)
+    gather_rows(job, rows.table, rows.index, as_table(out, rows.shape, rows.table_shape))
+    return out
+
+
+def _resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    return *shape[:axis], length, *shape[axis + 1 :]
+
+
+def _converted(job: Job, x: Array, dtype: Any) -> Array:
+    if x.dtype == dtype:
+        return x
+    out = new(job, x.shape, dtype)
+    out[...] = x
+    return out
+
+
+def _chosen(is_chosen: bool, value: Any, item: Any) -> Any:
+    return value if is_chosen else item
+
+
+# From a key to a view and its picks.
+
+
+def _index_source(part: Any) -> Any:
+    source = as_source(part)
+    is_empty_list = isinstance(part, list | tuple | range) and 0 in source.shape
+    return np.empty(source.shape, POSITION) if is_empty_list else source
+
+
+def _part(part: Any) -> Any:
+    """None, ..., a slice, an int, or an array of bools or integers."""
+    if part is None or part is ... or type(part) in (slice, int):
+        return part
+    if not isinstance(part, Array):
+        is_array = isinstance(part, bool) or hasattr(part, "ndim")
+        if hasattr(part, "__index__") and not is_array:
+            return operator.index(part)
+        part = _index_source(part)
+    if part.dtype.kind not in "biu":
+        raise IndexError(
+            "an Array is indexed by integers, slices, None, ..., a field's name or arrays of "
+            f"integers or bools, not by {part.dtype}"
+        )
+    return part
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is ...:
+        return 0
+    return len(part.shape) if _is_array(part) and part.dtype.kind == "b" else 1
+
+
+def _is_array(part: Any) -> bool:
+    return hasattr(part, "dtype")
+
+
+def _parse(array: Array, key: Any) -> tuple[Job, _Key]:
+    if type(key) is Array and 0 < key.ndim <= array.ndim:  # The usual case, quickly.
+        if _part(key).dtype.kind == "b":
+            _check_mask(key, array.shape, 0)
+        return gather_arrays(array, key)[0], _Key(array, [_Pick(key, 0, 0)], True)
+    parts = [_part(part) for part in (key if isinstance(key, tuple) else (key,))]
+    job, (_, *arrays) = gather_arrays(array, *filter(_is_array, parts))
+    if (taken := sum(map(_axes_taken, parts))) > array.ndim:
+        raise IndexError(f"too many indices: {taken} for an array of shape {array.shape}")
+    basic, picks, advanced = list[Any](), list[_Pick](), list[int]()
+    axis = named_axis = 0
+    for n, part in enumerate(parts):
+        count = array.ndim - taken if part is ... else _axes_taken(part)
+        if _is_array(part):
+            part = arrays.pop(0)
+            if part.dtype.kind == "b":
+                _check_mask(part, array.shape, named_axis)
+            picks.append(_Pick(part if count else part.reshape(1), axis, named_axis))
+            basic += [_ALL] * count or [None]  # A lone bool is a mask on a new axis.
+        else:
+            basic.append(part)
+        if type(part) is int or _is_array(part):
+            advanced.append(n)
+        axis += 0 if type(part) is int else count if part is ... else max(count, 1)
+        named_axis += count
+    is_in_place = advanced[-1] - advanced[0] < len(advanced)
+    return job, _Key(viewing(array, array._view[tuple(basic)]), picks, is_in_place)
+
+
+def _check_mask(mask: Array, shape: tuple[int, ...], first: int) -> None:
+    if mask.shape != (lengths := shape[first : first + mask.ndim]):
+        raise IndexError(
+            f"a mask of shape {mask.shape} does not match the lengths {lengths} from axis {first} "
+            f"of an array of shape {shape}"
+        )
+
+
+# From picks to rows of a table.
+
+
+def _common_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
+    try:
+        return shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise IndexError(f"indices of shapes {listed} do not broadcast together") from None
+
+
+def _rows(job: Job, key: _Key) -> _Rows:
+    view, indices = key.array._view, {}
+    for given, axis, _ in key.picks:
+        is_mask = given.dtype.kind == "b"
+        indices.update(enumerate(indices_where(job, given) if is_mask else [given], axis))
+    block = _common_shape([index.shape for index in indices.values()])
+    for given, axis, named_axis in key.picks:
+        if given.dtype.kind != "b" and prod(block):
+            indices[axis] = _checked(job, given, named_axis, view.shape[axis])
+
+    if len(indices) == 1 and key.is_in_place:  # The usual case, quickly.
+        axis = key.picks[0].axis
+        if (table := merged(as_bits(view), shape_around(view.shape, axis))) is not None:
+            shape = view.shape[:axis] + block + view.shape[axis + 1 :]
+            return _Rows(shape, alias(key.array, table), flat(indices[axis]))
+    return _arranged(job, key, indices, block)
+
+
+def _arranged(job: Job, key: _Key, indices: dict[int, Array], block: tuple[int, ...]) -> _Rows:
+    """From the positions along each indexed axis, and the shape to which they broadcast."""
+    view = key.array._view
+    others = [axis for axis in range(view.ndim) if axis not in indices]
+    split = key.picks[0].axis if key.is_in_place else 0
+    view = as_bits(view).transpose(*others[:split], *indices, *others[split:])
+    first, last = split, split + len(indices)
+    shape = view.shape[:first] + block + view.shape[last:]
+    if not prod(shape):
+        nothing = new(job, (0, 0), view.dtype)
+        return _Rows(shape, nothing, new(job, (0,), POSITION))
+
+    # Axes that do not merge with the first or the last are indexed too, by all their positions.
+    arrays = list(indices.values())
+    while (before := _stride_of(view, 0, first)) is None:
+        first -= 1
+        arrays.insert(0, counting(job, view.shape[first]).reshape(-1, *[1] * len(block)))
+        block = view.shape[first], *block
+    while (after := _stride_of(view, last, view.ndim)) is None:
+        arrays = [*(index[..., None] for index in arrays), counting(job, view.shape[last])]
+        block, last = (*block, view.shape[last]), last + 1
+
+    lengths, strides = view.shape[first:last], view.strides[first:last]
+    if len(arrays) == 1:
+        index, length, unit = flat(arrays[0]), lengths[0], strides[0]
+    else:
+        index, length, unit = _combined(job, arrays, block, lengths, strides)
+        view = view[(_ALL,) * first + tuple(slice(None, None, -1 if s < 0 else 1) for s in strides)]
+    layout = table_shape(prod(view.shape[:first]), length, prod(view.shape[last:]))
+    table = merged(view, layout) if len(arrays) == 1 else None
+    if table is None:
+        table = as_strided(view, layout, (before, unit, after)[: len(layout)], subok=True)
+    return _Rows(shape, viewing(key.array, table), index)
+
+
+def _stride_of(view: View, first: int, stop: int) -> int | None:
+    """The stride of some adjacent axes seen as one, if they have one."""
+    stride, length = 0, 1
+    for axis in reversed(range(first, stop)):
+        if length == 1:
+            stride = view.strides[axis]
+        elif view.shape[axis] > 1 and view.strides[axis] != stride * length:
+            return None
+        length *= view.shape[axis]
+    return stride
+
+
+def _combined(
+    job: Job,
+    arrays: list[Array],
+    block: tuple[int, ...],
+    lengths: tuple[int, ...],
+    strides: tuple[int, ...],
+) -> tuple[Array, int, int]:
+    """The index, length and stride of one axis that has all the items, from the lowest address."""
+    unit, total = gcd(*strides), new(job, block, POSITION)
+    steps = [stride // (unit or 1) for stride in strides]
+    reaches = [step * (length - 1) for step, length in zip(steps, lengths, strict=True)]
+    before: Any = -sum(reach for reach in reaches if reach < 0)
+    for index, length, step in zip(arrays, lengths, steps, strict=True):
+        evaluate(job, _advanced, total, before, index, length, step)
+        before = total
+    return flat(total), sum(map(abs, reaches)) + 1, unit
+
+
+def _advanced(position: int, index: int, length: int, step: int) -> int:
+    return position + (index + length if index < 0 else index) * step
+
+
+def _checked(job: Job, given: Array, axis: int, length: int) -> Array:
+    """The indices as positions, once the device has found them all in range."""
+    index = _converted(job, given, POSITION)
+    items, least = flat(index), 0 if given.dtype.kind == "u" else -length
+    tail, plan = job.take_zeros(POSITION, 1), Pieces.of(job.is_cpu)
+    job.launch(_find_outside, ceil_div(items.size, plan.tile), plan, items, least, length, tail)
+    if from_end := fetched(job, tail)[0]:
+        value = flat(given)[-from_end].item()
+        raise IndexError(f"index {value} is out of bounds for axis {axis} with size {length}")
+    return index
+
+
+def _find_outside(plan: Pieces, index: Any, least: int, length: int, tail: Any) -> None:
+    """`tail[0]` gets the distance from the first index that is out of range to the end."""
+    start = grid(1) // 32 * plan.piece
+    for base in range(start, min(start + plan.piece, index.size), 32):
+        if (i := base + lane) < index.size and not least <= read(index, i) < length:
+            atomic.max(tail, 0, index.size - i)
+            return

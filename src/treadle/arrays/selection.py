@@ -1,0 +1,139 @@
+"""The items, or positions, that a mask or a predicate keeps. Each call waits for their number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from treadle.arrays.array import Array
+from treadle.arrays.places import alias, gather_arrays
+from treadle.arrays.work import evaluate, new
+from treadle.compute.access import read
+from treadle.compute.compaction import CompactPlan, compact
+from treadle.compute.items import Dtype
+from treadle.compute.jobs import Job
+from treadle.compute.operators import holds
+from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.warps import ALL, lane
+from treadle.core.storage import Storage
+from treadle.lang import atomic
+from treadle.lang.bits import popc
+from treadle.lang.indices import grid
+from treadle.lang.lanes import ballot_sync
+
+POSITION = np.dtype(np.int64)
+_SHORT_POSITION = np.dtype(np.uint32)
+_MOST_UNCOUNTED = 1 << 10
+_NAMES = ("the result",)
+
+
+def filter(function: Callable[[Any], Any], x: Any, /) -> Array:
+    """The items for which `function` is true, in C's order. It is called once for each item."""
+    job, (x,) = gather_arrays(x)
+    plan = CompactPlan.of(job.is_cpu, x.dtype, _passes, _NAMES, 1)
+    test = job.operator(function, "function")
+    kept = _packed(job, plan, flat(x), x.size, test, x.dtype, None)
+    return kept if 2 * kept.size >= x.size else kept.copy()  # A view would hold all the memory.
+
+
+def flatnonzero(x: Any, /) -> Array:
+    """The positions of the items that are not zero, counted in C's order."""
+    job, (x,) = gather_arrays(x)
+    return positions_where(job, x)
+
+
+def nonzero(x: Any, /) -> tuple[Array, ...]:
+    """For each axis, the indices of the items that are not zero, in C's order."""
+    job, (x,) = gather_arrays(x)
+    if not x.ndim:
+        raise ValueError("nonzero needs an array of at least one axis, not a 0-d one")
+    return indices_where(job, x)
+
+
+def indices_where(job: Job, mask: Array) -> tuple[Array, ...]:
+    positions = positions_where(job, mask)
+    if mask.ndim == 1:
+        return (positions,)
+    indices = tuple(new(job, positions.shape, POSITION) for _ in mask.shape)
+    for axis, index in enumerate(indices):
+        evaluate(job, _along, index, positions, prod(mask.shape[axis + 1 :]), mask.shape[axis])
+    return indices
+
+
+def positions_where(job: Job, mask: Array) -> Array:
+    if mask.dtype.names is not None:
+        raise TypeError(f"only numbers are zero or not, and these items are {mask.dtype}")
+    staged = _SHORT_POSITION if mask.size <= 1 << 32 else POSITION
+    return _compress(job, _position, staged, flat(mask), POSITION)
+
+
+def items_where(job: Job, x: Array, mask: Array) -> Array:
+    x = flat(x)
+    return _compress(job, x, x.dtype, flat(mask), x.dtype)
+
+
+def flat(x: Array) -> Array:
+    """The items along one axis and adjacent, so that all layouts share a kernel."""
+    x = x if x._view.flags.c_contiguous else x.copy()
+    return x if x.ndim == 1 else alias(x, x._view.reshape(-1))
+
+
+def fetched(job: Job, words: Storage) -> Any:
+    """Wait for the job, and give a list of its words."""
+    host = np.empty(words.shape, words.dtype)
+    job.stream._queue.download(host, words._view, wait=True)
+    return host.tolist()
+
+
+def _compress(job: Job, source: Any, staged: Dtype, mask: Array, dtype: Dtype) -> Array:
+    kept = None
+    if mask.size > _MOST_UNCOUNTED:  # A quick pass over the mask spares room for all the items.
+        number, counting = job.take_zeros(POSITION, 1), Pieces.of(job.is_cpu)
+        job.launch(_count, ceil_div(mask.size, counting.tile), counting, mask, number)
+        (kept,) = fetched(job, number)
+    plan = CompactPlan.of(job.is_cpu, staged, _is_marked, _NAMES, 1)
+    return _packed(job, plan, source, mask.size, mask, dtype, kept)
+
+
+def _packed(
+    job: Job, plan: CompactPlan, source: Any, count: int, tests: Any, dtype: Dtype, kept: int | None
+) -> Array:
+    """If it is not known how many are `kept`, the result is a view of room for all."""
+    out, number = new(job, (count if kept is None else kept,), dtype), job.take(POSITION, 1)
+    compact(job, plan, source, (out,), (out.size,), number, count, tests)
+    return alias(out, out._view[: fetched(job, number)[0]]) if kept is None else out
+
+
+class Pieces(Plan):
+    """Each warp walks a piece of an array."""
+
+    def __init__(self, is_cpu: bool) -> None:
+        self.threads, self.piece = (32, 1 << 15) if is_cpu else (256, 1 << 10)
+        self.tile = self.threads // 32 * self.piece
+
+
+def _count(plan: Pieces, mask: Any, number: Any) -> None:
+    start, count = grid(1) // 32 * plan.piece, 0
+    for base in range(start, min(start + plan.piece, mask.size), 32):
+        count += popc(ballot_sync(ALL, base + lane < mask.size and bool(read(mask, base + lane))))
+    if lane == 0 and count:
+        atomic.add(number, 0, count)
+
+
+def _passes(test: Any, i: int, item: Any) -> tuple[bool, ...]:
+    return (holds(test, item),)
+
+
+def _is_marked(mask: Any, i: int, item: Any) -> tuple[bool, ...]:
+    return (bool(read(mask, i)),)
+
+
+def _position(i: int) -> int:
+    return i
+
+
+def _along(position: int, stride: int, length: int) -> int:
+    return position // stride % length
