@@ -97,6 +97,7 @@ def test_scalars(device):
     assert_same(x + 200, a + 200)
     assert_same(np.float32(0.5) * x, np.float32(0.5) * a)
     assert_same(x**2, a**2)
+    assert_same(x**0.5, a**0.5)
     assert_same(td.add(1, 2), np.add(1, 2))
     assert type(a + x) is np.ndarray and (a + x).tolist() == [0, 200, 254]
     assert [(x < n).tolist() for n in (-1, 256, 10**400)] == [[False] * 3, [True] * 3, [True] * 3]

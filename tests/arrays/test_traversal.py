@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import treadle as td
-from treadle.arrays import assignment
+from treadle.arrays import assignment, traversal
 
 
 def pair(rng, shape):
@@ -86,7 +86,8 @@ def test_lengths_and_ranks_share_kernels(device, rng):
 
     subtract((5, 40))
     before = td.cache_info()[:2]
-    subtract((7, 99)), subtract((2, 3, 64)), subtract((2, 3, 4, 50))
+    for shape in (7, 99), (2, 3, 64), (2, 3, 4, 50):
+        subtract(shape)
     assert td.cache_info()[:2] == before
 
 
@@ -112,7 +113,9 @@ def test_work_goes_to_the_current_stream(device, rng):
 
 def test_copies_by_kernels(device, rng, monkeypatch):
     monkeypatch.setattr(assignment, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(assignment, "_SMALL_PLAIN_BYTES", 0)
     monkeypatch.setattr(assignment, "_WORTH_A_COMPILE", 0)
+    monkeypatch.setattr(traversal, "STREAMED_BYTES", 0)
     a, x = pair(rng, (70, 70))
     assert_equal(x.T.copy(), a.T)
     assert_equal(x.copy(), a)

@@ -609,7 +609,7 @@ def maker(
         if device._memory_resource is not None:
             return allocate(layout, device, stream)
         if is_small:
-            view = np.empty(shape, dtype)
+            view: Any = np.empty(shape, dtype)
             address = addressof(c_char.from_buffer(view))
         else:
             memory = backend.memory.allocate(size, device._queue_for(stream))

@@ -13,6 +13,7 @@ from treadle.core.stream import StreamLike
 
 _SMALL_BYTES = 128 << 10
 """A CPU's queue copies so many in about the time of a launch."""
+_SMALL_PLAIN_BYTES = 1 << 20
 _WORTH_A_COMPILE = 64 << 20
 """Threads save a plain copy little, so its kernel is compiled once this much has gone without."""
 _plain_bytes = 0
@@ -37,6 +38,8 @@ def wants_kernel(target: View, source: View, backend: BackendDevice) -> bool:
         return True
     if not backend.shares_host_memory:
         return source.size == 1  # The driver's own copy is as quick as any.
+    if target.nbytes <= _SMALL_PLAIN_BYTES or backend.hardware.multiprocessor_count == 1:
+        return False
     _plain_bytes += target.nbytes
     return _plain_bytes > _WORTH_A_COMPILE
 

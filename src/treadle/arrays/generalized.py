@@ -54,7 +54,7 @@ class _ThreadPlan(Plan):
 
 def _each_core(plan: _ThreadPlan, function: Any, arrays: Any, count: int) -> None:
     if (i := grid(1)) < count:
-        apply(lambda: function(*each(lambda x: x[i], arrays)), None)
+        apply(function, None, *each(lambda x: x[i], arrays))
 
 
 class Generalized:
@@ -91,7 +91,7 @@ class Generalized:
             results = self._run(job, operands[:count], operands[count:])
             originals = [*args[:count], *given]
             for n in (*self._written, *range(count, len(originals))):
-                if n < len(originals) and isinstance(originals[n], np.ndarray):
+                if n < len(originals) and originals[n] is not operands[n]:
                     deliver(operands[n], originals[n], job.stream)
             if not given and are_on_host(args):
                 results = [on_host(result, job.stream) for result in results]

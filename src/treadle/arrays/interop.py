@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.arrays.array import Array, as_source
+from treadle.arrays.array import Array, as_source, maker
 from treadle.arrays.creation import DeviceLike, device_for, empty_like
 from treadle.core.foreign import read_cuda_interface
 from treadle.core.storage import Storage, current_queue, import_array
@@ -46,7 +46,11 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: DeviceLike = Non
     A float becomes an integer as in a kernel: it is truncated and saturates, and NaN gives 0.
     """
     array = x if isinstance(x, Array) else asarray(x, device=device)
-    return asarray(array, np.dtype(dtype), device=device, copy=copy or None)
+    if device is not None or not copy or not array.is_c_contiguous():
+        return asarray(array, np.dtype(dtype), device=device, copy=copy or None)
+    result = maker(array.shape, np.dtype(dtype), array.device)(None)
+    result._assign(array)
+    return result
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:

@@ -28,13 +28,13 @@ def placed(objs: Sequence[Any], stream: Stream | None = None) -> tuple[Stream, S
         return chosen, objs
     sources = [obj if isinstance(obj, READY) else as_source(obj) for obj in objs]
     devices = [source.device for source in sources if isinstance(source, Storage)]
-    device, *others = dict.fromkeys([stream.device, *devices] if stream else devices) or [None]
-    if device and others:
+    devices = list(dict.fromkeys([stream.device, *devices] if stream else devices))
+    if len(devices) > 1:
         raise ValueError(
-            f"the arrays are on different devices, {device.filter_string} and "
-            f"{others[0].filter_string}; asarray(x, device=...) moves one"
+            f"the arrays are on different devices, {devices[0].filter_string} and "
+            f"{devices[1].filter_string}; asarray(x, device=...) moves one"
         )
-    chosen = device._stream_for(stream) if device else chosen
+    chosen = devices[0]._stream_for(stream) if devices else chosen
     return chosen, [_on(chosen, source) for source in sources]
 
 

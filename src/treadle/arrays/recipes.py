@@ -98,7 +98,9 @@ def _as_line(type_: ArrayType, backend: BackendDevice) -> Adapter | None:
     layout = struct.pack("2q", 1, type_.dtype.itemsize)
 
     def adapt(array: Array) -> Storage:
-        stand_in = object.__new__(Storage)  # With only what a launch reads.
+        if array._line is not None:
+            return array._line
+        stand_in = array._line = object.__new__(Storage)  # With only what a launch reads.
         stand_in._backend = backend
         stand_in._type = line
         stand_in._is_writable = True

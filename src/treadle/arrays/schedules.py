@@ -13,13 +13,13 @@ import numpy as np
 from treadle.compiler.frontend import numbers
 from treadle.compiler.frontend.builtin import context, macro
 from treadle.compiler.frontend.values import ArrayView
-from treadle.compute.access import read, shared_items, write
+from treadle.compute.access import read, shared_items, stream, write
 from treadle.compute.items import Dtype, cast, each
 from treadle.compute.mapping import MapPlan, transform_items
 from treadle.compute.operators import apply
 from treadle.compute.plans import Plan
 from treadle.lang.barriers import syncthreads, syncwarp
-from treadle.lang.indices import blockIdx, threadIdx
+from treadle.lang.indices import blockIdx, grid, threadIdx
 
 WARP = 32
 GPU_THREADS = 256
@@ -38,12 +38,14 @@ class Casts(Plan):
 
 class LinePlan(MapPlan, Casts):
     def __init__(
-        self, is_cpu: bool, casts: Any, dtypes: tuple[Dtype, ...], steps: tuple[int | None, ...]
+        self, is_cpu: bool, casts: Any, dtypes: tuple[Dtype, ...], steps: Any, is_streamed: bool
     ) -> None:
         super().__init__(is_cpu, dtypes[:2][-1], dtypes[0])
         self.inputs, self.result = casts
         self.steps = steps
         """The operands' steps, where they are constants."""
+        self.is_streamed = is_streamed
+        """Whether the output is too large for a CPU's caches."""
 
 
 class TilePlan(Casts):
@@ -69,7 +71,7 @@ def _from(operand: Any, start: int, step: int) -> Any:
     return operand.replace(offset=out.apply("add", operand.offset, first), strides=(stride,))
 
 
-def _moved(operands: Any, steps: Any, count: int) -> Any:
+def _moved(operands: Any, steps: Any, count: Any) -> Any:
     return each(lambda x, step: _from(x, count * step, 0), operands, steps)
 
 
@@ -96,7 +98,11 @@ def map_line(plan: LinePlan, op: Any, operands: Any, count: int, *steps: int) ->
         return _from(x, 0, step) if isinstance(x, np.ndarray) else lambda i: x
 
     lines = each(line, operands, _steps(plan, steps) if len(steps) else plan.steps)
-    transform_items(plan, lines[1:], lines[0], count, lambda *items: _result(plan, op, items))
+    sink, sources = lines[0], lines[1:]
+    if not plan.is_cpu:
+        transform_items(plan, sources, sink, count, lambda *items: _result(plan, op, items))
+    elif (i := grid(1)) < count:
+        stream(sink, i, cast(_result(plan, op, read(sources, i)), sink.dtype), plan.is_streamed)
 
 
 def _tile(operands: Any, across: Any, outer: Any, down: Any) -> tuple[Any, int, int]:

@@ -11,13 +11,14 @@ import numpy as np
 from treadle.arrays import schedules
 from treadle.arrays.layout import Layout
 from treadle.arrays.schedules import WARP, LinePlan, TilePlan
+from treadle.compute.access import STREAMED_BYTES
 from treadle.compute.plans import Plan, ceil_div
 
 CPU_TILE = 8192
 CPU_SCATTERED_TILE = 2048
 GPU_TILE = schedules.GPU_THREADS * schedules.GPU_ITEMS
 _OUTER_AXES = 2
-"""Fewer are padded to so many, so that ranks 2 to 4 share kernels."""
+"""They are padded to a multiple of this, so that ranks share kernels."""
 _MAX_STAGED_BYTES = 40
 """Of one item of each operand, since shared memory holds a square of them."""
 
@@ -65,20 +66,20 @@ def traverse(layouts: Sequence[Layout], casts: Any, is_cpu: bool) -> Traversal:
     across, *others = coalesced(layouts) or [Axis(1, tuple(sizes))]
     known = _known(across, sizes)
     if not others:
-        line = LinePlan.of(is_cpu, casts, dtypes, known)
+        is_streamed = is_cpu and across.length * sizes[0] >= STREAMED_BYTES
+        line = LinePlan.of(is_cpu, casts, dtypes, known, is_streamed)
         arguments = across.length, *(across.steps if None in known else ())
         return Traversal(schedules.map_line, ceil_div(across.length, line.tile), line, arguments)
 
     turned = _turned_axis(across, others)
     tile = CPU_TILE if is_cpu else GPU_TILE
-    down = turned or next(
-        (axis for axis in others if 4 * across.length * axis.length >= tile), max(others)
-    )
+    is_turned = turned is not None and turned.length >= WARP
+    ample = (a for a in (turned, *others) if a and 4 * across.length * a.length >= tile)
+    down = turned if turned and is_turned else next(ample, max(others))
     others.remove(down)
     width, extra = min(across.length, tile), tuple[int, ...]()
     height = tile // width
     staged = sum(size for size, step in zip(sizes, known, strict=True) if step is None)
-    is_turned = turned is not None and down.length >= WARP
     is_long = across.length >= (2 * WARP if is_cpu and is_turned else WARP)
     kernel: Any
     if is_turned and is_long and staged <= _MAX_STAGED_BYTES:
@@ -98,7 +99,7 @@ def traverse(layouts: Sequence[Layout], casts: Any, is_cpu: bool) -> Traversal:
         plan = TilePlan.of(is_cpu, casts, dtypes, linear, np.int32 if reach < 1 << 31 else np.int64)
         kernel = schedules.map_wrapped
         extra = (ceil_div(1 << schedules.QUOTIENT_BITS, width) if height > 1 else 0,)
-    others += [Axis(1, (0,) * len(layouts))] * (_OUTER_AXES - len(others))
+    others += [Axis(1, (0,) * len(layouts))] * (-len(others) % _OUTER_AXES)
     columns = ceil_div(across.length, width)
     blocks = columns * ceil_div(down.length, height) * math.prod(axis.length for axis in others)
     plane = (columns, across.length, width, across.steps), (down.length, height, down.steps)

@@ -79,6 +79,8 @@ class _Power(Elementwise):
         if isinstance(exponent, int | float | np.integer | np.floating):
             if exponent == 2:
                 return run(self, _squared, operands, out, use=_squared)
+            if exponent == 0.5:
+                return run(self, _root, operands, out, use=_root)
             is_inverse = exponent < 0 and isinstance(exponent, int | np.integer)
             if is_inverse and np.dtype(kind_of(placed((base,))[1][0])).kind in "biu":
                 raise ValueError(f"an integer cannot be raised to the power {exponent}")
@@ -87,6 +89,10 @@ class _Power(Elementwise):
 
 def _squared(x: Any, two: Any) -> Any:
     return x * x
+
+
+def _root(x: Any, half: Any) -> Any:
+    return np.sqrt(x)
 
 
 def _power(a: Any, b: Any) -> Any:

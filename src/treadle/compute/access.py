@@ -22,7 +22,7 @@ from treadle.lang import atomic, wide
 from treadle.lang.allocation import allocate
 from treadle.lang.operations import truth
 
-_STREAMED_BYTES = 24 << 20
+STREAMED_BYTES = 24 << 20
 
 
 def _position(i: Value) -> ir.Value:
@@ -30,7 +30,12 @@ def _position(i: Value) -> ir.Value:
 
 
 def _item(array: ArrayView, i: Value) -> ArrayView:
-    """Items count in C's order."""
+    """Items count in C's order. A tuple has an index for each axis."""
+    if isinstance(i, tuple):
+        offset = array.offset
+        for along, stride in zip(i, array.strides, strict=True):
+            offset = memory.advance(context().out, offset, _position(along), stride)
+        return array.replace(offset=offset, shape=(), strides=())
     out, rest, offset = context().out, _position(i), array.offset
     for axis in reversed(range(len(array.shape))):
         along = out.apply("mod", rest, array.shape[axis]) if axis else rest
@@ -136,7 +141,7 @@ def stream(sink: Any, i: int, item: Any, is_large: bool) -> None:
 
 
 def outgrows_cache(count: int, sink: Any) -> bool:
-    return isinstance(sink, np.ndarray) and count * sink.itemsize >= _STREAMED_BYTES
+    return isinstance(sink, np.ndarray) and count * sink.itemsize >= STREAMED_BYTES
 
 
 @macro()

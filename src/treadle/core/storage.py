@@ -5,15 +5,17 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import numpy as np
 
 from treadle.backends.interface import CUDA, DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue, View
-from treadle.compiler.types import array_type, check_dtype
+from treadle.compiler.cache import memoized
+from treadle.compiler.types import ArrayType, array_type, check_dtype
 from treadle.core.device import Device, device_of
 from treadle.core.dlpack import DLPackExporter
 
+S = TypeVar("S", bound="Storage")
 ADDRESS = struct.Struct("P")
 
 
@@ -22,6 +24,24 @@ class Descriptor(bytes):
 
     owner: View
     """Keeps the memory alive for as long as a queued launch holds the descriptor."""
+
+
+@memoized(1024)
+def _layout_facts(
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    is_aligned: bool,
+    may_be_short: bool,
+) -> tuple[ArrayType, bytes, int]:
+    """An array's type, its descriptor after the address, and its extent if it is a plain vector."""
+    check_dtype(dtype)
+    is_vector = len(shape) == 1 and strides[0] >= dtype.itemsize
+    return (
+        array_type(dtype, shape, strides, is_aligned, may_be_short),
+        struct.pack(f"{2 * len(shape)}q", *shape, *strides),
+        shape[0] * strides[0] + dtype.itemsize if is_vector else 0,
+    )
 
 
 class Storage(DLPackExporter):
@@ -33,29 +53,27 @@ class Storage(DLPackExporter):
         "_bounds",
         "_descriptor",
         "_is_writable",
+        "_line",
         "_type",
         "_view",
     )
 
     def __init__(self, view: View, backend: BackendDevice) -> None:
-        check_dtype(view.dtype)
-        shape, strides, flags = view.shape, view.strides, view.flags
-        address = view.ctypes.data
-        words = struct.pack(f"P{2 * view.ndim}q", address, *shape, *strides)
+        flags, address = view.flags, view.ctypes.data
+        self._type, layout, extent = _layout_facts(
+            view.dtype, view.shape, view.strides, flags.aligned, backend.limits.has_short_arrays
+        )
         self._view = view
         self._backend = backend
-        may_be_short = backend.limits.has_short_arrays
-        self._type = array_type(view.dtype, shape, strides, flags.aligned, may_be_short)
         self._is_writable = flags.writeable
-        self._descriptor = Descriptor(words)
+        self._descriptor = Descriptor(ADDRESS.pack(address) + layout)
         self._descriptor.owner = view
-        is_vector = view.ndim == 1 and strides[0] >= view.itemsize
-        self._bounds = (
-            (address, address + shape[0] * strides[0] + view.itemsize) if is_vector else None
-        )
+        self._line: Storage | None = None
+        """What element-wise kernels are given in its place, once one has been."""
+        self._bounds = (address, address + extent) if extent else None
         """Addresses between which the items lie apart, if they are quick to tell."""
 
-    def _twins(self) -> Callable[[View, int], Self]:
+    def _twins(self: S) -> Callable[[View, int], S]:
         """A quick constructor for views that differ from this one only in their address."""
         class_, backend, type_, is_writable = (
             type(self),
@@ -66,7 +84,7 @@ class Storage(DLPackExporter):
         layout = self._descriptor[ADDRESS.size :]
         extent = self._bounds and self._bounds[1] - self._bounds[0]
 
-        def twin(view: View, address: int) -> Self:
+        def twin(view: View, address: int) -> S:
             new = object.__new__(class_)
             new._view = view
             new._backend = backend
@@ -74,6 +92,7 @@ class Storage(DLPackExporter):
             new._is_writable = is_writable
             new._descriptor = descriptor = Descriptor(ADDRESS.pack(address) + layout)
             descriptor.owner = view
+            new._line = None
             new._bounds = (address, address + extent) if extent else None
             return new
 
