@@ -38,7 +38,8 @@ def wants_kernel(target: View, source: View, backend: BackendDevice) -> bool:
         return True
     if not backend.shares_host_memory:
         return source.size == 1  # The driver's own copy is as quick as any.
-    if target.nbytes <= _SMALL_PLAIN_BYTES or backend.hardware.multiprocessor_count == 1:
+    is_alone = backend.hardware.multiprocessor_count == 1
+    if target.nbytes <= _SMALL_PLAIN_BYTES or (is_alone and source.size > 1):
         return False
     _plain_bytes += target.nbytes
     return _plain_bytes > _WORTH_A_COMPILE
