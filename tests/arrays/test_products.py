@@ -35,7 +35,7 @@ def check(name, a, b, **options):
         ((70,), (2, 70, 9)),
         ((3, 0), (0, 4)),
         ((0, 3, 2), (2, 4)),
-        pytest.param((1500, 20), (20, 1450), marks=pytest.mark.heavy),
+        ((1500, 20), (20, 1450)),  # A GPU takes its largest tiles.
     ],
     ids=str,
 )

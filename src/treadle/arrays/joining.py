@@ -13,12 +13,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import treadle as td
 from treadle.arrays.array import Array
-from treadle.arrays.creation import empty
 from treadle.arrays.interop import asarray
 from treadle.arrays.layout import ShapeLike, integers
 from treadle.arrays.views import Axes, as_array, broadcast_to, expand_dims
-from treadle.arrays.work import gather
-from treadle.core.device import device_of
+from treadle.arrays.work import gather, new, viewing
+from treadle.compute.jobs import Job
 from treadle.core.typing import Choice
 
 
@@ -33,17 +32,17 @@ Indexing.XY.__doc__ = "The second and the first, as the x and y of an image do."
 Indexing.IJ.__doc__ = "The first and the second, as the indices of a matrix do."
 
 
-def together(objs: Iterable[Any]) -> list[Array]:
-    """Each as an Array on their common device, scalars too."""
+def together(objs: Iterable[Any]) -> tuple[Job, list[Array]]:
+    """As `gather`, but scalars become Arrays too."""
     job, operands = gather(*objs)
-    return [
-        x if isinstance(x, Array) else asarray(x, device=device_of(job.backend)) for x in operands
-    ]
+    device = job.stream.device
+    return job, [x if isinstance(x, Array) else asarray(x, device=device) for x in operands]
 
 
 def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Array:
     """The arrays end to end along an axis. With None they are flattened first."""
-    if not (parts := together(arrays)):
+    job, parts = together(arrays)
+    if not parts:
         raise ValueError("there are no arrays to join")
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
@@ -55,15 +54,15 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Array:
             raise ValueError(f"cannot join shapes {first.shape} and {part.shape} along axis {axis}")
     edges = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
     dtype = np.result_type(*{part.dtype for part in parts})
-    result = empty((*before, edges[-1], *after), dtype, device=first.device)
+    result = new(job, (*before, edges[-1], *after), dtype)
     for part, (start, stop) in zip(parts, itertools.pairwise(edges), strict=True):
-        result[(slice(None),) * axis + (slice(start, stop),)] = part
+        viewing(result, result._view[(slice(None),) * axis + (slice(start, stop),)])._assign(part)
     return result
 
 
 def stack(arrays: Sequence[Any], /, axis: int = 0) -> Array:
     """Arrays of one shape, side by side along a new axis."""
-    parts, axis = together(arrays), operator.index(axis)
+    parts, axis = together(arrays)[1], operator.index(axis)
     for part in parts:
         if part.shape != parts[0].shape:
             raise ValueError(f"cannot stack shapes {parts[0].shape} and {part.shape}")
@@ -72,7 +71,7 @@ def stack(arrays: Sequence[Any], /, axis: int = 0) -> Array:
 
 def meshgrid(*arrays: Any, indexing: Indexing | str = "xy") -> list[Array]:
     """For each vector, an array that holds its coordinate at every point of the grid."""
-    vectors = [x.ravel() for x in together(arrays)]
+    vectors = [x.ravel() for x in together(arrays)[1]]
     axes = list(range(len(vectors)))
     if Indexing(indexing) is Indexing.XY:
         axes[:2] = axes[1::-1]
@@ -87,7 +86,7 @@ def roll(x: Any, /, shift: ShapeLike, axis: Axes | None = None) -> Array:
     """The items moved along some axes, round the ends. With None they move as if flattened."""
     x = as_array(x)
     if axis is None:
-        return roll(x.ravel(), shift, 0).reshape(x.shape)
+        return roll(x, shift, 0) if x.ndim == 1 else roll(x.ravel(), shift, 0).reshape(x.shape)
     axes = normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     steps = integers("shift", shift)
     if len(steps) != len(axes) and 1 not in (len(steps), len(axes)):
@@ -97,13 +96,14 @@ def roll(x: Any, /, shift: ShapeLike, axis: Axes | None = None) -> Array:
         axes * len(steps) if len(axes) == 1 else axes, itertools.cycle(steps), strict=False
     ):
         shifts[n] = (shifts[n] + step) % (x.shape[n] or 1)
-    result = empty(x.shape, x.dtype, device=x.device)
+    result = new(gather(x)[0], x.shape, x.dtype)
     moves = (
         [(slice(n, None), slice(-n)), (slice(n), slice(-n, None))] if n else [(slice(None),) * 2]
         for n in shifts
     )
     for corner in itertools.product(*moves):
-        result[tuple(to for to, _ in corner)] = x[tuple(source for _, source in corner)]
+        target, source = (..., *(to for to, _ in corner)), (..., *(at for _, at in corner))
+        viewing(result, result._view[target])._assign(viewing(x, x._view[source]))
     return result
 
 
@@ -127,7 +127,7 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
         x, axis = x.ravel(), 0
     axis = normalize_axis_index(axis, x.ndim)
     if not isinstance(repeats, int | np.integer):
-        x, counts = together((x, repeats))
+        x, counts = together((x, repeats))[1]
         if counts.size and counts.dtype.kind not in "biu":
             raise TypeError(f"repeats must be integers, not {counts.dtype}")
         if counts.shape not in ((), (1,), (x.shape[axis],)):
@@ -156,9 +156,9 @@ def _origins(counts: Array) -> Array:
 
 def _repeated(x: Array, axes: list[tuple[int, int, int]]) -> Array:
     """Each axis is its number of copies, its length in `x`, and the copies of each item."""
-    result = empty(tuple(map(math.prod, axes)), x.dtype, device=x.device)
+    result = new(gather(x)[0], tuple(map(math.prod, axes)), x.dtype)
     if result.size:
         factors = [(n, place == 1) for axis in axes for place, n in enumerate(axis) if n > 1]
         source = x.reshape([n if is_own else 1 for n, is_own in factors])
-        result.reshape([n for n, _ in factors])[...] = source
+        result.reshape([n for n, _ in factors])._assign(source)
     return result

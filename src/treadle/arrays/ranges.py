@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from treadle.arrays.array import Array
-from treadle.arrays.creation import DeviceLike, empty, zeros
+from treadle.arrays.array import Array, maker
+from treadle.arrays.creation import DeviceLike, zeros
 from treadle.arrays.work import evaluate, gather, new, viewing
-from treadle.compiler.types import scalar_type
+from treadle.compiler.types import ScalarType, scalar_type
 from treadle.compute.access import write
 from treadle.compute.items import cast, zero
 from treadle.compute.plans import Plan, ceil_div
+from treadle.core.device import Device
 from treadle.lang.indices import grid
 
 
@@ -40,11 +41,9 @@ def arange(
     count, number = _length(start, stop, step), scalar_type(dtype)
     if number.kind == "b" and count > 2:
         raise TypeError(f"a range of bools has at most 2 items, not {count}")
-    result = empty(count, dtype, device=device)
-    if count:
-        first, second = (number(x) for x in (start, start + step if count > 1 else start))
-        _tabulate(result, _stepped, first, second)
-    return result
+    first = number(start if count else 0)
+    second = number(start + step) if count > 1 else first
+    return _table(count, number, device, _stepped, first, second)
 
 
 def _length(start: Any, stop: Any, step: Any) -> int:
@@ -53,7 +52,7 @@ def _length(start: Any, stop: Any, step: Any) -> int:
     if step == 0:
         raise ZeroDivisionError("the step of arange is 0")
     if all(isinstance(value, int) for value in (start, stop, step)):
-        return max(0, -((start - stop) // step))  # type: ignore[no-any-return]
+        return max(0, -((start - stop) // step))
     if not math.isfinite(steps := (stop - start) / step):
         raise ValueError(f"the range from {start} to {stop} by {step} has no finite length")
     has_start = stop > start if step > 0 else stop < start  # Also if the quotient underflows.
@@ -92,9 +91,8 @@ def linspace(
         scale = 1 if cmath.isfinite(step) else 2
         if scale == 2:
             first, last, step = first / 2, last / 2, (last / 2 - first / 2) / gaps
-    result = empty(num, wanted, device=device)
-    _tabulate(result, _floored if wanted.kind in "iu" else _spaced, first, last, step, gaps, scale)
-    return result
+    item = _floored if wanted.kind in "iu" else _spaced
+    return _table(num, wanted, device, item, first, last, step, gaps, scale)
 
 
 def _spaced(i: int, first: Any, last: Any, step: Any, gaps: int, scale: int) -> Any:
@@ -119,11 +117,13 @@ class _TablePlan(Plan):
     threads = 256
 
 
-def _tabulate(out: Array, item: Any, *args: Any) -> None:
-    """`out[i] = item(i, *args)`."""
+def _table(count: int, number: ScalarType, device: DeviceLike, item: Any, *args: Any) -> Array:
+    """The vector of `item(i, *args)`."""
+    out = maker((count,), number.dtype, Device(device))(None)
     job, plan = gather(out)[0], _TablePlan.of()
     item = job.operator(item, "item")
     job.launch(tabulate_items, ceil_div(out.size, plan.threads), plan, out, item, args)
+    return out
 
 
 def tabulate_items(plan: Plan, out: Any, item: Any, args: tuple[Any, ...]) -> None:
@@ -168,11 +168,10 @@ def _triangle(x: Any, k: int, sign: int) -> Array:
     k = max(-height, min(operator.index(k), width))
     result = new(job, x.shape, x.dtype)
     if result.size:
-        rows = arange(sign * k, sign * (k + height), sign, device=x.device)
-        columns = arange(0, sign * width, sign, device=x.device)
-        evaluate(job, _kept, result, x, rows[:, None], columns)
+        positions = arange(max(height, width), device=x.device)
+        evaluate(job, _kept, result, x, positions[:height, None], positions[:width], k, sign)
     return result
 
 
-def _kept(item: Any, row: int, column: int) -> Any:
-    return item if column <= row else zero(item.dtype)
+def _kept(item: Any, row: int, column: int, k: int, sign: int) -> Any:
+    return item if sign * (column - row - k) <= 0 else zero(item.dtype)

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from treadle.arrays.array import Array
 from treadle.arrays.interop import asarray
-from treadle.arrays.layout import ShapeLike
+from treadle.arrays.layout import ShapeLike, integers
 
 Axes: TypeAlias = int | Sequence[int]
 
@@ -23,11 +23,11 @@ def as_array(x: Any) -> Array:
 
 def broadcast_to(x: Any, /, shape: ShapeLike) -> Array:
     """A read-only view that repeats the items along new axes and axes of length 1."""
-    x = as_array(x)
+    array = as_array(x)
     try:
-        return x._sibling(np.broadcast_to(x._view, shape, subok=True))
+        return array._sibling(np.broadcast_to(array._view, integers("shape", shape), subok=True))
     except ValueError:
-        raise ValueError(f"cannot broadcast an array of shape {x.shape} to {shape}") from None
+        raise ValueError(f"cannot broadcast an array of shape {array.shape} to {shape}") from None
 
 
 def broadcast_arrays(*arrays: Any) -> list[Array]:
@@ -39,45 +39,47 @@ def broadcast_arrays(*arrays: Any) -> list[Array]:
 
 def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
     """A view with a new axis of length 1 at each of these places in the result."""
-    x = as_array(x)
-    return x._sibling(np.expand_dims(x._view, axis))
+    array = as_array(x)
+    return array._sibling(np.expand_dims(array._view, axis))
 
 
 def squeeze(x: Any, /, axis: int | tuple[int, ...] | None = None) -> Array:
     """A view without the given axes, whose length is 1, or without all such axes."""
-    x = as_array(x)
-    if axis is not None and any(x.shape[n] != 1 for n in normalize_axis_tuple(axis, x.ndim)):
-        raise ValueError(f"cannot squeeze axis {axis} of shape {x.shape}: its length is not 1")
-    return x.squeeze(axis)
+    array = as_array(x)
+    if axis is not None and any(
+        array.shape[n] != 1 for n in normalize_axis_tuple(axis, array.ndim)
+    ):
+        raise ValueError(f"cannot squeeze axis {axis} of shape {array.shape}: its length is not 1")
+    return array.squeeze(axis)
 
 
 def flip(x: Any, /, axis: Axes | None = None) -> Array:
     """A view with the items in reverse order along the given axes, or along all."""
-    x = as_array(x)
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    return x[tuple(slice(None, None, -1 if n in axes else 1) for n in range(x.ndim))]
+    array = as_array(x)
+    axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    return array[tuple(slice(None, None, -1 if n in axes else 1) for n in range(array.ndim))]
 
 
 def moveaxis(x: Any, source: Axes, destination: Axes, /) -> Array:
     """A view with some axes in new places, and the others in their old order."""
-    x = as_array(x)
-    return x._sibling(np.moveaxis(x._view, source, destination))
+    array = as_array(x)
+    return array._sibling(np.moveaxis(array._view, source, destination))
 
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
     """A view whose axis `n` is axis `axes[n]` of `x`."""
-    x = as_array(x)
-    if len(order := normalize_axis_tuple(axes, x.ndim, "axes")) != x.ndim:
-        raise ValueError(f"axes {axes} do not permute an array of shape {x.shape}")
-    return x.transpose(order)
+    array = as_array(x)
+    if len(order := normalize_axis_tuple(axes, array.ndim, "axes")) != array.ndim:
+        raise ValueError(f"axes {axes} do not permute an array of shape {array.shape}")
+    return array.transpose(order)
 
 
 def matrix_transpose(x: Any, /) -> Array:
     """A view with the last two axes swapped."""
-    x = as_array(x)
-    if x.ndim < 2:
-        raise ValueError(f"an array of shape {x.shape} has no matrices to transpose")
-    return x._sibling(x._view.mT)
+    array = as_array(x)
+    if array.ndim < 2:
+        raise ValueError(f"an array of shape {array.shape} has no matrices to transpose")
+    return array._sibling(array._view.mT)
 
 
 def reshape(x: Any, /, shape: ShapeLike, *, copy: bool | None = None) -> Array:
@@ -85,20 +87,20 @@ def reshape(x: Any, /, shape: ShapeLike, *, copy: bool | None = None) -> Array:
 
     `copy=True` always copies, and `copy=False` raises ValueError where a copy is needed.
     """
-    x = as_array(x)
+    array = as_array(x)
     if copy is None or copy:
-        return (x.copy() if copy else x).reshape(shape)
-    lengths = np.broadcast_to(False, x.shape).reshape(shape).shape
+        return (array.copy() if copy else array).reshape(shape)
+    lengths = np.broadcast_to(False, array.shape).reshape(shape).shape
     try:
-        return x._sibling(x._view.reshape(lengths, copy=False))
+        return array._sibling(array._view.reshape(lengths, copy=False))
     except ValueError:
         raise ValueError(
-            f"copy=False, but shape {x.shape} with strides {x.strides} must be copied "
+            f"copy=False, but shape {array.shape} with strides {array.strides} must be copied "
             f"to become {lengths}"
         ) from None
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
     """A view for each position along an axis."""
-    x = as_array(x)
-    return tuple(moveaxis(x, normalize_axis_index(operator.index(axis), x.ndim), 0))
+    array = as_array(x)
+    return tuple(moveaxis(array, normalize_axis_index(operator.index(axis), array.ndim), 0))
