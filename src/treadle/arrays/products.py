@@ -22,7 +22,7 @@ from treadle.compiler.cache import Cache
 from treadle.compiler.types import scalar_type
 from treadle.compute.jobs import Job
 from treadle.compute.plans import ceil_div
-from treadle.core.storage import ADDRESS, Storage
+from treadle.core.storage import ADDRESS
 
 Shape: TypeAlias = tuple[int, ...]
 Matrices: TypeAlias = tuple[View, View, Shape]
@@ -101,7 +101,7 @@ class Launch(NamedTuple):
     """Whether the kernel takes the second operand first."""
 
 
-Twin: TypeAlias = Callable[[View, int], Storage]
+Twin: TypeAlias = Callable[[View, int], Array]
 _routes: Cache[Hashable, tuple[Launch, Shape, list[Twin]]] = Cache("matrix products", 256)
 """For each pair of layouts: the launch, the result's shape, and the kernel's view of each array."""
 
