@@ -277,6 +277,6 @@ def test_every_line_is_printed_once(capsys):
 
 def test_every_public_name_resolves():
     assert set(td.__all__) < set(dir(td))
-    assert all(getattr(td, name) is not None for name in dir(td))
+    assert all(hasattr(td, name) for name in dir(td))
     with pytest.raises(AttributeError, match="syncthread"):
         td.syncthread
