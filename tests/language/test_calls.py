@@ -164,7 +164,8 @@ def test_builtins_are_documented_and_refuse_the_host():
     modules = td, td.atomic, td.warp, td.block, td.shared, td.local, td.const
     members = [getattr(module, name) for module in modules for name in module.__all__]
     builtins = [f for f in members if inspect.isfunction(f) and ".lang." in f.__module__]
-    assert len(builtins) > 50
+    builtins += [f for f in members if hasattr(f, "_builtin")]  # These take arrays on the host.
+    assert len(builtins) > 100
     for builtin in builtins:
         signature = inspect.signature(builtin)
         assert builtin.__doc__ and signature.return_annotation is not signature.empty, builtin

@@ -38,8 +38,9 @@ def wants_kernel(target: View, source: View, backend: BackendDevice) -> bool:
         return True
     if not backend.shares_host_memory:
         return source.size == 1  # The driver's own copy is as quick as any.
-    is_alone = backend.hardware.multiprocessor_count == 1
-    if target.nbytes <= _SMALL_PLAIN_BYTES or (is_alone and source.size > 1):
+    helpers = backend.hardware.multiprocessor_count - 1
+    is_shared_out = source.size == 1 or target.nbytes * helpers > 4 * _SMALL_PLAIN_BYTES
+    if target.nbytes <= _SMALL_PLAIN_BYTES or not is_shared_out:  # One thread loses to memcpy.
         return False
     _plain_bytes += target.nbytes
     return _plain_bytes > _WORTH_A_COMPILE
