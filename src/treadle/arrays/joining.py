@@ -102,8 +102,8 @@ def roll(x: Any, /, shift: ShapeLike, axis: Axes | None = None) -> Array:
         for n in shifts
     )
     for corner in itertools.product(*moves):
-        target, source = [to for to, _ in corner], [at for _, at in corner]
-        viewing(result, result._view[..., *target])._assign(viewing(x, x._view[..., *source]))
+        target, source = tuple(to for to, _ in corner), tuple(at for _, at in corner)
+        result[target]._assign(x[source])
     return result
 
 
