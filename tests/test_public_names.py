@@ -26,6 +26,7 @@ EXCEPTIONS = [
     ("word", "*.synchronize Stream.auto_synchronize", "numba.cuda"),
     ("verb", "KernelOccupancy.* Linker.which_backend", "cuda.core"),
     ("getter", "Linker.get_error_log Linker.get_info_log ObjectCode.get_module", "cuda.core"),
+    ("verb", "DoubleBuffer.current DoubleBuffer.alternate", "cuda.compute"),
     ("positive", "Stream.is_nonblocking", "cuda.core"),
     ("stutter", "Device.device_id Device.device_type", "cuda.core and dpctl"),
     ("boolean", "StridedMemoryView.readonly", "cuda.core"),
