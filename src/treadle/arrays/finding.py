@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle.arrays.array import Array
-from treadle.arrays.grouping import grouping, job_and_array, only
+from treadle.arrays.grouping import grouping, job_and_array
 from treadle.arrays.work import new
 from treadle.compute.access import fetch_add, read, read_hinted, read_run, shared_items, write
 from treadle.compute.items import Dtype, each
@@ -16,9 +16,10 @@ from treadle.compute.jobs import Job
 from treadle.compute.operands import ENDLESS
 from treadle.compute.operators import holds
 from treadle.compute.plans import Plan, ceil_div, run_width
-from treadle.compute.warps import ALL, clamped, fold_lanes, lane, place
+from treadle.compute.warps import ALL, clamped, lane, place
 from treadle.lang import atomic
 from treadle.lang.barriers import syncwarp, threadfence
+from treadle.lang.bits import ffs
 from treadle.lang.indices import gridDim
 from treadle.lang.lanes import any_sync, ballot_sync
 
@@ -37,9 +38,9 @@ def find_first(predicate: Callable[[Any], Any], x: Any, /) -> Array:
     at most once on each later item. The search stops soon after a match.
     """
     job, array = job_and_array(x)
-    items, result = grouping(array, None).flat(job, array), new(job, (1,), _INDEX)
+    items, result = grouping(array, None).flat(job, array), new(job, (), _INDEX)
     find(job, job.operator(predicate, "predicate"), items, result, _index)
-    return only(result)
+    return result
 
 
 def _index(index: int) -> int:
@@ -71,7 +72,7 @@ def find_in_chunks(
     """Warps take chunks in order, until a match lies before the next. The last to end reports."""
     is_alone, start, found = gridDim.x == 1, 0, ENDLESS
     ticket = shared_items(1, _INDEX)  # Unlike a shuffle's result, it is plainly one for all lanes.
-    while not any_sync(ALL, found < ENDLESS):
+    while found == ENDLESS:
         if not is_alone:
             if ballot_sync(ALL, True) != ALL:  # The test has failed in some lane.
                 return
@@ -85,7 +86,6 @@ def find_in_chunks(
             break
         found = _first_match(plan, source, start, clamped(count - start, plan.chunk), test)
         start += plan.chunk
-    found = fold_lanes(found, 32, min)
     if lane == 0:
         lead = max(count - found, 0)
         if not is_alone:
@@ -99,18 +99,22 @@ def find_in_chunks(
 
 
 def _first_match(plan: FindPlan, source: Any, start: int, length: int, test: Any) -> Any:
-    """The least of the lanes' results is the first match, or ENDLESS."""
-    whole, found = length - length % plan.batch, ENDLESS
-    for at in range(0, whole, plan.batch):
-        passes: Any = ()
+    """Its index, or ENDLESS."""
+    whole = length - length % plan.batch
+    for at in range(start, start + whole, plan.batch):
+        runs: Any = ()
         for row in tuple(range(plan.rows)):
-            run = read_run(source, start + at + place(plan, row), plan.width)
-            passes += each(lambda item: holds(test, item), run)
-        if any_sync(ALL, any(passes)):
-            for n in tuple(reversed(range(len(passes)))):
-                found = place(plan, n // plan.width) + n % plan.width if passes[n] else found
-            return start + at + found
-    for at in range(whole, length, 32):
-        if at + lane < length and holds(test, read(source, start + at + lane)):
-            found = min(found, start + at + lane)
-    return found
+            run = read_run(source, at + place(plan, row), plan.width)
+            runs += (each(lambda item: holds(test, item), run),)
+        if any_sync(ALL, any(each(any, runs))):
+            found = ENDLESS
+            for row in tuple(range(plan.rows)):
+                for n in tuple(range(plan.width)):
+                    if lanes := ballot_sync(ALL, runs[row][n]):
+                        found = min(found, at + (32 * row + ffs(lanes) - 1) * plan.width + n)
+            return found
+    for at in range(start + whole, start + length, 32):
+        is_match = at + lane < start + length and holds(test, read(source, at + lane))
+        if lanes := ballot_sync(ALL, is_match):
+            return at + ffs(lanes) - 1
+    return ENDLESS

@@ -21,8 +21,9 @@ from treadle.compute.mapping import copy
 from treadle.compute.operators import apply
 from treadle.compute.plans import ceil_div, floor_power_of_two
 from treadle.compute.reduction import LONGEST_PIECE, SHORTEST_PIECE, ReducePlan, fold_piece
-from treadle.compute.warps import ALL, clamped, each_item, fold_run, lane, place
+from treadle.compute.warps import ALL, clamped, fold_run, lane, place
 from treadle.core.storage import Storage
+from treadle.lang.barriers import syncwarp
 from treadle.lang.indices import blockIdx, grid, threadIdx
 from treadle.lang.lanes import shfl_down_sync, shfl_sync
 
@@ -89,9 +90,10 @@ class Reduction(NamedTuple):
 
 
 def fold(job: Job, reduction: Reduction, items: Array, extents: Extents) -> Array:
-    """The results for flat items, also flat."""
+    """The results for flat items: also flat, but 0-d if there is one."""
     name, how, working, dtype, empty, commutes = reduction
-    results = new(job, (count := extents.outer * extents.inner,), dtype)
+    count = extents.outer * extents.inner
+    results = new(job, () if count == 1 else (count,), dtype)
     if not extents.length:
         if empty is None:
             raise ValueError(f"{name} has no result for an axis of length 0")
@@ -194,25 +196,36 @@ def fold_rows(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how
         return
     first = (warp - row * pieces) * piece
     start, count = row * length + first, clamped(min(length - first, piece), LONGEST_PIECE)
-    if plan.commutes:
+    if not plan.commutes:
+        total = fold_piece(plan, item, 0, count, how.op)
+    else:
         shape, step, total = plan.unordered, _stepper(plan, how), zero(plan.dtype)
         whole = count - count % shape.size
         for at in range(0, whole, shape.size):
             runs = each(lambda n: fold_run_at(at + place(shape, n)), range(shape.rows))  # noqa: B023
             batch = fold_run(runs, shape.rows, step)
             total = step(total, batch) if at > 0 else batch
-        for at in range(whole, count, 32):
-            if at + lane < count:
+        shared = count & -32 if plan.is_cpu else count  # A CPU ends as in `each_column`.
+        for at in range(whole, shared, 32):
+            if plan.is_cpu or at + lane < count:
                 last = item(at + lane)
                 total = step(total, last) if at > 0 else last
-        if plan.is_cpu and count >= 32:  # Then it needs no masks.
-            total = _fold_warp(plan, how, total, None)
-        else:
-            total = _fold_warp(plan, how, total, count)
-    else:
-        total = fold_piece(plan, item, 0, count, how.op)
+        if shared:
+            total = _fold_warp(plan, how, total, None if plan.is_cpu else count)
+        if plan.is_cpu and shared < count:
+            total = _with_rest(total, item, shared, count, step)
     if lane == 0:
         _leave(how, sink, totals, warp, total)
+
+
+def _with_rest(total: Any, item: Any, start: int, stop: int, step: Any) -> Any:
+    """The first lane gets the total with some more items."""
+    if lane == 0:
+        rest = item(start)
+        for at in range(start + 1, stop):
+            rest = step(rest, item(at))
+        total = step(total, rest) if start else rest
+    return total
 
 
 def _fold_warp(plan: FoldPlan, how: Fold, operand: Any, present: int | None) -> Any:
@@ -286,12 +299,25 @@ def fold_strips(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, h
     end = length * inner if turn == pieces - 1 else (first + piece) * width
     while (present := min(columns, end - row * width - left)) > 0:
         if row > first and (row + _BATCH) * width <= end:
-            each_item(columns, add_batch)
+            each_column(columns, add_batch)
             row += _BATCH
         else:
-            each_item(present, add_row)
+            each_column(present, add_row)
             row += 1
-    each_item(columns, lambda n: _leave(how, sink, totals, part * width + left + n, read(held, n)))
+    each_column(
+        columns, lambda n: _leave(how, sink, totals, part * width + left + n, read(held, n))
+    )
+
+
+def each_column(count: int, visit: Any) -> None:
+    """For a CPU: whole vectors, then scalar code, since masks are slow to run and to compile."""
+    for base in range(0, count & -32, 32):
+        visit(base + lane)
+    syncwarp()
+    if lane == 0:
+        for n in range(count & -32, count):
+            visit(n)
+    syncwarp()
 
 
 def _small_quotient(a: int, b: int) -> int:

@@ -52,17 +52,12 @@ class Grouping(NamedTuple):
 
     def shaped(self, flat: Array, length: int = 1, keepdims: bool = True) -> Array:
         """The reverse of `flat`, for results that have a length along each of `axes`."""
-        if len(self.order) == 1 and keepdims:
+        rank = len(self.order) if keepdims else len(self.order) - len(self.axes)
+        if rank == flat._view.ndim:
             return flat
-        if not keepdims and len(self.order) <= len(self.axes) + 1:
-            return flat if len(self.order) > len(self.axes) else only(flat)
         shape = [length if axis in self.axes else self.shape[axis] for axis in self.order]
         view = flat._view.reshape(shape).transpose(_inverse(self.order))
         return _rearranged(flat, view if keepdims else view.squeeze(self.axes))
-
-
-def only(flat: Array) -> Array:
-    return _rearranged(flat, flat._view.reshape(()))
 
 
 _twins: Cache[Hashable, Callable[[View, int], Array]] = Cache("layouts of views", 1024)

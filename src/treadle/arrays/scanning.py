@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.arrays.array import Array
-from treadle.arrays.folding import FEW, GPU_THREADS, UNROLLED, strip_of, suits_strips
+from treadle.arrays.folding import FEW, GPU_THREADS, UNROLLED, each_column, strip_of, suits_strips
 from treadle.arrays.grouping import Extents, grouping, one_axis
 from treadle.arrays.work import evaluate, new, viewing
 from treadle.compiler.cache import memoized
@@ -214,11 +214,7 @@ def scan_strips(
     left, held = strip * plan.strip, staging(plan.strip, plan.dtype)
     columns = clamped(inner - left, plan.strip)
     for row in range(length):  # noqa: B007
-        for base in range(0, columns & -32, 32):
-            advance(base + lane)
-        if lane == 0:  # Masks would cost more, in every row.
-            for n in range(columns & -32, columns):
-                advance(n)
+        each_column(columns, advance)
 
 
 def scan_slabs(

@@ -164,7 +164,7 @@ def _reduce(name: str, x: Any, axis: Axes, keepdims: bool, dtype: Any = None) ->
     items = groups.flat(job, array)
     if name in _SEARCHES and length and outer * inner == 1 and (given == _BOOL or not is_position):
         test, finish = _SEARCHES[name]
-        find(job, test, items, results := new(job, (1,), reduction.dtype), finish)
+        find(job, test, items, results := new(job, (), reduction.dtype), finish)
     else:
         results = fold(job, reduction, items, groups.extents)
     return groups.shaped(results, 1, keepdims)
