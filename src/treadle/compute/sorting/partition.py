@@ -35,7 +35,7 @@ from treadle.compute.sorting.digits import (
     shifted,
     tally,
 )
-from treadle.compute.sorting.network import is_networked
+from treadle.compute.sorting.network import is_networked, sort_lines
 from treadle.compute.sorting.ranges import sort_ranges
 from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.warps import ALL, lane
@@ -83,13 +83,15 @@ def sort_segments(
     if not num_segments:
         return True
     plan = DigitPlan.of(ranking.word, count >= LONG, segments is not None)
+    most_blocks, is_in_sink = BLOCKS_FOR_A_CORE * job.processors, False
+    if segments is None and try_lines(job, ranking, source, sink, count, 1):
+        return True
     if spare is None:
         spare = tuple([job.take(array.dtype, count) for array in sink])
     if isinstance(source[0], Iterator) or isinstance(source[-1], Iterator):
         for items, array in zip(source, spare, strict=True):  # Operators run once, and may fail.
             copy(job, items, array, count)
         source = spare
-    most_blocks, is_in_sink = BLOCKS_FOR_A_CORE * job.processors, False
     if count >= LEAST_PARTITIONED * num_segments and num_segments <= most_blocks:
         is_in_sink = not any(collides(a, count, b, count, False) for a in sink for b in source)
         target = sink if is_in_sink else spare
@@ -102,6 +104,17 @@ def sort_segments(
     job.launch(
         sort_ranges, blocks, plan, ranking, source, sink, spare, needs_copy, segments, num_segments
     )
+    return True
+
+
+def try_lines(job: Job, ranking: Ranking, source: Any, sink: Any, length: int, count: int) -> bool:
+    """Sort `count` segments of one length, end to end, if the network alone can."""
+    plan = DigitPlan.of(ranking.word, False, False)
+    fits = is_networked(ranking, sink) and length <= plan.longest_networked
+    if not fits or isinstance(source[0], Iterator):
+        return False
+    blocks = min(count, BLOCKS_FOR_A_CORE * job.processors)
+    job.launch(sort_lines, blocks, plan, ranking, source[0], sink[0], length, count)
     return True
 
 

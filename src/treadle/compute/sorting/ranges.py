@@ -61,10 +61,11 @@ def sort_ranges(
     room, room_length, total = 0, 0, max(count, 1)
     for n in range(blockIdx.x * total // gridDim.x, (blockIdx.x + 1) * total // gridDim.x):
         start, length = bounds_of(ranges, n) if count else (0, ranges.limit)
-        is_bare = is_networked(ranking, sink)
-        if is_bare and sort_by_network(plan, ranking, source[0], sink[0], start, length):
-            continue
-        if plan.is_segmented and length <= 32:  # Where all are short, the walk would cost the most.
+        if is_networked(ranking, sink):
+            if length <= plan.longest_networked:
+                sort_by_network(plan, ranking, source[0], sink[0], start, length)
+                continue
+        elif plan.is_segmented and length <= 32:  # Where all are short, the walk would cost most.
             _sort_row(plan, ranking, source, sink, start, length)
             continue
         if needs_copy:

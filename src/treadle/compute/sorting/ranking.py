@@ -37,8 +37,7 @@ class Ranking(Inlined):
 
     def of(self, key: Any) -> Any:
         """Kernel code: a key's rank, as a `word`."""
-        size = 8 * self._unsigned.itemsize
-        sign, ones = cast(1 << size - 1, self.word), cast((1 << size - 1) * 2 - 1, self.word)
+        sign, ones = self._masks()
         if isinstance(key, bool):
             rank = cast(key, self.word)
         else:
@@ -55,29 +54,27 @@ class Ranking(Inlined):
             rank = cast(rank >> self._window[0], self.word) & self._window[1]
         return rank
 
-    def key_of(self, rank: Any) -> Any:
-        """Kernel code: the key that has a rank, or of several the usual one."""
-        size = 8 * self._unsigned.itemsize
-        sign, ones = cast(1 << size - 1, self.word), cast((1 << size - 1) * 2 - 1, self.word)
-        bits = rank ^ ones if self._order is SortOrder.DESCENDING else rank
-        kind = zero(self.inverse)
+    def code_of(self, key: Any) -> Any:
+        """Kernel code: a float's rank, but with each zero and NaN apart from the others."""
+        sign, ones = self._masks()
+        bits = cast(key.view(self._unsigned), self.word)
+        code = bits ^ (ones if bits & sign else sign)
+        return code ^ ones if self._order is SortOrder.DESCENDING else code
+
+    def key_of(self, code: Any) -> Any:
+        """Kernel code: the inverse of `code_of` for floats, and of `of` for integers."""
+        (sign, ones), kind = self._masks(), zero(self.inverse)
+        bits = code ^ ones if self._order is SortOrder.DESCENDING else code
         if isinstance(kind, float):
             bits ^= sign if bits & sign else ones
-            bits = cast(self._nan_bits(kind), self.word) if rank == ones else bits
         elif isinstance(kind, np.signedinteger):
             bits ^= sign
         return cast(bits, self._unsigned).view(kind.dtype)
 
-    def loses(self, key: Any) -> Any:
-        """Kernel code: whether `key_of` would give other bits: for -0.0, and for unusual NaNs."""
-        if not isinstance(key, float):
-            return False
-        bits, usual = key.view(self._unsigned), self._nan_bits(key)
-        is_negative_zero = bits == cast(1 << 8 * self._unsigned.itemsize - 1, self._unsigned)
-        return is_negative_zero | (key != key) & (bits != usual)
-
-    def _nan_bits(self, like: Any) -> Any:
-        return cast(np.nan, like.dtype).view(self._unsigned)
+    def _masks(self) -> tuple[Any, Any]:
+        """A key's top bit, and all its bits."""
+        size = 8 * self._unsigned.itemsize
+        return cast(1 << size - 1, self.word), cast((1 << size - 1) * 2 - 1, self.word)
 
 
 _whole: Cache[tuple[Dtype, Any], Ranking] = Cache("rankings", 64)
