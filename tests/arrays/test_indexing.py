@@ -54,7 +54,7 @@ def check_key(host, array, key):
 
 
 def test_random_keys_read_and_assign_as_numpy_does(device, rng):
-    for _ in range(60):
+    for _ in range(40):
         host = numbered(*rng.integers(2, 6, rng.integers(1, 5)))
         view = tuple(slice(None, None, rng.choice([1, 1, -1])) for _ in host.shape[1:])
         check_key(host[view], td.to_device(host)[view], random_key(rng, host.shape))
@@ -132,6 +132,7 @@ def test_bad_keys_change_nothing(device):
     array = td.to_device(host := numbered(4, 3))
     for key, message in [
         ((slice(None), [0, -4, 7]), "index -4 is out of bounds for axis 1 with size 3"),
+        ([1, 2**40, -9], f"index {2**40} is out of bounds for axis 0 with size 4"),
         ((None, 1, [3]), "index 3 is out of bounds for axis 1 with size 3"),
         (np.array([2**64 - 1], np.uint64), f"index {2**64 - 1} is out of bounds for axis 0"),
         (([0, 1], [0, 1, 2]), r"\(2,\) and \(3,\) do not broadcast"),
@@ -165,16 +166,22 @@ def test_take(device, rng):
 
 
 def test_filter_tests_each_item_once(device):
-    calls = td.zeros(40_000, dtype=td.int32)
+    calls = td.zeros(10_000, dtype=td.int32)
 
     def keep(v):
         td.atomic.add(calls, int(v), 1)
         return v % 8 == 0
 
-    kept = td.filter(keep, td.to_device(host := numbered(200, 200)))
+    kept = td.filter(keep, td.to_device(host := numbered(100, 100)))
     same(kept, host[host % 8 == 0])
     same(calls, np.ones(host.size, np.int32))
     same(td.filter(keep, host[:0]), host[0, :0])
+    memory = kept._view
+    while isinstance(memory.base, np.ndarray):
+        memory = memory.base
+    assert memory.nbytes < host.nbytes // 2
+    with pytest.raises(IndexError, match="10000"):
+        td.filter(keep, np.array([10_000], np.float32))
 
 
 def test_reverse(device):

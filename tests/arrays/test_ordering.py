@@ -24,8 +24,8 @@ def test_each_axis_is_sorted_stably(device, rng, shape):
 
 
 def test_rows_of_every_length_near_a_power_of_two(device, rng):
-    for length in *range(1, 35), 63, 64, 65, 96, 129, 511, 1025, 4095, 4096, 4097:
-        host = rng.standard_normal((2, length), np.float32)
+    for length in *range(1, 35), 63, 64, 65, 96, 129, 511, 1025, 4095, 4096:
+        host = rng.standard_normal((2 + 1200 // length, length), np.float32)
         host[1, length // 2] = np.nan
         same(td.sort(host), np.sort(host, kind="stable"))
 

@@ -20,6 +20,7 @@ from treadle.arrays.places import (
     alias,
     as_bits,
     as_table,
+    from_start,
     gather_arrays,
     gather_rows,
     merged,
@@ -34,6 +35,7 @@ from treadle.arrays.selection import (
     flat,
     indices_where,
     items_where,
+    launch_pieces,
 )
 from treadle.arrays.work import evaluate, new, viewing
 from treadle.backends.interface import View
@@ -41,7 +43,6 @@ from treadle.compute.access import read
 from treadle.compute.iterators import CountingIterator
 from treadle.compute.jobs import Job
 from treadle.compute.mapping import copy
-from treadle.compute.plans import ceil_div
 from treadle.compute.warps import lane
 from treadle.lang import atomic
 from treadle.lang.indices import grid
@@ -80,12 +81,12 @@ class _Rows(NamedTuple):
     shape: tuple[int, ...]
     """Of the result."""
     table: Array
-    index: Array
+    positions: Array
 
     @property
     def table_shape(self) -> tuple[int, ...]:
         """Of the result."""
-        return self.table.shape[0], self.index.size, *self.table.shape[2:]
+        return self.table.shape[0], self.positions.size, *self.table.shape[2:]
 
 
 def gather_items(array: Array, key: Any) -> Array:
@@ -93,7 +94,7 @@ def gather_items(array: Array, key: Any) -> Array:
     job, parsed = _parse(array, key)
     if (mask := parsed.mask) is not None and mask.ndim == parsed.array.ndim:
         return items_where(job, parsed.array, mask)
-    return _gathered(job, _rows(job, parsed), array.dtype)
+    return _gathered(job, parsed)
 
 
 def scatter_items(array: Array, key: Any, value: Any) -> None:
@@ -101,7 +102,8 @@ def scatter_items(array: Array, key: Any, value: Any) -> None:
     if not array._is_writable:
         raise ValueError("the Array is read-only")
     job, parsed = _parse(array, key)
-    values = _converted(job, gather_arrays(array, as_source(value, array.dtype))[1][1], array.dtype)
+    _, (_, values) = gather_arrays(array, as_source(value, array.dtype))
+    values = _converted(job, values, array.dtype)
     mask, is_number = parsed.mask, array.dtype.names is None
     if mask is not None and values.shape in ((), (1,)) and is_number:  # No need to wait.
         target = alias(parsed.array, as_bits(parsed.array._view))
@@ -112,7 +114,8 @@ def scatter_items(array: Array, key: Any, value: Any) -> None:
     rows = _rows(job, parsed)
     check_broadcast(values.shape, rows.shape)
     values, index = (
-        x.copy() if np.may_share_memory(x._view, array._view) else x for x in (values, rows.index)
+        x.copy() if np.may_share_memory(x._view, array._view) else x
+        for x in (values, rows.positions)
     )
     if values.ndim > len(rows.shape):
         values = values.reshape(values.shape[values.ndim - len(rows.shape) :])
@@ -128,8 +131,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     x = x.reshape(-1) if axis is None or not x.ndim else x
     axis = normalize_axis_index(axis or 0, x.ndim)
     indices = _converted(job, indices, POSITION) if indices.dtype.kind == "b" else indices
-    key = _Key(x, [_Pick(indices, axis, axis)], True)
-    return _gathered(job, _rows(job, key), x.dtype)
+    return _gathered(job, _Key(x, [_Pick(indices, axis, axis)], True))
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
@@ -165,9 +167,16 @@ def counting(job: Job, length: int) -> Array:
     return out
 
 
-def _gathered(job: Job, rows: _Rows, dtype: Any) -> Array:
-    out = new(job, rows.shape, dtype)
-    gather_rows(job, rows.table, rows.index, as_table(out, rows.shape, rows.table_shape))
+def _gathered(job: Job, key: _Key) -> Array:
+    given, axis, named_axis = key.picks[0]
+    is_plain = len(key.picks) == 1 and key.is_in_place and given.dtype == POSITION
+    unchecked = _plain_rows(key.array, given, axis) if is_plain and key.array.size else None
+    rows = unchecked or _rows(job, key)
+    out = new(job, rows.shape, key.array.dtype)
+    table = alias(out, as_bits(out._view).reshape(rows.table_shape))
+    strays = gather_rows(job, rows.table, rows.positions, table)
+    if unchecked and fetched(job, strays)[0]:
+        _checked(job, given, named_axis, key.array.shape[axis])  # Finds which, and raises.
     return out
 
 
@@ -272,21 +281,27 @@ def _common_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
 
 
 def _rows(job: Job, key: _Key) -> _Rows:
-    view, indices = key.array._view, {}
+    view, indices = key.array._view, dict[int, Array]()
     for given, axis, _ in key.picks:
         is_mask = given.dtype.kind == "b"
         indices.update(enumerate(indices_where(job, given) if is_mask else [given], axis))
     block = _common_shape([index.shape for index in indices.values()])
     for given, axis, named_axis in key.picks:
-        if given.dtype.kind != "b" and prod(block):
+        if given.dtype.kind != "b" and 0 not in block:
             indices[axis] = _checked(job, given, named_axis, view.shape[axis])
 
-    if len(indices) == 1 and key.is_in_place:  # The usual case, quickly.
-        axis = key.picks[0].axis
-        if (table := merged(as_bits(view), shape_around(view.shape, axis))) is not None:
-            shape = view.shape[:axis] + block + view.shape[axis + 1 :]
-            return _Rows(shape, alias(key.array, table), flat(indices[axis]))
-    return _arranged(job, key, indices, block)
+    axis, is_plain = key.picks[0].axis, len(indices) == 1 and key.is_in_place
+    rows = _plain_rows(key.array, indices[axis], axis) if is_plain else None
+    return rows or _arranged(job, key, indices, block)
+
+
+def _plain_rows(array: Array, index: Array, axis: int) -> _Rows | None:
+    """The usual case, quickly: one index, and axes that merge on each side of it."""
+    view, lengths = array._view, array.shape
+    if (table := merged(as_bits(view), shape_around(lengths, axis))) is None:
+        return None
+    shape = lengths[:axis] + index.shape + lengths[axis + 1 :]
+    return _Rows(shape, alias(array, table), flat(index))
 
 
 def _arranged(job: Job, key: _Key, indices: dict[int, Array], block: tuple[int, ...]) -> _Rows:
@@ -355,25 +370,24 @@ def _combined(
 
 
 def _advanced(position: int, index: int, length: int, step: int) -> int:
-    return position + (index + length if index < 0 else index) * step
+    return position + from_start(index, length) * step
 
 
 def _checked(job: Job, given: Array, axis: int, length: int) -> Array:
     """The indices as positions, once the device has found them all in range."""
     index = _converted(job, given, POSITION)
-    items, least = flat(index), 0 if given.dtype.kind == "u" else -length
-    tail, plan = job.take_zeros(POSITION, 1), Pieces.of(job.is_cpu)
-    job.launch(_find_outside, ceil_div(items.size, plan.tile), plan, items, least, length, tail)
+    least, tail = 0 if given.dtype.kind == "u" else -length, job.take_zeros(POSITION, 1)
+    launch_pieces(job, _find_outside, flat(index), least, length, tail)
     if from_end := fetched(job, tail)[0]:
         value = flat(given)[-from_end].item()
         raise IndexError(f"index {value} is out of bounds for axis {axis} with size {length}")
     return index
 
 
-def _find_outside(plan: Pieces, index: Any, least: int, length: int, tail: Any) -> None:
+def _find_outside(plan: Pieces, piece: int, index: Any, least: int, length: int, tail: Any) -> None:
     """`tail[0]` gets the distance from the first index that is out of range to the end."""
-    start = grid(1) // 32 * plan.piece
-    for base in range(start, min(start + plan.piece, index.size), 32):
+    start = grid(1) // 32 * piece
+    for base in range(start, min(start + piece, index.size), 32):
         if (i := base + lane) < index.size and not least <= read(index, i) < length:
             atomic.max(tail, 0, index.size - i)
             return

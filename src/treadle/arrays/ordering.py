@@ -27,6 +27,7 @@ from treadle.compute.plans import ceil_div
 from treadle.compute.searching import SearchPlan, bisect
 from treadle.compute.segments import Segments
 from treadle.compute.sorting import radix, segmented
+from treadle.compute.sorting.partition import try_lines
 from treadle.compute.sorting.ranking import Ranking, ranking_of
 from treadle.core.typing import Choice
 
@@ -156,6 +157,8 @@ def _columns(
 ) -> list[tuple[Array, SortOrder]]:
     """The real numbers that decide the order, from the weightiest on, each with its direction."""
     if key is not None:
+        if not callable(key):
+            raise TypeError(f"key must be a function, not {key!r}")
         dtype, _ = ask(type_and_effects, job.operator(key, "key"), keys.dtype)
         keys = _mapped(job, key, keys, dtype)
     view, order = keys._view, _DOWN if descending else _UP
@@ -209,8 +212,11 @@ def _sort_lines(
     job: Job, ranking: Ranking, source: tuple[Array, ...], sink: tuple[Array, ...], length: int
 ) -> None:
     count = source[0].size
-    if count == length > 0:
+    lines = count // max(length, 1)
+    if not lines or (job.is_cpu and try_lines(job, ranking, source, sink, length, lines)):
+        return
+    if lines == 1:
         radix.sort(job, ranking, source, sink, count)
-    elif count:
-        lines = Segments(_Edges(0, length), _Edges(length, length), count)
-        segmented.sort(job, ranking, source, sink, count, lines, count // length)
+    else:
+        segments = Segments(_Edges(0, length), _Edges(length, length), count)
+        segmented.sort(job, ranking, source, sink, count, segments, lines)

@@ -16,14 +16,14 @@ from treadle.arrays.array import Array
 from treadle.arrays.placement import SCALARS
 from treadle.arrays.work import gather, viewing
 from treadle.backends.interface import View
-from treadle.compiler.cache import Cache
+from treadle.compiler.cache import Cache, memoized
 from treadle.compute.access import read, write
-from treadle.compute.items import cast
 from treadle.compute.jobs import Job
 from treadle.compute.plans import Plan, ceil_div
-from treadle.core.storage import ADDRESS
+from treadle.core.storage import ADDRESS, Storage
 from treadle.lang import atomic
 from treadle.lang.barriers import syncwarp
+from treadle.lang.bits import selp
 from treadle.lang.indices import blockIdx, grid, threadIdx
 
 CPU_TILE = 1 << 13
@@ -64,6 +64,7 @@ def table_shape(before: int, length: int, after: int) -> tuple[int, ...]:
     return (before, length) if after == 1 else (before, length, after)
 
 
+@memoized(256)
 def shape_around(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
     return table_shape(prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :]))
 
@@ -85,13 +86,18 @@ def as_table(array: Array, full: tuple[int, ...], shape: tuple[int, ...]) -> Arr
     return alias(array, as_bits(table))
 
 
-def gather_rows(job: Job, table: Array, index: Array, out: Array) -> None:
-    """`out[a, n, z] = table[a, index[n], z]`. The index may also have an item for each place."""
-    _launch(job, _gather, out.shape, table, index, out)
+def gather_rows(job: Job, table: Array, index: Array, out: Array) -> Storage:
+    """`out[a, n, z] = table[a, index[n], z]`. The index may also have an item for each place.
+
+    Returns a word that will tell whether an index was out of range.
+    """
+    strays = job.take_zeros(_POSITION, 1)
+    _launch(job, _gather, out.shape, table, index, out, strays)
+    return strays
 
 
 def scatter_rows(job: Job, table: Array, index: Array, values: Array, may_repeat: bool) -> None:
-    """`table[a, index[n], z] = values[a, n, z]`, as if for each n in turn."""
+    """`table[a, index[n], z] = values[a, n, z]`, as if for each n in turn. It checks no index."""
     claims = _claims(job, index, table.shape[1]) if may_repeat and not job.is_cpu else None
     is_in_turn = may_repeat and job.is_cpu
     _launch(job, _scatter, values.shape, table, index, values, claims, is_in_turn=is_in_turn)
@@ -146,10 +152,19 @@ def _with_middle(place: Any, middle: int) -> Any:
     return (place[0], middle) + place[2:]  # noqa: RUF005
 
 
-def _gather(plan: _Walk, shape: Any, tile: int, table: Any, index: Any, out: Any) -> None:
+def from_start(index: int, length: int) -> int:
+    return index + length if index < 0 else index
+
+
+def _gather(
+    plan: _Walk, shape: Any, tile: int, table: Any, index: Any, out: Any, strays: Any
+) -> None:
     def visit(place: Any) -> None:
-        chosen = read(index, place[1]) if index.ndim == 1 else index[place]
-        out[place] = table[_with_middle(place, chosen)]
+        row = from_start(read(index, place[1] if index.ndim == 1 else place), table.shape[1])
+        is_inside = np.uint64(row) < np.uint64(table.shape[1])
+        write(out, place, read(table, _with_middle(place, selp(is_inside, row, 0))))
+        if not is_inside:
+            atomic.exch(strays, 0, 1)
 
     _each_place(plan, shape, tile, visit)
 
@@ -159,7 +174,8 @@ def _scatter(
 ) -> None:
     def visit(place: Any) -> None:
         if claims is None or read(claims[0], read(claims[1], place[1])) == place[1] + 1:
-            table[_with_middle(place, read(index, place[1]))] = values[place]
+            row = from_start(read(index, place[1]), table.shape[1])
+            write(table, _with_middle(place, row), read(values, place))
 
     _each_place(plan, shape, tile, visit)
 
@@ -167,7 +183,9 @@ def _scatter(
 def _swap(plan: _Walk, shape: Any, tile: int, table: Any) -> None:
     def visit(place: Any) -> None:
         mirror = _with_middle(place, table.shape[1] - 1 - place[1])
-        table[place], table[mirror] = table[mirror], cast(table[place], table.dtype)
+        ours, theirs = read(table, place), read(table, mirror)
+        write(table, place, theirs)
+        write(table, mirror, ours)
 
     _each_place(plan, shape, tile, visit)
 
@@ -183,8 +201,7 @@ def _claims(job: Job, index: Array, length: int) -> tuple[Any, Any]:
 
 def _claim(plan: _Walk, index: Any, length: int, bits: int, lasts: Any, slots: Any) -> None:
     def row_at(n: int) -> Any:
-        given = read(index, n)
-        return given + length if given < 0 else given
+        return from_start(read(index, n), length)
 
     if (n := grid(1)) < index.size:
         row = row_at(n)

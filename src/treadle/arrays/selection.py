@@ -27,6 +27,8 @@ from treadle.lang.lanes import ballot_sync
 POSITION = np.dtype(np.int64)
 _SHORT_POSITION = np.dtype(np.uint32)
 _MOST_UNCOUNTED = 1 << 10
+_CPU_PIECE = 1 << 15
+_WARPS_FOR_A_PROCESSOR = 64
 _NAMES = ("the result",)
 
 
@@ -91,8 +93,7 @@ def fetched(job: Job, words: Storage) -> Any:
 def _compress(job: Job, source: Any, staged: Dtype, mask: Array, dtype: Dtype) -> Array:
     kept = None
     if mask.size > _MOST_UNCOUNTED:  # A quick pass over the mask spares room for all the items.
-        number, counting = job.take_zeros(POSITION, 1), Pieces.of(job.is_cpu)
-        job.launch(_count, ceil_div(mask.size, counting.tile), counting, mask, number)
+        launch_pieces(job, _count, mask, number := job.take_zeros(POSITION, 1))
         (kept,) = fetched(job, number)
     plan = CompactPlan.of(job.is_cpu, staged, _is_marked, _NAMES, 1)
     return _packed(job, plan, source, mask.size, mask, dtype, kept)
@@ -111,13 +112,20 @@ class Pieces(Plan):
     """Each warp walks a piece of an array."""
 
     def __init__(self, is_cpu: bool) -> None:
-        self.threads, self.piece = (32, 1 << 15) if is_cpu else (256, 1 << 10)
-        self.tile = self.threads // 32 * self.piece
+        self.threads = 32 if is_cpu else 256
 
 
-def _count(plan: Pieces, mask: Any, number: Any) -> None:
-    start, count = grid(1) // 32 * plan.piece, 0
-    for base in range(start, min(start + plan.piece, mask.size), 32):
+def launch_pieces(job: Job, kernel: Any, items: Array, *args: Any) -> None:
+    """Launch `kernel(plan, piece, items, *args)`."""
+    plan, piece = Pieces.of(job.is_cpu), _CPU_PIECE
+    if not job.is_cpu:
+        piece = 32 * max(4, ceil_div(items.size, 32 * _WARPS_FOR_A_PROCESSOR * job.processors))
+    job.launch(kernel, ceil_div(items.size, plan.threads // 32 * piece), plan, piece, items, *args)
+
+
+def _count(plan: Pieces, piece: int, mask: Any, number: Any) -> None:
+    start, count = grid(1) // 32 * piece, 0
+    for base in range(start, min(start + piece, mask.size), 32):
         count += popc(ballot_sync(ALL, base + lane < mask.size and bool(read(mask, base + lane))))
     if lane == 0 and count:
         atomic.add(number, 0, count)
