@@ -100,6 +100,15 @@ def test_masks(device, rng):
     same(td.flatnonzero(np.array([-0.0, np.nan, 0, 1], np.float32)), np.array([1, 3]))
 
 
+@pytest.mark.parametrize("shape", [(0,), (2, 0), (0, 3, 0)], ids=str)
+def test_a_mask_may_have_no_items_along_an_axis_that_has_some(device, shape):
+    x, mask = td.ones((2, 3, 4)), np.zeros(shape, bool)
+    for key, host_key in ((td.asarray(mask), mask), ((mask, ...), (mask, ...))):
+        assert x[key].shape == np.ones(x.shape)[host_key].shape
+        x[key] = 0
+    assert x.copy_to_host().all()
+
+
 def test_the_last_of_repeated_indices_wins(device, rng):
     host, index = numbered(300), rng.integers(-300, 300, 20_000)
     check_key(host, td.to_device(host), (index,))

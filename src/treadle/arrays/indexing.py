@@ -109,7 +109,8 @@ def scatter_items(array: Array, key: Any, value: Any) -> None:
         target = alias(parsed.array, as_bits(parsed.array._view))
         spread = (..., *[None] * (target.ndim - parsed.picks[0].axis - mask.ndim))
         marks, bits = alias(mask, mask._view[spread]), alias(values, as_bits(values._view))
-        evaluate(job, _chosen, target, marks, bits, target)
+        if mask.size:
+            evaluate(job, _chosen, target, marks, bits, target)
         return
     rows = _rows(job, parsed)
     check_broadcast(values.shape, rows.shape)
@@ -262,7 +263,10 @@ def _parse(array: Array, key: Any) -> tuple[Job, _Key]:
 
 
 def _check_mask(mask: Array, shape: tuple[int, ...], first: int) -> None:
-    if mask.shape != (lengths := shape[first : first + mask.ndim]):
+    lengths = shape[first : first + mask.ndim]
+    if mask.shape != lengths and any(
+        n not in (0, m) for n, m in zip(mask.shape, lengths, strict=True)
+    ):
         raise IndexError(
             f"a mask of shape {mask.shape} does not match the lengths {lengths} from axis {first} "
             f"of an array of shape {shape}"
