@@ -64,6 +64,14 @@ def test_lengths_around_every_edge(rng):
     check(random_keys(rng, ends[-1], np.float32), starts, ends)
 
 
+def test_keys_alone_keep_zeros_and_nans_in_order(rng):
+    starts, ends = segments_of([0, 1, 7, 32, 33, 500, 4096, 4097])
+    keys = rng.standard_normal(count := int(ends[-1]), np.float32)
+    keys[::3] = rng.choice(np.array([0.0, -0.0, np.nan, -np.nan], np.float32), len(keys[::3]))
+    sort(d_keys := td.to_device(keys), d_keys, None, None, count, starts, ends)
+    assert_same_bits(d_keys.copy_to_host(), keys[expected_order(keys, starts, ends)])
+
+
 def test_many_short_segments_in_any_order_with_gaps(rng):
     starts, ends = rng.permutation(segments_of(rng.integers(0, 40, 150), gap=2), axis=1)
     check(random_keys(rng, ends.max() + 5, np.float32), starts, ends)
