@@ -118,7 +118,7 @@ class Job:
         """An output. It may be the very items of the arguments named `in_place`, and no others."""
         bounds, least = None, 0 if may_be_short else count
         if type(obj) is _ndarray:  # The two usual cases come first, and call nothing.
-            is_plain = obj.flags.carray and obj.ndim == 1 and obj.dtype in SCALAR_TYPES
+            is_plain: Any = obj.flags.carray and obj.ndim == 1 and obj.dtype in SCALAR_TYPES
             is_plain = is_plain and least <= obj.size
         elif is_plain := isinstance(obj, Storage) and obj._backend is self.backend:
             bounds = obj._bounds
