@@ -30,6 +30,8 @@ Matrices: TypeAlias = tuple[View, View, Shape]
 
 _GPU_THREADS = 1 << 18
 """So many keep a large GPU busy."""
+_MOST_PARTS = 1 << 22
+"""The most partial sums that a CPU holds."""
 
 
 def matmul(x1: Any, x2: Any, /) -> Array:
@@ -136,12 +138,12 @@ def _product(job: Job, x1: Array, x2: Array, arrange: Callable[[View, View], Mat
 
 def _planned(job: Job, a: View, b: View, batch: Shape) -> tuple[Launch, View, View] | None:
     """A launch and its operands, or None if they have more axes than the kernels."""
+    if b.ndim == 2 and (tall := _merged((a,), a.shape[:-1], 1, 1)):
+        a, batch = tall[0], ()
     height, width = a.shape[-2], b.shape[-1]
     if min(height, width) == 1 or (not job.is_cpu and height * width < 128):  # Tiles would idle.
         views = _merged((a[..., None, :], b.mT[..., None, :, :]), (*batch, height, width), 3, 1)
         return None if views is None else _dots(job, *views)
-    if b.ndim == 2 and (tall := _merged((a,), a.shape[:-1], 1, 1)):
-        a, batch = tall[0], ()
     views = _merged((a, b), batch, 2, 2)
     return None if views is None else _tiled(job, *views)
 
@@ -171,7 +173,8 @@ def _merged(views: Sequence[View], shape: Shape, count: int, kept: int) -> list[
 
 def _cut(depth: int, wanted: int, shortest: int) -> tuple[int, int]:
     """The length and number of a sum's pieces. They, and so the rounding, follow from shapes."""
-    piece = ceil_div(depth, 32 * max(1, min(wanted, depth // shortest))) * 32
+    unit = min(32, shortest)
+    piece = ceil_div(depth, unit * max(1, min(wanted, depth // shortest))) * unit
     return piece, ceil_div(depth, piece)
 
 
@@ -188,7 +191,8 @@ def _dots(job: Job, a: View, b: View) -> tuple[Launch, View, View]:
         piece, pieces = _cut(depth, wanted // count, shortest)
         threads = 32 * count
     else:  # A CPU's prefetcher follows only so many rows.
-        piece, pieces = _cut(depth, depth if job.is_cpu else _GPU_THREADS // count, 32)
+        wanted, shortest = (_MOST_PARTS, 16) if job.is_cpu else (_GPU_THREADS, 32)
+        piece, pieces = _cut(depth, wanted // count, shortest)
         threads = count // width * ceil_div(width, 32) * 32 if job.is_cpu else count
     blocks = ceil_div(pieces * threads, plan.threads)
     return Launch(plan, blocks, piece, (pieces, *shape), is_swapped), a, b if is_along else b.mT
