@@ -11,9 +11,10 @@ import pytest
 
 import treadle as td
 from treadle.arrays import elementwise
+from treadle.compiler.frontend.builtin import kernel_meaning
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-FUNCTIONS = [name for name, f in vars(elementwise).items() if hasattr(f, "_builtin")]
+FUNCTIONS = [name for name, f in vars(elementwise).items() if kernel_meaning(f)]
 EDGES = {
     "bool": [False, True],
     "int8": [0, 1, 2, 7, 9, -1, -7, 127, -128],

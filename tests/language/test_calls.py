@@ -10,6 +10,7 @@ import pytest
 
 import treadle as td
 from tests.language.support import assert_like_python, assert_values, kernel_of
+from treadle.compiler.frontend.builtin import kernel_meaning
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -164,7 +165,7 @@ def test_builtins_are_documented_and_refuse_the_host():
     modules = td, td.atomic, td.warp, td.block, td.shared, td.local, td.const
     members = [getattr(module, name) for module in modules for name in module.__all__]
     builtins = [f for f in members if inspect.isfunction(f) and ".lang." in f.__module__]
-    builtins += [f for f in members if hasattr(f, "_builtin")]  # These take arrays on the host.
+    builtins += [f for f in members if kernel_meaning(f)]  # These take arrays on the host.
     assert len(builtins) > 100
     for builtin in builtins:
         signature = inspect.signature(builtin)

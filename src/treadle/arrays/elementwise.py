@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
+from treadle.compiler.frontend.builtin import also_names
+
 if TYPE_CHECKING:
     from treadle.arrays.array import Array
 
@@ -33,18 +35,10 @@ def _host() -> Any:
     return import_module("treadle.arrays.ufuncs")
 
 
-def _in_kernels(builtin: object) -> Callable[[F], F]:
-    def mark(function: F) -> F:
-        vars(function)["_builtin"] = builtin
-        return function
-
-    return mark
-
-
 def _named(function: F, name: str, doc: str, builtin: object = None) -> F:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return _in_kernels(builtin or getattr(np, name))(function)
+    return also_names(builtin or getattr(np, name))(function)
 
 
 def _unary(name: str, doc: str) -> Unary:
@@ -130,19 +124,19 @@ minimum = _binary("minimum", "The lesser, or NaN if either is NaN.", builtins.mi
 nextafter = _binary("nextafter", "The float next to x1 in the direction of x2.")
 
 
-@_in_kernels(np.round)
+@also_names(np.round)
 def round(x: Any, /, decimals: int = 0, *, out: Array | None = None) -> Any:
     """The nearest number with that many decimals, half to even."""
     return _host().round_(x, decimals, out)
 
 
-@_in_kernels(np.clip)
+@also_names(np.clip)
 def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Array | None = None) -> Any:
     """x, limited to the range from min to max. None is no limit. Any NaN gives NaN."""
     return _host().clip(x, min, max, out)
 
 
-@_in_kernels(np.where)
+@also_names(np.where)
 def where(condition: Any, x1: Any, x2: Any, /, *, out: Array | None = None) -> Any:
     """x1 where the condition is true, and x2 elsewhere."""
     return _host().function("where").call((condition, x1, x2), out)

@@ -15,6 +15,7 @@ from treadle.arrays.traversal import traverse
 from treadle.backends.geometry import geometry
 from treadle.backends.interface import BackendDevice
 from treadle.compiler.cache import Cache
+from treadle.compiler.frontend.builtin import kernel_meaning
 from treadle.compiler.types import ArrayType, array_type
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import OPTIONS
@@ -66,9 +67,7 @@ def kind_of(operand: Any) -> Kind:
 
 def identity_of(op: Any) -> int:
     """It is the same for all the closures of a function, and mostly differs between functions."""
-    return id(
-        getattr(op, "_builtin", None) or getattr(getattr(op, "py_func", op), "__code__", type(op))
-    )
+    return id(kernel_meaning(op) or getattr(getattr(op, "py_func", op), "__code__", type(op)))
 
 
 def broadcast_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:

@@ -61,13 +61,13 @@ undeclared: list[str] = []
 _ALIASED = frozenset({"builtins", "cmath", "math", "numpy", "_operator"})
 _named: dict[str, Builtin] = {}
 _by_identity: dict[int, tuple[object, Builtin]] = {}
+_kernel_meanings: dict[object, object] = {}
 compiling: list[Context] = []
 """The compilations under way, innermost last. The compile lock guards it."""
 
 
 def builtin_for(obj: object) -> Builtin | None:
-    if type(obj) is FunctionType and obj.__globals__.get("__package__") == "treadle.arrays":
-        obj = vars(obj).get("_builtin", obj)  # It does on the host what that does in a kernel.
+    obj = kernel_meaning(obj) or obj
     if undeclared and id(obj) not in _by_identity and _may_be_alias(obj):
         _declare_the_rest()
     entry = _by_identity.get(id(obj))
@@ -145,13 +145,18 @@ def macro(*aliases: object) -> Callable[[F], F]:
 
 
 def also_names(builtin: object) -> Callable[[F], F]:
-    """For a function of the host: in a kernel it means a builtin."""
+    """For a function of the host: in a kernel it means a builtin, which need not be loaded yet."""
 
     def declare(function: F) -> F:
-        _by_identity[id(function)] = function, _by_identity[id(builtin)][1]
+        _kernel_meanings[function] = builtin
         return function
 
     return declare
+
+
+def kernel_meaning(obj: object) -> object:
+    """What `also_names` was given for a function, or else None."""
+    return _kernel_meanings.get(obj) if type(obj) is FunctionType else None
 
 
 @macro()
