@@ -27,10 +27,10 @@ def map(f: OperatorLike, /, *arrays: Any, out: Array | None = None) -> Array:
     if out is not None:
         return run(UNCONVERTED, op, arrays, out, None, identity_of(op))
     operands = placed(arrays)[1]
-    return run(Unconverted(result_type(op, operands)), op, operands, None, None, identity_of(op))
+    return run(Unconverted(returned_type(op, operands)), op, operands, None, None, identity_of(op))
 
 
-def result_type(op: Callable[..., Any], operands: Sequence[Any]) -> Dtype:
+def returned_type(op: Callable[..., Any], operands: Sequence[Any]) -> Dtype:
     """What `op` returns for the items of Arrays and for scalars."""
     dtypes = [x._view.dtype for x in operands if isinstance(x, Array)]
     if len(dtypes) < len(operands):  # Given as they are, Python's floats stay weak.

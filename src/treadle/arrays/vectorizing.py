@@ -11,7 +11,7 @@ import numpy as np
 
 import treadle as td
 from treadle.arrays.array import Array
-from treadle.arrays.mapping import result_type
+from treadle.arrays.mapping import returned_type
 from treadle.arrays.placement import SCALARS, placed
 from treadle.arrays.recipes import Kind, Types, identity_of, kind_of, run
 from treadle.arrays.ufuncs import check_result, kind_names
@@ -108,7 +108,7 @@ class Vectorized:
             if declared:
                 arguments = choose(name, declared, tuple(map(kind_of, operands))).arguments
                 typed = [type_.dtype.type() for type_ in arguments]
-            inferred = result_type(self, typed)
+            inferred = returned_type(self, typed)
         rule, use = _Rule(name, declared, inferred), identity_of(self)
         own_stream = own_stream or (None if chosen is current.stream else chosen)
         result = run(rule, self, operands, None if is_foreign else out, own_stream, use)

@@ -122,7 +122,8 @@ def scatter(source: Any, start: int, sink: Any, places: tuple[Any, ...]) -> None
         write(sink, place, read(source, start + n))
 
 
-def running_sum(count: Any) -> Any:
+def running_count(count: Any) -> Any:
+    """`warps.running_sum`, by the exchanges that suit a CPU."""
     return scan_lanes(count, True, lambda a, b: a + b)
 
 
@@ -130,7 +131,7 @@ def accumulate(counts: Any, length: int, start: int) -> None:
     """Replace counts, a multiple of 32 of them, with the positions at which their items begin."""
     before = cast(start, counts.dtype)
     for base in range(0, length, 32):
-        through = running_sum(count := read(counts, base + lane))
+        through = running_count(count := read(counts, base + lane))
         write(counts, base + lane, before + through - count)
         before += shfl_sync(ALL, through, 31)
     syncwarp()

@@ -30,7 +30,7 @@ from treadle.compute.sorting.digits import (
     each_row,
     extremes,
     gap_in,
-    running_sum,
+    running_count,
     scatter,
     shifted,
     tally,
@@ -192,7 +192,7 @@ def survey_segments(
     )
     before, last = np.uint32(0), np.uint32(partition.buckets - 1)
     for base in range(0, slices, 32):
-        through = before + running_sum(hits := np.uint32(read(homes, base + lane)))
+        through = before + running_count(hits := np.uint32(read(homes, base + lane)))
         centre = through - (hits + 1) // 2  # So that a crowded slice has a bucket to itself.
         write(homes, base + lane, min(centre // SAMPLES_FOR_A_BUCKET, last))
         before = shfl_sync(ALL, through, 31)
@@ -246,7 +246,7 @@ def move_chunks(
         for other in range(chunks):
             earlier = size if other == chunk else earlier
             size += read(partition.counts, (segment * chunks + other) * buckets + bucket)
-        end = start + running_sum(size)
+        end = start + running_count(size)
         write(places, bucket, end - size + earlier)
         if chunk == 0:
             write((edges.starts, edges.ends), segment * buckets + bucket, (end - size, end))
