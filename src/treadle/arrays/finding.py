@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from treadle.arrays.array import Array
-from treadle.arrays.grouping import grouping, job_and_array
-from treadle.arrays.work import new
+from treadle.arrays.grouping import grouping
+from treadle.arrays.work import POSITION, job_and_array, new
 from treadle.compute.access import fetch_add, read, read_hinted, read_run, shared_items, write
 from treadle.compute.items import Dtype, each
 from treadle.compute.jobs import Job
@@ -25,7 +23,6 @@ from treadle.lang.lanes import any_sync, ballot_sync
 
 __all__ = ["find_first"]
 
-_INDEX = np.dtype(np.int64)
 _TICKETS, _LEAD, _DONE = range(3)
 """The words that warps share: the chunks handed out, the items from the best match to the end, and
 the warps that have ended."""
@@ -38,7 +35,7 @@ def find_first(predicate: Callable[[Any], Any], x: Any, /) -> Array:
     at most once on each later item. The search stops soon after a match.
     """
     job, array = job_and_array(x)
-    items, result = grouping(array, None).flat(job, array), new(job, (), _INDEX)
+    items, result = grouping(array, None).flat(job, array), new(job, (), POSITION)
     find(job, job.operator(predicate, "predicate"), items, result, _index)
     return result
 
@@ -61,7 +58,7 @@ def find(job: Job, test: Any, source: Array, sink: Array, finish: Any) -> None:
     """`sink[0] = finish(index)`, for the index of the first item that passes, or -1."""
     plan, count = FindPlan.of(job.is_cpu, source.dtype), source.size
     warps = min(ceil_div(count, plan.chunk) or 1, job.processors * (1 if job.is_cpu else 32))
-    shared = job.take_zeros(_INDEX, 3) if warps > 1 else job.take(_INDEX, 3)
+    shared = job.take_zeros(POSITION, 3) if warps > 1 else job.take(POSITION, 3)
     job.operators += id(finish.__code__)
     job.launch(find_in_chunks, warps, plan, source, sink, shared, count, test, finish)
 
@@ -71,7 +68,9 @@ def find_in_chunks(
 ) -> None:
     """Warps take chunks in order, until a match lies before the next. The last to end reports."""
     is_alone, start, found = gridDim.x == 1, 0, ENDLESS
-    ticket = shared_items(1, _INDEX)  # Unlike a shuffle's result, it is plainly one for all lanes.
+    ticket = shared_items(
+        1, POSITION
+    )  # Unlike a shuffle's result, it is plainly one for all lanes.
     while found == ENDLESS:
         if not is_alone:
             if ballot_sync(ALL, True) != ALL:  # The test has failed in some lane.

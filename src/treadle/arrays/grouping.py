@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from treadle.arrays.array import Array, Axes
-from treadle.arrays.work import evaluate, gather, new, viewing
-from treadle.backends.interface import View
-from treadle.compiler.cache import Cache, memoized
+from treadle.arrays.work import alias, evaluate, new, viewing
+from treadle.compiler.cache import memoized
 from treadle.compute.enums import OpKind
 from treadle.compute.items import Dtype
-from treadle.compute.jobs import Job, job_on
+from treadle.compute.jobs import Job
 from treadle.compute.operators import FUNCTIONS
-from treadle.core.current import current
-from treadle.core.storage import ADDRESS
 
 
 class Extents(NamedTuple):
@@ -44,11 +39,11 @@ class Grouping(NamedTuple):
             return x
         view = x._view.transpose(self.order)
         try:
-            return _rearranged(x, view.reshape(-1, copy=False))
+            return alias(x, view.reshape(-1, copy=False))
         except ValueError:
             copy = new(job, view.shape, x.dtype)
             evaluate(job, FUNCTIONS[OpKind.IDENTITY], copy, viewing(x, view))
-            return _rearranged(copy, copy._view.reshape(-1))
+            return alias(copy, copy._view.reshape(-1))
 
     def shaped(self, flat: Array, length: int = 1, keepdims: bool = True) -> Array:
         """The reverse of `flat`, for results that have a length along each of `axes`."""
@@ -57,18 +52,7 @@ class Grouping(NamedTuple):
             return flat
         shape = [length if axis in self.axes else self.shape[axis] for axis in self.order]
         view = flat._view.reshape(shape).transpose(_inverse(self.order))
-        return _rearranged(flat, view if keepdims else view.squeeze(self.axes))
-
-
-_twins: Cache[Hashable, Callable[[View, int], Array]] = Cache("layouts of views", 1024)
-
-
-def _rearranged(array: Array, view: View) -> Array:
-    """A quicker `viewing`, for a view of all the items that starts where the array does."""
-    key = view.shape, view.strides, array._type, array._is_writable, array._backend
-    if (twin := _twins.get(key)) is None:
-        _twins.put(key, twin := viewing(array, view)._twins())
-    return twin(view, *ADDRESS.unpack_from(array._descriptor))
+        return alias(flat, view if keepdims else view.squeeze(self.axes))
 
 
 @memoized(256)
@@ -111,14 +95,6 @@ def one_axis(axis: Any) -> Any:
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):
         raise TypeError(f"axis must be an integer, not {axis!r}")
     return operator.index(axis)
-
-
-def job_and_array(x: Any) -> tuple[Job, Array]:
-    """Like `gather`, but a scalar becomes an Array too."""
-    if type(x) is Array and x._backend is current.stream._queue.device:
-        return job_on(None), x
-    job, (array,) = gather(x)
-    return (job, array) if isinstance(array, Array) else job_and_array(np.asarray(array))
 
 
 def check_kind(dtype: Dtype, kinds: str, name: str) -> None:

@@ -17,11 +17,9 @@ from numpy.lib.stride_tricks import as_strided
 from treadle.arrays.array import Array, as_source
 from treadle.arrays.layout import check_broadcast
 from treadle.arrays.places import (
-    alias,
     as_bits,
     as_table,
     from_start,
-    gather_arrays,
     gather_rows,
     merged,
     scatter_rows,
@@ -29,7 +27,6 @@ from treadle.arrays.places import (
     table_shape,
 )
 from treadle.arrays.selection import (
-    POSITION,
     Pieces,
     fetched,
     flat,
@@ -37,7 +34,7 @@ from treadle.arrays.selection import (
     items_where,
     launch_pieces,
 )
-from treadle.arrays.work import evaluate, new, viewing
+from treadle.arrays.work import POSITION, alias, evaluate, gather_arrays, new, viewing
 from treadle.backends.interface import View
 from treadle.compute.access import read
 from treadle.compute.iterators import CountingIterator

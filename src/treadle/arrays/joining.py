@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import treadle as td
 from treadle.arrays.array import Array
-from treadle.arrays.interop import asarray
 from treadle.arrays.layout import ShapeLike, integers
 from treadle.arrays.views import Axes, as_array, broadcast_to, expand_dims
-from treadle.arrays.work import gather, new, viewing
-from treadle.compute.jobs import Job
+from treadle.arrays.work import gather, gather_arrays, new, viewing
 from treadle.core.typing import Choice
 
 
@@ -32,20 +30,13 @@ Indexing.XY.__doc__ = "The second and the first, as the x and y of an image do."
 Indexing.IJ.__doc__ = "The first and the second, as the indices of a matrix do."
 
 
-def together(objs: Iterable[Any]) -> tuple[Job, list[Array]]:
-    """As `gather`, but scalars become Arrays too."""
-    job, operands = gather(*objs)
-    device = job.stream.device
-    return job, [x if isinstance(x, Array) else asarray(x, device=device) for x in operands]
-
-
 def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Array:
     """The arrays end to end along an axis. With None they are flattened first."""
-    job, parts = together(arrays)
+    job, parts = gather_arrays(*arrays)
     if not parts:
         raise ValueError("there are no arrays to join")
     if axis is None:
-        parts, axis = [part.ravel() for part in parts], 0
+        parts, axis = tuple(part.ravel() for part in parts), 0
     first = parts[0]
     axis = normalize_axis_index(axis, first.ndim)
     before, after = first.shape[:axis], first.shape[axis + 1 :]
@@ -62,7 +53,7 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Array:
 
 def stack(arrays: Sequence[Any], /, axis: int = 0) -> Array:
     """Arrays of one shape, side by side along a new axis."""
-    parts, axis = together(arrays)[1], operator.index(axis)
+    parts, axis = gather_arrays(*arrays)[1], operator.index(axis)
     for part in parts:
         if part.shape != parts[0].shape:
             raise ValueError(f"cannot stack shapes {parts[0].shape} and {part.shape}")
@@ -71,7 +62,7 @@ def stack(arrays: Sequence[Any], /, axis: int = 0) -> Array:
 
 def meshgrid(*arrays: Any, indexing: Indexing | str = "xy") -> list[Array]:
     """For each vector, an array that holds its coordinate at every point of the grid."""
-    vectors = [x.ravel() for x in together(arrays)[1]]
+    vectors = [x.ravel() for x in gather_arrays(*arrays)[1]]
     axes = list(range(len(vectors)))
     if Indexing(indexing) is Indexing.XY:
         axes[:2] = axes[1::-1]
@@ -127,7 +118,7 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
         x, axis = x.ravel(), 0
     axis = normalize_axis_index(axis, x.ndim)
     if not isinstance(repeats, int | np.integer):
-        x, counts = together((x, repeats))[1]
+        x, counts = gather_arrays(x, repeats)[1]
         if counts.size and counts.dtype.kind not in "biu":
             raise TypeError(f"repeats must be integers, not {counts.dtype}")
         if counts.shape not in ((), (1,), (x.shape[axis],)):

@@ -14,9 +14,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from treadle.arrays.array import Array
 from treadle.arrays.indexing import counting, picked_along, take
-from treadle.arrays.places import alias, as_bits, gather_arrays
-from treadle.arrays.selection import POSITION, flat
-from treadle.arrays.work import new, viewing
+from treadle.arrays.places import as_bits
+from treadle.arrays.selection import flat
+from treadle.arrays.work import POSITION, alias, gather_arrays, new, viewing
 from treadle.compute.analysis import ask, type_and_effects
 from treadle.compute.enums import SortOrder
 from treadle.compute.items import Dtype, is_tuple

@@ -6,21 +6,20 @@ for all that come after, unless that would have length 1. A *place* is a tuple o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from treadle.arrays.array import Array
-from treadle.arrays.placement import SCALARS
-from treadle.arrays.work import gather, viewing
+from treadle.arrays.work import POSITION, alias
 from treadle.backends.interface import View
-from treadle.compiler.cache import Cache, memoized
+from treadle.compiler.cache import memoized
 from treadle.compute.access import read, write
 from treadle.compute.jobs import Job
 from treadle.compute.plans import Plan, ceil_div
-from treadle.core.storage import ADDRESS, Storage
+from treadle.core.storage import Storage
 from treadle.lang import atomic
 from treadle.lang.barriers import syncwarp
 from treadle.lang.bits import selp
@@ -29,30 +28,7 @@ from treadle.lang.indices import blockIdx, grid, threadIdx
 CPU_TILE = 1 << 13
 GPU_THREADS = 256
 _LEAST_FOR_A_VECTOR = 32
-_POSITION = np.dtype(np.int64)
 _BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-
-
-def gather_arrays(*objs: Any) -> tuple[Job, tuple[Array, ...]]:
-    """`gather`, but a scalar becomes a 0-d Array."""
-    job, operands = gather(*objs)
-    for operand in operands:
-        if type(operand) is not Array:
-            return gather(
-                *[np.asarray(obj) if isinstance(obj, SCALARS) else obj for obj in operands]
-            )
-    return job, operands
-
-
-_twins: Cache[Hashable, Callable[[View, int], Array]] = Cache("layouts of aliases", 256)
-
-
-def alias(array: Array, view: View) -> Array:
-    """A quicker `viewing`, for a view whose first item lies where the array's does."""
-    layout = view.shape, view.strides, view.dtype, view.flags.num, array._backend
-    if (twin := _twins.get(layout)) is None:
-        _twins.put(layout, twin := viewing(array, view)._twins())
-    return twin(view, ADDRESS.unpack_from(array._descriptor)[0])
 
 
 def as_bits(view: View) -> View:
@@ -91,7 +67,7 @@ def gather_rows(job: Job, table: Array, index: Array, out: Array) -> Storage:
 
     Returns a word that will tell whether an index was out of range.
     """
-    strays = job.take_zeros(_POSITION, 1)
+    strays = job.take_zeros(POSITION, 1)
     _launch(job, _gather, out.shape, table, index, out, strays)
     return strays
 
@@ -193,7 +169,7 @@ def _swap(plan: _Walk, shape: Any, tile: int, table: Any) -> None:
 def _claims(job: Job, index: Array, length: int) -> tuple[Any, Any]:
     """A hash table that has 1 + the last position of each index, and each position's slot in it."""
     bits = index.size.bit_length() + 1
-    claims = job.take_zeros(_POSITION, 1 << bits), job.take(_POSITION, index.size)
+    claims = job.take_zeros(POSITION, 1 << bits), job.take(POSITION, index.size)
     plan = _Walk.of(False, GPU_THREADS)
     job.launch(_claim, ceil_div(index.size, GPU_THREADS), plan, index, length, bits, *claims)
     return claims

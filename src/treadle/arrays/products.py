@@ -13,10 +13,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 import treadle as td
 from treadle.arrays.array import Array
 from treadle.arrays.dots import DotPlan
-from treadle.arrays.joining import together
 from treadle.arrays.tiles import SquarePlan, StripPlan, TilePlan
 from treadle.arrays.views import moveaxis
-from treadle.arrays.work import new, viewing
+from treadle.arrays.work import gather_arrays, new, viewing
 from treadle.backends.interface import View
 from treadle.compiler.cache import Cache
 from treadle.compiler.types import scalar_type
@@ -39,7 +38,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
 
     A vector counts as a row on the left and as a column on the right, and adds no axis.
     """
-    job, (x1, x2) = together((x1, x2))
+    job, (x1, x2) = gather_arrays(x1, x2)
     return _product(job, x1, x2, _as_matrices)
 
 
@@ -52,7 +51,7 @@ def _as_matrices(a: View, b: View) -> Matrices:
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     """The sums of `conj(x1) * x2` along an axis. The other axes broadcast."""
-    job, (x1, x2) = together((x1, x2))
+    job, (x1, x2) = gather_arrays(x1, x2)
     a, b = (x if axis == -1 and x.ndim else moveaxis(x, axis, -1) for x in (x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"shapes {x1.shape} and {x2.shape} differ along axis {axis}")
@@ -68,7 +67,7 @@ def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[int | Sequence[int]] = 2
 
     `axes` lists the axes of each. A number pairs so many last axes of `x1` with the first of `x2`.
     """
-    job, (x1, x2) = together((x1, x2))
+    job, (x1, x2) = gather_arrays(x1, x2)
     if not isinstance(axes, Sequence):
         if not 0 <= (count := operator.index(axes)) <= min(x1.ndim, x2.ndim):
             raise ValueError(f"cannot sum over {axes} axes of shapes {x1.shape} and {x2.shape}")

@@ -9,8 +9,9 @@ import numpy as np
 
 from treadle.arrays.array import Array, Axes
 from treadle.arrays.folding import Fold, Reduction, fold
-from treadle.arrays.grouping import grouping, job_and_array
+from treadle.arrays.grouping import grouping
 from treadle.arrays.scanning import scan
+from treadle.arrays.work import job_and_array
 from treadle.compute.analysis import ask, is_symmetric, type_and_effects
 from treadle.compute.items import Dtype, cast
 from treadle.compute.jobs import Job

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from treadle.arrays.array import Array
-from treadle.arrays.places import alias, as_bits, merged, reverse_rows, shape_around
-from treadle.arrays.work import gather, viewing
+from treadle.arrays.places import as_bits, merged, reverse_rows, shape_around
+from treadle.arrays.work import alias, gather, viewing
 from treadle.backends.interface import View
 from treadle.compute.jobs import Job
 from treadle.compute.overlap import overlaps_itself

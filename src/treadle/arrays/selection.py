@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from treadle.arrays.array import Array
-from treadle.arrays.places import alias, gather_arrays
-from treadle.arrays.work import evaluate, new
+from treadle.arrays.work import POSITION, alias, evaluate, gather_arrays, new
 from treadle.compute.access import read
 from treadle.compute.compaction import CompactPlan, compact
 from treadle.compute.items import Dtype
@@ -24,7 +23,6 @@ from treadle.lang.bits import popc
 from treadle.lang.indices import grid
 from treadle.lang.lanes import ballot_sync
 
-POSITION = np.dtype(np.int64)
 _SHORT_POSITION = np.dtype(np.uint32)
 _MOST_UNCOUNTED = 1 << 10
 _CPU_PIECE = 1 << 15

@@ -9,9 +9,8 @@ import numpy as np
 from treadle.arrays.array import Array
 from treadle.arrays.indexing import picked_along
 from treadle.arrays.ordering import argsort, sort
-from treadle.arrays.places import gather_arrays
-from treadle.arrays.selection import POSITION, flat, items_where, positions_where
-from treadle.arrays.work import new
+from treadle.arrays.selection import flat, items_where, positions_where
+from treadle.arrays.work import POSITION, gather_arrays, new
 from treadle.compute.access import read, write
 from treadle.compute.enums import OpKind
 from treadle.compute.jobs import Job

@@ -13,9 +13,9 @@ import treadle as td
 from treadle.arrays.array import Array, Axes
 from treadle.arrays.finding import find
 from treadle.arrays.folding import Fold, Reduction, fold
-from treadle.arrays.grouping import axes_of, check_kind, grouping, job_and_array, one_axis
+from treadle.arrays.grouping import axes_of, check_kind, grouping, one_axis
 from treadle.arrays.scanning import scan
-from treadle.arrays.work import new
+from treadle.arrays.work import job_and_array, new
 from treadle.compiler.cache import memoized
 from treadle.compiler.frontend.builtin import also_names
 from treadle.compiler.types import scalar_type
