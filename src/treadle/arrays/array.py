@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from ctypes import addressof, c_char
 from functools import partial
-from typing import Any, SupportsIndex, TypeAlias, cast
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 
@@ -20,9 +20,11 @@ from treadle.arrays.layout import (
     ShapeLike,
     check_broadcast,
     check_order,
+    has_ellipsis,
     is_advanced,
     view_index,
 )
+from treadle.arrays.methods import Methods, operator_method
 from treadle.arrays.printing import items_text
 from treadle.backends.interface import HostArray, Queue, View
 from treadle.backends.memory import address_of
@@ -36,38 +38,10 @@ from treadle.core.transfer import transfer
 PICKLE_FORMAT = 1
 _SMALL_BYTES = 64 << 10
 """Up to here the host's own allocator reuses memory as well as a pool does, and is quicker."""
-Axes: TypeAlias = int | tuple[int, ...] | None
-
-
-Operator: TypeAlias = Callable[["Array", Any], "Array"]
-_OPERANDS = Storage, int, float, complex, np.number, np.bool_, list, tuple
-
-
-def _is_operand(obj: object) -> bool:
-    return isinstance(obj, _OPERANDS) or hasattr(obj, "__dlpack__")
-
-
-def _operator(name: str) -> Operator:
-    def method(self: Array, other: Any) -> Any:
-        return getattr(td, name)(self, other) if _is_operand(other) else NotImplemented
-
-    return method
-
-
-def _arithmetic(name: str) -> tuple[Operator, Operator, Operator]:
-    """An operator, its reflection and its form in place."""
-
-    def reflected(self: Array, other: Any) -> Any:
-        return getattr(td, name)(other, self) if _is_operand(other) else NotImplemented
-
-    def in_place(self: Array, other: Any) -> Any:
-        return getattr(td, name)(self, other, out=self) if _is_operand(other) else NotImplemented
-
-    return _operator(name), reflected, in_place
 
 
 def _equality(name: str, on_host: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
-    of_numbers = _operator(name)
+    of_numbers = operator_method(name)
 
     def method(self: Array, other: Any) -> Any:
         if self._view.dtype.names is None or not isinstance(other, Array | np.void):
@@ -78,14 +52,15 @@ def _equality(name: str, on_host: Callable[[Any, Any], Any]) -> Callable[[Array,
     return method
 
 
-class Array(Storage):
+class Array(Methods):
     """An array on a device, made by `to_device`, `zeros` and their like.
 
     Indexing gives views, down to `x[0]`: a 0-d array that converts, computes and prints as a
     number. Whatever reads items waits for the current stream and raises a kernel's pending error.
     """
 
-    __slots__ = ()
+    __slots__ = ("_is_item",)
+    """Set only where NumPy gives a scalar, so that `total = x[0]; total += 1` leaves `x` alone."""
 
     @property
     def ndim(self) -> int:
@@ -128,12 +103,16 @@ class Array(Storage):
 
     def __getitem__(self, key: Any) -> Array:
         if type(key) is int or type(key) is slice:
-            return Array(self._view[key, ...], self._backend)
-        if is_advanced(key):
+            part = Array(self._view[key, ...], self._backend)
+        elif is_advanced(key):
             from treadle.arrays.indexing import gather_items
 
             return gather_items(self, key)
-        return self._sibling(self._view[view_index(key)])
+        else:
+            part = self._sibling(self._view[view_index(key)])
+        if not part._view.ndim and not has_ellipsis(key):
+            part._is_item = True
+        return part
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -180,6 +159,10 @@ class Array(Storage):
         """The items along one axis: a view where a stride can express it, else a copy."""
         return self.reshape(self.size, order=order)
 
+    def flatten(self, order: Order | str = "C") -> Array:
+        """A copy of the items along one axis."""
+        return self.copy(order).ravel(order)
+
     def squeeze(self, axis: int | tuple[int, ...] | None = None) -> Array:
         """A view without the axes of length 1, or without the given ones among them."""
         return self._sibling(self._view.squeeze(axis))
@@ -194,132 +177,15 @@ class Array(Storage):
             raise ValueError(f"a section has at least 1 row, not {section}")
         return (self[start : start + section] for start in range(0, len(self), section))
 
-    # Functions as methods. Each calls `td.name`, which loads the function's module on first use.
+    # Changes in place
 
     def fill(self, value: Any) -> None:
         """Set every item to one value."""
         self._assign(cast(Any, as_source(value, self.dtype)).reshape(()))
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
-        """The items as another type."""
-        return td.astype(self, dtype, copy=copy)
-
-    def clip(self, min: Any = None, max: Any = None, *, out: Array | None = None) -> Array:
-        """The items, limited to a range."""
-        return cast(Array, td.clip(self, min, max, out=out))
-
-    def conj(self) -> Array:
-        """The items with their imaginary parts negated."""
-        return cast(Array, td.conj(self))
-
-    def round(self, decimals: int = 0, *, out: Array | None = None) -> Array:
-        """The nearest numbers with that many decimals, half to even."""
-        return cast(Array, td.round(self, decimals, out=out))
-
-    def sum(
-        self, axis: Axes = None, dtype: Any = None, out: Array | None = None, keepdims: bool = False
-    ) -> Array:
-        """The sum along some axes, or all."""
-        return _into(out, td.sum(self, axis, dtype, keepdims=keepdims))
-
-    def prod(
-        self, axis: Axes = None, dtype: Any = None, out: Array | None = None, keepdims: bool = False
-    ) -> Array:
-        """The product along some axes, or all."""
-        return _into(out, td.prod(self, axis, dtype, keepdims=keepdims))
-
-    def mean(
-        self, axis: Axes = None, dtype: Any = None, out: Array | None = None, keepdims: bool = False
-    ) -> Array:
-        """The mean along some axes, or all."""
-        return _into(out, td.mean(self, axis, dtype, keepdims=keepdims))
-
-    def min(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
-        """The least item along some axes, or all."""
-        return _into(out, td.min(self, axis, keepdims=keepdims))
-
-    def max(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
-        """The greatest item along some axes, or all."""
-        return _into(out, td.max(self, axis, keepdims=keepdims))
-
-    def any(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
-        """Whether any item along some axes, or all, is nonzero."""
-        return _into(out, td.any(self, axis, keepdims=keepdims))
-
-    def all(self, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
-        """Whether every item along some axes, or all, is nonzero."""
-        return _into(out, td.all(self, axis, keepdims=keepdims))
-
-    def argmin(
-        self, axis: int | None = None, out: Array | None = None, keepdims: bool = False
-    ) -> Array:
-        """The index of the first least item."""
-        return _into(out, td.argmin(self, axis, keepdims=keepdims))
-
-    def argmax(
-        self, axis: int | None = None, out: Array | None = None, keepdims: bool = False
-    ) -> Array:
-        """The index of the first greatest item."""
-        return _into(out, td.argmax(self, axis, keepdims=keepdims))
-
-    def var(
-        self,
-        axis: Axes = None,
-        dtype: Any = None,
-        out: Array | None = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-    ) -> Array:
-        """The variance along some axes, or all."""
-        items = self if dtype is None else td.astype(self, dtype, copy=False)
-        return _into(out, td.var(items, axis, correction=ddof, keepdims=keepdims))
-
-    def std(
-        self,
-        axis: Axes = None,
-        dtype: Any = None,
-        out: Array | None = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-    ) -> Array:
-        """The standard deviation along some axes, or all."""
-        items = self if dtype is None else td.astype(self, dtype, copy=False)
-        return _into(out, td.std(items, axis, correction=ddof, keepdims=keepdims))
-
-    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Array | None = None) -> Array:
-        """The running sums along an axis, or of all items in C's order."""
-        return _into(out, td.cumulative_sum(self._along(axis), axis, dtype))
-
-    def cumprod(
-        self, axis: int | None = None, dtype: Any = None, out: Array | None = None
-    ) -> Array:
-        """The running products along an axis, or of all items in C's order."""
-        return _into(out, td.cumulative_prod(self._along(axis), axis, dtype))
-
-    def _along(self, axis: int | None) -> Array:
-        return self.ravel() if axis is None and self.ndim > 1 else self
-
-    def take(self, indices: Any, axis: int | None = None) -> Array:
-        """The items at some indices along an axis, or of the flattened array."""
-        return td.take(self, indices, axis)
-
-    def nonzero(self) -> tuple[Array, ...]:
-        """For each axis, the indices of the items that are not zero."""
-        return td.nonzero(self)
-
-    def argsort(self, axis: int | None = -1, **options: Any) -> Array:
-        """The indices that would sort an axis, with the options of `td.sort`."""
-        return td.argsort(self, axis, **options)
-
     def sort(self, axis: int = -1, **options: Any) -> None:
         """Sort along an axis in place, with the options of `td.sort`."""
         self[...] = td.sort(self, operator.index(axis), **options)
-
-    def __matmul__(self, other: Any) -> Array:
-        return td.matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> Array:
-        return td.matmul(other, self)
 
     def __imatmul__(self, other: Any) -> Array:
         product = td.matmul(self, other)
@@ -329,13 +195,6 @@ class Array(Storage):
             raise TypeError(f"a product of {product.dtype} cannot replace items of {self.dtype}")
         self[...] = product
         return self
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        if api_version not in (None, "2021.12", "2022.12", "2023.12", td.__array_api_version__):
-            raise ValueError(
-                f"treadle has the Array API up to {td.__array_api_version__}, not {api_version!r}"
-            )
-        return td
 
     # Copies
 
@@ -396,6 +255,12 @@ class Array(Storage):
             target = self if key is ... else self[key]
             target._assign(as_source(value, target.dtype))
 
+    def __deepcopy__(self, memo: object = None) -> Array:
+        """Unlike a pickle, a copy stays on its device."""
+        return self.copy("F" if self._view.flags.fnc else "C")
+
+    __copy__ = __deepcopy__
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (PICKLE_FORMAT, self.copy_to_host())
 
@@ -440,44 +305,10 @@ class Array(Storage):
     def __contains__(self, value: object) -> bool:
         return value in self.copy_to_host()
 
-    # Operators. NumPy's scalars leave theirs to an Array, and its arrays do their own.
+    # Equality, which single records have too
 
-    __array_priority__ = -1.0
     __hash__ = None  # type: ignore[assignment]
     __eq__, __ne__ = _equality("equal", operator.eq), _equality("not_equal", operator.ne)
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __add__, __radd__, __iadd__ = _arithmetic("add")
-    __sub__, __rsub__, __isub__ = _arithmetic("subtract")
-    __mul__, __rmul__, __imul__ = _arithmetic("multiply")
-    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("divide")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floor_divide")
-    __mod__, __rmod__, __imod__ = _arithmetic("remainder")
-    __pow__, __rpow__, __ipow__ = _arithmetic("pow")
-    __lshift__, __rlshift__, __ilshift__ = _arithmetic("bitwise_left_shift")
-    __rshift__, __rrshift__, __irshift__ = _arithmetic("bitwise_right_shift")
-    __xor__, __rxor__, __ixor__ = _arithmetic("bitwise_xor")
-    __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
-    __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
-
-    def __neg__(self) -> Array:
-        return cast(Array, td.negative(self))
-
-    def __pos__(self) -> Array:
-        return cast(Array, td.positive(self))
-
-    def __abs__(self) -> Array:
-        return cast(Array, td.abs(self))
-
-    def __invert__(self) -> Array:
-        return cast(Array, td.bitwise_invert(self))
-
-    def __divmod__(self, other: Any) -> tuple[Array, Array]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
-        return td.floor_divide(other, self), td.remainder(other, self)
-
     # Text
 
     def __format__(self, spec: str) -> str:
@@ -564,16 +395,6 @@ class Array(Storage):
         return is_inline and is_plain(target, source) and wants_kernel(target, source, backend)
 
 
-def _into(out: Array | None, result: Array) -> Array:
-    """The `out` of NumPy's methods, which `np.sum(x)` and its kin always pass."""
-    if out is None:
-        return result
-    if out.shape != result.shape:
-        raise ValueError(f"out has shape {out.shape}, and the result {result.shape}")
-    out[...] = result
-    return out
-
-
 def allocate(
     layout: Layout, device: Device, stream: StreamLike = 0, is_zeroed: bool = False
 ) -> Array:
@@ -601,7 +422,8 @@ def maker(
     if not 0 < size <= sys.maxsize // 2:
         return partial(allocate, layout, device)
     is_small = size <= _SMALL_BYTES and backend.shares_host_memory and not is_pooled
-    is_small = is_small and layout == Layout.of(shape, dtype)
+    # Some records have no buffer to take an address from.
+    is_small = is_small and dtype.names is None and layout == Layout.of(shape, dtype)
     twin = None
 
     def make(stream: StreamLike) -> Array:

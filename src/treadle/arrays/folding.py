@@ -32,7 +32,7 @@ FEW = 256
 UNROLLED = 4
 """A CPU loads rows of so few items as whole vectors, if it is compiled for their length."""
 STRIP_BYTES = 8 << 10
-GPU_THREADS = 1 << 18
+BUSY_THREADS = 1 << 18
 """So many keep a large GPU's memory busy."""
 _COLUMN_PIECE = 128
 _BATCH = 4
@@ -121,7 +121,7 @@ def _stages(
     if inner == 1 and (length >= (64 if is_cpu else 32) or outer <= FEW):
         piece = LONGEST_PIECE
         if not is_cpu and length > 2 * SHORTEST_PIECE:
-            piece = min(piece, max(SHORTEST_PIECE, floor_power_of_two(32 * count // GPU_THREADS)))
+            piece = min(piece, max(SHORTEST_PIECE, floor_power_of_two(32 * count // BUSY_THREADS)))
         pieces = ceil_div(length, piece)
         kernel, threads = fold_rows, 32 * outer * pieces
     else:
@@ -129,7 +129,7 @@ def _stages(
             group = 32  # So many rows count as one, which then fills its vectors.
         rows, piece = length // group, _COLUMN_PIECE
         if not is_cpu:
-            piece = min(piece, max(16, floor_power_of_two(count // GPU_THREADS)))
+            piece = min(piece, max(16, floor_power_of_two(count // BUSY_THREADS)))
         piece = rows if rows <= max(64, 2 * piece) else piece
         pieces = ceil_div(rows, piece)
         if is_cpu and suits_strips(extents):

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from treadle.arrays.array import Array, Axes
+from treadle.arrays.array import Array
+from treadle.arrays.methods import Axes
 from treadle.arrays.work import alias, evaluate, new, viewing
 from treadle.compiler.cache import memoized
 from treadle.compute.enums import OpKind

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 import treadle as td
 from treadle.arrays.array import Array
 from treadle.arrays.dots import DotPlan
-from treadle.arrays.tiles import SquarePlan, StripPlan, TilePlan
+from treadle.arrays.tiles import ProductPlan, SquarePlan, StripPlan
 from treadle.arrays.views import moveaxis
 from treadle.arrays.work import gather_arrays, new, viewing
 from treadle.backends.interface import View
@@ -27,7 +27,7 @@ Shape: TypeAlias = tuple[int, ...]
 Matrices: TypeAlias = tuple[View, View, Shape]
 """Two stacks of matrices, and the shape that their product is to have."""
 
-_GPU_THREADS = 1 << 18
+_BUSY_THREADS = 1 << 18
 """So many keep a large GPU busy."""
 _MOST_PARTS = 1 << 22
 """The most partial sums that a CPU holds."""
@@ -92,7 +92,7 @@ def _batch(a: View, b: View, rank: int) -> Shape:
 
 
 class Launch(NamedTuple):
-    plan: DotPlan | TilePlan
+    plan: DotPlan | ProductPlan
     blocks: int
     piece: int
     """How many terms of a sum one block or thread takes."""
@@ -186,11 +186,11 @@ def _dots(job: Job, a: View, b: View) -> tuple[Launch, View, View]:
     is_along = depth >= 32 and not (are_results_closer and width >= 8)
     plan = DotPlan.of(job.is_cpu, is_along, not is_along and a.strides[2] == 0)
     if is_along:
-        wanted, shortest = (64, 4096) if job.is_cpu else (_GPU_THREADS // 32, 512)
+        wanted, shortest = (64, 4096) if job.is_cpu else (_BUSY_THREADS // 32, 512)
         piece, pieces = _cut(depth, wanted // count, shortest)
         threads = 32 * count
     else:  # A CPU's prefetcher follows only so many rows.
-        wanted, shortest = (_MOST_PARTS, 16) if job.is_cpu else (_GPU_THREADS, 32)
+        wanted, shortest = (_MOST_PARTS, 16) if job.is_cpu else (_BUSY_THREADS, 32)
         piece, pieces = _cut(depth, wanted // count, shortest)
         threads = count // width * ceil_div(width, 32) * 32 if job.is_cpu else count
     blocks = ceil_div(pieces * threads, plan.threads)
@@ -205,11 +205,11 @@ def _tiled(job: Job, a: View, b: View) -> tuple[Launch, View, View]:
     return Launch(plan, pieces * blocks, piece, (pieces, outer, inner, height, width)), a, b
 
 
-def _tile_plan(job: Job, a: View, b: View) -> TilePlan:
+def _tile_plan(job: Job, a: View, b: View) -> ProductPlan:
     if job.is_cpu:
         return StripPlan.of(a.dtype, job.backend)
     outer, inner, height, width = *a.shape[:3], b.shape[3]
-    is_large = min(height, width) > 64 and outer * inner * height * width >= 8 * _GPU_THREADS
+    is_large = min(height, width) > 64 and outer * inner * height * width >= 8 * _BUSY_THREADS
     edge = 2 if max(height, width) <= 32 else 8 if is_large and a.itemsize <= 4 else 4
     is_a_deep, is_b_deep = (abs(x.strides[3]) <= abs(x.strides[2]) for x in (a, b.mT))
     return SquarePlan.of(a.dtype, edge, is_a_deep, is_b_deep)

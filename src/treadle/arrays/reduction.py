@@ -7,10 +7,11 @@ from typing import Any, overload
 
 import numpy as np
 
-from treadle.arrays.array import Array, Axes
+from treadle.arrays.array import Array
 from treadle.arrays.folding import Fold, Reduction, fold
 from treadle.arrays.grouping import grouping
-from treadle.arrays.scanning import scan
+from treadle.arrays.methods import Axes
+from treadle.arrays.scanning import scan_axis
 from treadle.arrays.work import job_and_array
 from treadle.compute.analysis import ask, is_symmetric, type_and_effects
 from treadle.compute.items import Dtype, cast
@@ -37,7 +38,8 @@ def reduce(
     """`init` and the items along some axes, or all, combined by an associative `op`.
 
     Items keep C's order, so `op` need not commute. The result has their type, promoted with that
-    of `init`. `reduce(op)` alone is numba.cuda's decorator.
+    of `init`, unless `op` gives another kind of number: a sum of bools is an int64. `reduce(op)`
+    alone is numba.cuda's decorator.
     """
     if x is not ...:
         job, array = job_and_array(x)
@@ -80,6 +82,7 @@ def _reduce(
         if dtype.names is None and given.names is None:
             dtype = np.promote_types(given, dtype)
         check_types(given, "x", dtype, "init")
+    dtype = _total_type(op, dtype)
     name, finish = ("a reduction without init", None) if init is None else ("reduce", after_init)
     commutes = ask(is_symmetric, op, dtype, dtype)
     reduction = Reduction(name, Fold(op, enter, finish), dtype, dtype, init, commutes)
@@ -88,15 +91,27 @@ def _reduce(
     return groups.shaped(results, 1, keepdims)
 
 
+def _total_type(op: Any, items: Dtype) -> Dtype:
+    """That of the items, unless a count would become a bool, or a fraction an integer."""
+    if items.kind not in "biu":
+        return items
+    given: Dtype = ask(type_and_effects, op, items, items)[0]
+    if given.kind in "fc":
+        return given
+    return np.dtype(np.int64) if items.kind == "b" and given.kind in "iu" else items
+
+
 def accumulate(op: Binary, x: Any, /, *, axis: int | None = None) -> Array:
-    """The running totals of an associative `op` along an axis, of the items' own type.
+    """The running totals of an associative `op` along an axis, of the type that `reduce` gives.
 
     Only an array of rank 0 or 1 needs no `axis`.
     """
     job, array = job_and_array(x)
     if axis is None and array.ndim > 1:
         raise ValueError(f"accumulate needs an axis for an array of shape {array.shape}")
-    return scan(job, job.operator(op, "op"), array, axis, array.dtype, array.dtype)
+    op = job.operator(op, "op")
+    dtype = _total_type(op, array.dtype)
+    return scan_axis(job, op, array, axis, dtype, dtype)
 
 
 class Reduce:
@@ -104,6 +119,11 @@ class Reduce:
 
     def __init__(self, functor: Binary) -> None:
         self._op = functor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from treadle.kernel.pickling import reduce_decorated
+
+        return reduce_decorated(reduce, self._op)
 
     def __call__(
         self,

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.arrays.array import Array
-from treadle.arrays.folding import FEW, GPU_THREADS, UNROLLED, each_column, strip_of, suits_strips
+from treadle.arrays.folding import BUSY_THREADS, FEW, UNROLLED, each_column, strip_of, suits_strips
 from treadle.arrays.grouping import Extents, grouping, one_axis
 from treadle.arrays.work import evaluate, new, viewing
 from treadle.compiler.cache import memoized
@@ -43,7 +43,7 @@ class AxisScanPlan(Plan):
         self.shared_bytes = staging_bytes(self.strip, dtype) if kernel is scan_strips else 0
 
 
-def scan(
+def scan_axis(
     job: Job, op: Any, x: Array, axis: int | None, working: Dtype, dtype: Dtype, first: Any = None
 ) -> Array:
     """The running totals, after the item `first` if there is one. No axis means all, flattened."""
@@ -103,8 +103,8 @@ def _schedule(
         plan = AxisScanPlan.of(is_cpu, dtype, scan_columns, 0)
         kernel, threads, least = scan_columns, outer * inner, 32
     piece = length
-    if not is_cpu and 8 * threads < GPU_THREADS and length > 4 * least:
-        piece = max(least, floor_power_of_two(length * threads // GPU_THREADS))
+    if not is_cpu and 8 * threads < BUSY_THREADS and length > 4 * least:
+        piece = max(least, floor_power_of_two(length * threads // BUSY_THREADS))
     pieces = ceil_div(length, piece)
     return kernel, ceil_div(threads * pieces, plan.threads), plan, piece, pieces
 

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 import treadle as td
-from treadle.arrays.array import Array, Axes
+from treadle.arrays.array import Array
 from treadle.arrays.finding import find
 from treadle.arrays.folding import Fold, Reduction, fold
 from treadle.arrays.grouping import axes_of, check_kind, grouping, one_axis
-from treadle.arrays.scanning import scan
+from treadle.arrays.methods import Axes
+from treadle.arrays.scanning import scan_axis
 from treadle.arrays.work import job_and_array, new
 from treadle.compiler.cache import memoized
 from treadle.compiler.frontend.builtin import also_names
@@ -298,7 +299,7 @@ def _accumulate(
     if not view.ndim:
         array = array.reshape(1)
     first = None if identity is None else dtype.type(identity)
-    return scan(job, job.operator(op, "op"), array, axis, _working(dtype), dtype, first)
+    return scan_axis(job, job.operator(op, "op"), array, axis, _working(dtype), dtype, first)
 
 
 def cumulative_sum(

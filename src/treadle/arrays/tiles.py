@@ -17,7 +17,7 @@ from treadle.lang.barriers import syncthreads
 from treadle.lang.indices import blockIdx, threadIdx
 
 
-class TilePlan(Plan):
+class ProductPlan(Plan):
     height: int
     width: int
     """Of a block's part of the result."""
@@ -26,7 +26,7 @@ class TilePlan(Plan):
     kernel: Any
 
 
-def _own_part(plan: TilePlan, a: Any, b: Any, out: Any, piece: int) -> tuple[Any, ...]:
+def _own_part(plan: ProductPlan, a: Any, b: Any, out: Any, piece: int) -> tuple[Any, ...]:
     """This block's matrices, its first row and column, and the range of its terms."""
     _, outer, inner, height, width = out.shape
     rest, across = divmod(blockIdx.x, ceil_div(width, plan.width))
@@ -69,7 +69,7 @@ def _updated(sums: tuple[Any, ...], items: tuple[Any, ...], factor: Any) -> tupl
     return each(lambda total, item: multiply_add(item, factor, total), sums, items)
 
 
-class StripPlan(TilePlan):
+class StripPlan(ProductPlan):
     def __init__(self, dtype: Dtype, device: BackendDevice) -> None:
         """Each row of sums fills two vectors, and the panel half of a first-level cache."""
         vector_bytes = device.hardware.vector_bytes
@@ -139,7 +139,7 @@ def multiply_squares(plan: SquarePlan, a: Any, b: Any, out: Any, piece: int) -> 
                 write(at(out, row), column, sums[i][j])
 
 
-class SquarePlan(TilePlan):
+class SquarePlan(ProductPlan):
     threads = 16 * 16
 
     def __init__(self, dtype: Dtype, edge: int, is_a_deep: bool, is_b_deep: bool) -> None:
