@@ -37,8 +37,8 @@ RULES = {
 GETTING = set("get set create make".split())
 VERBS = GETTING | set(
     """add allocate as begin build can chain clone close compile complete copy deallocate embed end
-    fill from inspect instantiate join launch link map query ravel record render reset reshape
-    specialize sort split squeeze sync take to transpose trim unmap update upload view
+    fill flatten from inspect instantiate join launch link map query ravel record render reset
+    reshape specialize sort split squeeze sync take to transpose trim unmap update upload view
     wait""".split()
 )
 RETIRED_WORDS = {"alloc", "dealloc", "cond", "synchronize", "def"}

@@ -60,6 +60,7 @@ class Array(Methods):
     """
 
     __slots__ = ("_is_item",)
+    _is_item: bool
     """Set only where NumPy gives a scalar, so that `total = x[0]; total += 1` leaves `x` alone."""
 
     @property

@@ -113,6 +113,10 @@ def _picks_items(part: Any) -> bool:
     return getattr(part, "ndim", 0) > 0 or str(getattr(part, "dtype", "")).endswith("bool")
 
 
+def has_ellipsis(key: Any) -> bool:
+    return any(part is ... for part in key) if isinstance(key, tuple) else key is ...
+
+
 def view_index(key: Any) -> Any:
     """An index for which NumPy makes a view, and so reads no item."""
     if isinstance(key, str):

@@ -15,16 +15,19 @@ if TYPE_CHECKING:
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 Operator: TypeAlias = Callable[["Methods", Any], "Array"]
-_OPERANDS = Storage, int, float, complex, np.number, np.bool_, list, tuple
+_OPERANDS = Storage, int, float, complex, np.number, np.bool_
 
 
-def _is_operand(obj: object) -> bool:
-    return isinstance(obj, _OPERANDS) or hasattr(obj, "__dlpack__")
+def _takes(name: str, array: Methods, other: object) -> bool:
+    if isinstance(other, _OPERANDS) or hasattr(other, "__dlpack__"):
+        return True
+    is_repetition = name == "multiply" and hasattr(array, "_is_item")  # As in `[0] * x[0]`.
+    return isinstance(other, list | tuple) and not is_repetition
 
 
 def operator_method(name: str) -> Operator:
     def method(self: Methods, other: Any) -> Any:
-        return getattr(td, name)(self, other) if _is_operand(other) else NotImplemented
+        return getattr(td, name)(self, other) if _takes(name, self, other) else NotImplemented
 
     return method
 
@@ -33,11 +36,12 @@ def _arithmetic(name: str) -> tuple[Operator, Operator, Operator]:
     """An operator, its reflection and its form in place."""
 
     def reflected(self: Methods, other: Any) -> Any:
-        return getattr(td, name)(other, self) if _is_operand(other) else NotImplemented
+        return getattr(td, name)(other, self) if _takes(name, self, other) else NotImplemented
 
     def in_place(self: Methods, other: Any) -> Any:
-        out = None if hasattr(self, "_is_item") else self
-        return getattr(td, name)(self, other, out=out) if _is_operand(other) else NotImplemented
+        if not _takes(name, self, other):
+            return NotImplemented
+        return getattr(td, name)(self, other, out=None if hasattr(self, "_is_item") else self)
 
     return operator_method(name), reflected, in_place
 

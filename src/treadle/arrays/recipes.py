@@ -99,12 +99,13 @@ def _as_line(type_: ArrayType, backend: BackendDevice) -> Adapter | None:
     def adapt(array: Array) -> Storage:
         if array._line is not None:
             return array._line
-        stand_in = array._line = object.__new__(Storage)  # With only what a launch reads.
+        stand_in = object.__new__(Storage)  # With only what a launch reads.
         stand_in._backend = backend
         stand_in._type = line
         stand_in._is_writable = True
         stand_in._descriptor = descriptor = Descriptor(array._descriptor[:_ADDRESS] + layout)
         descriptor.owner = array._view
+        array._line = stand_in  # Only now, since another thread may use it at once.
         return stand_in
 
     return None if type_ == line else adapt
@@ -200,6 +201,8 @@ def run(
         _recipes.put(key, recipe := Recipe(rule, use, operands, out, chosen, own_stream))
     if out is None:
         arguments = [out := recipe.make(recipe.stream), *operands]
+        if not out._view.ndim:
+            out._is_item = True
     else:
         if not out._is_writable:
             raise ValueError("the output is read-only")

@@ -49,7 +49,10 @@ def job_and_array(x: Any) -> tuple[Job, Array]:
 
 def new(job: Job, shape: tuple[int, ...], dtype: Dtype) -> Array:
     """An uninitialised array in C's order."""
-    return maker(tuple(shape), dtype, job.stream.device)(job.own_stream)
+    array = maker(tuple(shape), dtype, job.stream.device)(job.own_stream)
+    if not shape:
+        array._is_item = True
+    return array
 
 
 def viewing(array: Array, view: View) -> Array:
