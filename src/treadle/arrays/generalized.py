@@ -18,6 +18,7 @@ from treadle.arrays.ufuncs import check_result, common_type
 from treadle.arrays.vectorizing import are_on_host, choose, deliver, on_host, options_of
 from treadle.arrays.work import gather, new, viewing
 from treadle.compiler.frontend.functions import Options
+from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.types import ArrayType
 from treadle.compute.items import Dtype, each
 from treadle.compute.jobs import Job
@@ -25,6 +26,7 @@ from treadle.compute.operators import apply
 from treadle.compute.plans import Plan, ceil_div
 from treadle.core.current import use_stream
 from treadle.core.stream import StreamLike
+from treadle.kernel.kernel import DeviceFunction
 from treadle.lang.indices import grid
 
 Core: TypeAlias = tuple[str, ...]
@@ -68,7 +70,8 @@ class Generalized:
         if not isinstance(self.py_func, FunctionType):
             raise TypeError(f"guvectorize takes a Python function, not {function!r}")
         functools.update_wrapper(self, self.py_func)
-        self._inputs, self._outputs = _cores(layout)
+        remember_source(self.py_func)
+        self._layout, (self._inputs, self._outputs) = layout, _cores(layout)
         self._declared, self._options = options.signatures, options._replace(signatures=())
         code, count = self.py_func.__code__, len(self._inputs) + len(self._outputs)
         if {code.co_argcount, *(len(each.arguments) for each in self._declared)} != {count}:
@@ -76,6 +79,10 @@ class Generalized:
                 f"the layout {layout!r} needs a function and signatures of {count} arguments"
             )
         self._written = {code.co_varnames.index(n) if isinstance(n, str) else n for n in written}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function = DeviceFunction(self.py_func, self._options._replace(signatures=self._declared))
+        return _unpickle, (function, self._layout, sorted(self._written))
 
     def __call__(self, *args: Any, out: Any = None, stream: StreamLike = 0) -> Any:
         """Outputs follow the inputs, or are `out`, or are made. Host arrays give NumPy arrays."""
@@ -162,6 +169,11 @@ class Generalized:
                         f"{n + 1} of {name}"
                     )
         return broadcast_shape(loops), lengths
+
+
+def _unpickle(function: DeviceFunction, layout: str, written: Sequence[int]) -> Generalized:
+    """Pickles refer to this function by name, so it must never move."""
+    return Generalized(function, function._options, layout, written)
 
 
 def _flattened(x: Array, whole: tuple[int, ...], flat: tuple[int, ...], dtype: Dtype) -> Array:

@@ -35,10 +35,11 @@ def placed(objs: Sequence[Any], stream: Stream | None = None) -> tuple[Stream, S
             f"{devices[1].filter_string}; asarray(x, device=...) moves one"
         )
     chosen = devices[0]._stream_for(stream) if devices else chosen
-    return chosen, [_on(chosen, source) for source in sources]
+    return chosen, [_on(chosen, source, stream) for source in sources]
 
 
-def _on(stream: Stream, source: Any) -> Any:
+def _on(stream: Stream, source: Any, named: Stream | None) -> Any:
+    """A pinned source is read after the return only if the caller `named` a stream."""
     backend = stream._queue.device
     if isinstance(source, READY):
         return source
@@ -47,5 +48,5 @@ def _on(stream: Stream, source: Any) -> Any:
     if backend.shares_host_memory and stream._queue is backend.default_queue:
         return Array(source, backend)  # The work is done before its owner can change it.
     array = allocate(Layout.like(source), stream.device, stream)
-    array._assign(source, stream)
+    array._assign(source, named if backend.memory.is_pinned(source) else stream)
     return array

@@ -164,6 +164,8 @@ def _triangle(x: Any, k: int, sign: int) -> Array:
     job, (x,) = gather(x)
     if np.ndim(x) < 2:
         raise ValueError(f"a triangle needs a matrix, not an array of shape {np.shape(x)}")
+    if x.dtype.names:
+        raise TypeError(f"a triangle needs numbers, not items of {x.dtype}")
     height, width = x.shape[-2:]
     k = max(-height, min(operator.index(k), width))
     result = new(job, x.shape, x.dtype)

@@ -10,16 +10,18 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 import treadle as td
-from treadle.arrays.array import Array
+from treadle.arrays.array import Array, as_source
 from treadle.arrays.mapping import returned_type
 from treadle.arrays.placement import SCALARS, placed
 from treadle.arrays.recipes import Kind, Types, identity_of, kind_of, run
 from treadle.arrays.ufuncs import check_result, kind_names
 from treadle.compiler.frontend.functions import Options
+from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.types import Signature
 from treadle.compute.items import Dtype
 from treadle.core.current import current, means_current, resolve_stream
 from treadle.core.stream import Stream, StreamLike
+from treadle.kernel.kernel import DeviceFunction
 from treadle.kernel.signatures import signatures as read_signatures
 
 _TARGETS = "cpu", "parallel", "cuda"
@@ -52,6 +54,16 @@ def choose(name: str, declared: Sequence[Signature], kinds: tuple[Kind, ...]) ->
                 return signature
     listed = " or ".join(map(repr, declared))
     raise TypeError(f"{name} is declared as {listed}, but got {kind_names(kinds)}")
+
+
+def _loosened(name: str, declared: Sequence[Signature], operands: Sequence[Any]) -> Sequence[Any]:
+    """As in numba.cuda, NumPy's scalars that suit no signature count as Python's numbers."""
+    if declared and any(isinstance(x, np.number) for x in operands):
+        try:
+            choose(name, declared, tuple(map(kind_of, operands)))
+        except TypeError:
+            return [x.item() if isinstance(x, np.number) else x for x in operands]
+    return operands
 
 
 def stream_for(stream: StreamLike) -> Stream | None:
@@ -89,10 +101,14 @@ class Vectorized:
         if not isinstance(self.py_func, FunctionType):
             raise TypeError(f"vectorize takes a Python function, not {function!r}")
         functools.update_wrapper(self, self.py_func)
+        remember_source(self.py_func)
         self._options, self._identity = options, identity
         declared = options.signatures
         self._counts = {len(signature.arguments) for signature in declared}
         self._is_inferred = not declared or any(each.result is None for each in declared)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (DeviceFunction(self.py_func, self._options), self._identity)
 
     def __call__(self, *args: Any, out: Any = None, stream: StreamLike = 0) -> Any:
         """The function of the items, which broadcast. Host arrays alone give a NumPy array."""
@@ -101,7 +117,7 @@ class Vectorized:
             raise TypeError(f"{name} takes {max(self._counts)} arguments, not {len(args)}")
         own_stream, is_foreign = stream_for(stream), not (out is None or isinstance(out, Array))
         chosen, operands = placed(args if out is None or is_foreign else (*args, out), own_stream)
-        operands = operands[: len(args)]
+        operands = _loosened(name, declared, operands[: len(args)])
         inferred = None
         if self._is_inferred:
             typed = operands
@@ -113,7 +129,7 @@ class Vectorized:
         own_stream = own_stream or (None if chosen is current.stream else chosen)
         result = run(rule, self, operands, None if is_foreign else out, own_stream, use)
         if is_foreign:
-            check_result(name, result.dtype, getattr(out, "dtype", None))
+            check_result(name, result.dtype, as_source(out).dtype)
             deliver(result, out, chosen)
             return out
         return on_host(result, chosen) if out is None and are_on_host(args) else result
@@ -129,6 +145,11 @@ class Vectorized:
             init = None if identity is None else items.dtype.type(identity)
             result = td.reduce(self, items, init, axis=axis)
             return result.copy_to_host()[()] if are_on_host([arg]) or not result.ndim else result
+
+
+def _unpickle(function: DeviceFunction, identity: Any) -> Vectorized:
+    """Pickles refer to this function by name, so it must never move."""
+    return Vectorized(function, function._options, identity)
 
 
 def on_host(result: Array, stream: Stream) -> Any:

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from treadle.arrays.array import Array
 from treadle.arrays.interop import asarray
 from treadle.arrays.layout import ShapeLike, integers
+from treadle.arrays.placement import placed
 
 Axes: TypeAlias = int | Sequence[int]
 
@@ -32,7 +33,8 @@ def broadcast_to(x: Any, /, shape: ShapeLike) -> Array:
 
 def broadcast_arrays(*arrays: Any) -> list[Array]:
     """The arrays in their common shape. Those that had another become read-only views."""
-    operands = list(map(as_array, arrays))
+    stream, sources = placed(arrays)
+    operands = [asarray(x, device=stream.device) for x in sources]
     shape = np.broadcast_shapes(*(x.shape for x in operands))
     return [x if x.shape == shape else broadcast_to(x, shape) for x in operands]
 

@@ -29,6 +29,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler.frontend.builtin import builtin_for
+from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.inputs import is_library
 from treadle.compiler.frontend.source import FunctionNode, definition_of
 from treadle.compiler.types import ArrayType, Signature, scalar_type
@@ -50,13 +51,24 @@ class _Call:
 
 
 def reduce_jitted(jitted: Jitted) -> tuple[Any, ...]:
+    packed: _Call = _by_value(jitted)
+    return packed.recipe
+
+
+def reduce_decorated(decorator: object, function: object) -> tuple[Any, ...]:
+    """For what a public decorator has made of a function of kernel code."""
+    return _Call(_by_value(decorator), _by_value(function)).recipe
+
+
+def _by_value(function: Any) -> Any:
     packer = _Packer()
     try:
-        packed: _Call = packer.pack(jitted)
+        packed = packer.pack(function)
         packer.fill_namespaces()
     except CompileError as error:  # Some function has no source.
-        raise pickle.PicklingError(f"cannot pickle {jitted.__name__}: {error}") from None
-    return packed.recipe
+        name = getattr(function, "__name__", function)
+        raise pickle.PicklingError(f"cannot pickle {name}: {error}") from None
+    return packed
 
 
 class _Packer:
@@ -102,6 +114,8 @@ class _Packer:
                 return tuple(map(self.pack, value))
             case Mapping():
                 return {key: self.pack(item) for key, item in value.items()}
+            case _ if isinstance(getattr(value, "_options", None), Options):  # A vectorized one.
+                return self.jitted(DeviceFunction(value.py_func, value._options))
             case _ if isinstance(getattr(value, "py_func", None), FunctionType):  # Numba's.
                 return self.pack(value.py_func)
             case _ if hasattr(type(value), "cast_python_value"):  # One of Numba's types.

@@ -1,0 +1,115 @@
+"""What a program that was written for NumPy or numba.cuda takes for granted."""
+
+import copy
+import math
+import operator
+import pickle
+import time
+
+import numpy as np
+import pytest
+
+import treadle as td
+
+
+@td.vectorize(["int8(float64, float64)"], identity=0)
+def narrow_sum(a, b):
+    return a + b
+
+
+@td.guvectorize(["void(float32[:], float32[:])"], "(n)->()")
+def last_of(row, out):
+    out[0] = row[-1]
+
+
+@td.reduce
+def greatest(a, b):
+    return max(a, b)
+
+
+def reloaded(obj):
+    return pickle.loads(pickle.dumps(obj))
+
+
+def test_an_item_accumulates_without_changing_its_array(device):
+    x = td.asarray(np.array([[1.0, 2.0], [3.0, 4.0]]))
+    for total in x[0, 0], x[0][0], next(iter(x[0])):
+        total += 10
+        assert total.item() == 11
+    x[0, 1] += 10
+    view = x[1, 0, ...]
+    view += 10
+    assert x.tolist() == [[1, 12], [13, 4]]
+
+
+def test_items_and_totals_act_as_numbers(device):
+    x = td.asarray(np.array([1, 2]))
+    for total in x.sum(), x[0] + x[1]:
+        before = total
+        total /= 2
+        assert (before.item(), total.item()) == (3, 1.5)
+    assert [None] * x[1] == [None, None]
+    counter = alias = td.zeros(())
+    counter += 1
+    assert alias.item() == 1
+
+
+def test_vectorize_takes_wide_scalars_and_foreign_outputs(device):
+    torch = pytest.importorskip("torch")
+    halved = td.vectorize(["float32(float32, float32)"])(lambda a, b: a * b)
+    out = torch.zeros(2)
+    assert halved(np.ones(2, np.float32), np.float64(0.5), out=out) is out
+    assert out.tolist() == [0.5, 0.5]
+
+
+def test_a_pinned_operand_may_change_once_the_call_returns(device):
+    x, pinned = td.zeros(4), td.pinned_array(4)
+    pinned[:] = 1
+    assert (x + pinned).tolist() == [1] * 4
+    with td.use_stream(td.stream()) as stream:
+        stream.add_callback(lambda *_: time.sleep(0.05))
+        total = x + pinned
+        pinned[:] = 7
+        assert total.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, td.Array.flatten])
+def test_a_copy_stays_on_its_device_and_shares_nothing(device, clone):
+    x = td.asarray(np.arange(3.0), device="cpu")
+    other = clone(x)
+    x[...] = 0
+    assert other.device is x.device
+    assert other.tolist() == [0, 1, 2]
+
+
+def test_host_operands_broadcast_on_the_device_of_the_others(device):
+    x = td.zeros(2, device="cpu")
+    assert [y.device for y in td.broadcast_arrays(x, [1.0], 2)] == [x.device] * 3
+
+
+def test_records_may_have_their_fields_in_any_order(device):
+    dtype = np.dtype({"names": ["a", "b"], "formats": ["f4", "i2"], "offsets": [12, 0]})
+    x = td.to_device(np.array([(0.5, 1), (1.5, 2)], dtype))
+    assert x.copy().tolist() == [(0.5, 1), (1.5, 2)]
+    with pytest.raises(TypeError, match="needs numbers"):
+        td.tril(x[None])
+
+
+def test_totals_keep_the_kind_of_number_that_the_operator_gives(device):
+    x = td.asarray(np.array([1, 1, 0, 1]))
+    assert td.map_reduce(lambda item: item > 0, operator.add, x).item() == 3
+    assert td.accumulate(operator.add, x > 0).tolist() == [1, 2, 2, 3]
+    assert td.reduce(operator.or_, x > 0).item() is True
+    assert td.reduce(math.hypot, x).item() == pytest.approx(math.sqrt(3))
+
+
+def test_decorated_functions_pickle_with_their_signatures(device):
+    def use(x):
+        x[0] = narrow_sum(x[0], 1.0)
+
+    x = np.array([1.5, 2.5], np.float32)
+    total = reloaded(narrow_sum)(x, x)
+    assert (total.dtype, total.tolist()) == (np.int8, [3, 5])
+    assert reloaded(last_of)(x) == reloaded(greatest)(x) == 2.5
+    reloaded(td.jit(use))[1, 1](x)
+    assert x[0] == 2
