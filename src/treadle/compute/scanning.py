@@ -40,7 +40,7 @@ from treadle.lang.barriers import syncthreads, syncwarp
 from treadle.lang.indices import blockIdx, threadIdx
 from treadle.lang.lanes import shfl_sync, shfl_up_sync
 
-CPU_TILE_BYTES = 128 << 10
+CPU_TILE_BYTES = 64 << 10
 GPU_THREADS = 256
 GPU_THREAD_BYTES = 128
 
@@ -137,6 +137,11 @@ def scan_chunks(
     def combine(a: Any, b: Any) -> Any:
         return apply(op, plan.dtype, a, b)
 
+    def fetch_ahead(at: int) -> None:
+        prefetch(source, start + at + PREFETCH_DISTANCE)
+        if not is_large:  # The scan leaves the memory idle, and `pour` would wait for it.
+            prefetch(sink, start + at)
+
     def scan_row(at: int, left: int, carry: Any) -> Any:
         ((item,),) = load_rows(plan, source, start + at, left)
         item = scan_lanes(item, lane < left, combine)
@@ -152,25 +157,32 @@ def scan_chunks(
 
     start, scanned = blockIdx.x * plan.tile, staging(plan.tile, plan.dtype)
     length, total = clamped(count - start, plan.tile), zero(plan.dtype)
+    is_large = outgrows_cache(count, sink)
     if plan.prefers_scalars and isinstance(source, np.ndarray):
         if lane == 0:
-            _scan_alone(plan, source, start, length, combine, scanned)
+            _scan_alone(plan, source, start, length, combine, scanned, fetch_ahead)
         syncwarp()
         total = read(scanned, length - 1)
     else:
         for at in range(0, length & -32, 32):
-            prefetch(source, start + at + lane + PREFETCH_DISTANCE)
+            fetch_ahead(at + lane)
             total = scan_row(at, 32, total)
         if length % 32:
             scan_row(length & -32, length % 32, total)
     prefix = link(plan, chain, total, combine, _initial(plan, init))
     has_prefix = init is not None or blockIdx.x > 0
     syncwarp()
-    pour(sink, start, length, result, outgrows_cache(count, sink))
+    pour(sink, start, length, result, is_large)
 
 
 def _scan_alone(
-    plan: ScanPlan, source: Any, start: int, length: int, combine: Any, scanned: Any
+    plan: ScanPlan,
+    source: Any,
+    start: int,
+    length: int,
+    combine: Any,
+    scanned: Any,
+    fetch_ahead: Any,
 ) -> None:
     def extend(at: int, total: Any) -> Any:
         write(scanned, at, total := combine(total, cast(read(source, start + at), plan.dtype)))
@@ -179,7 +191,7 @@ def _scan_alone(
     write(scanned, 0, total := cast(read(source, start), plan.dtype))
     whole = 1 + (length - 1 & -8)
     for at in range(1, whole, 8):
-        prefetch(source, start + at + PREFETCH_DISTANCE)
+        fetch_ahead(at)
         for n in tuple(range(8)):
             total = extend(at + n, total)
     for at in range(whole, length):
