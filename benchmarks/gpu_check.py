@@ -19,7 +19,7 @@ from benchmarks.gpu import machine, parts
 from benchmarks.gpu.report import one_line, paragraphs, table, verdicts
 
 ROOT = Path(__file__).parents[1]
-TEST_SECONDS = 360  # leaves the benchmarks their 100 of the 8 minutes
+TEST_SECONDS = 240  # leaves the benchmarks their half of the 8 minutes
 GRACE_SECONDS = 15
 LISTED_FAILURES = 30
 OUTCOMES = {"failure": "failed", "error": "errors", "skipped": "skipped"}  # by JUnit's tags

@@ -13,6 +13,8 @@ EXAMPLES = [path for path in EXAMPLES if path.stem != "edges"]  # It takes files
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_example_runs(device, example):
+    if example.stem == "dask_chunks":
+        pytest.importorskip("distributed")
     environment = {**os.environ, "TREADLE_DEVICE": device.filter_string}
     run = subprocess.run([sys.executable, example], env=environment, capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("device")
 
 PAIR = np.dtype(np.float32), np.dtype(np.int32)
 ONE_BLOCK = tiles.BlockPlan.of(onesweep.BLOCK_THREADS, onesweep.BLOCK_BYTES, *PAIR).longest
-TILE = onesweep.SweepPlan.of(False, *PAIR).tile
+TILE = onesweep.SweepPlan.of(True, False, *PAIR).tile
 MEDIUM = tiles.BlockPlan.of(gpu_segments.MEDIUM_THREADS, gpu_segments.MEDIUM_BYTES, *PAIR).longest
 LONG_TILE = gpu_segments.LONG_THREADS * gpu_segments.LONG_ROWS
 

@@ -11,6 +11,7 @@ import treadle as td
 from tests.compute.calls import NAMES, Call
 from tests.compute.support import Output, add
 from treadle import compute as tc
+from treadle.compute import objects
 
 RUN_AT_ONCE = "unary_transform", "binary_transform", "lower_bound", "upper_bound"
 SEVERAL_TILES = 33_000
@@ -22,6 +23,12 @@ def object_arguments(call):
         for name in "num_output_levels", "lower_level", "upper_level":
             arguments[f"h_{name}"] = np.array([arguments.pop(name)], "i4")
     return arguments
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_objects():
+    """The bounded caches may have dropped the kernels of an object that another test made."""
+    objects._algorithms.clear()
 
 
 def make(call, **changes):
@@ -154,6 +161,7 @@ def test_storage_is_small_but_for_sorts(device):
 USE_BLOB = """
     import numpy as np, treadle as td
     from treadle import compute as tc
+from treadle.compute import objects
 
     algorithm = tc.deserialize(open("blob", "rb").read())
     x, out = td.to_device(np.arange(100, dtype="i4")), td.zeros(1, "i4")

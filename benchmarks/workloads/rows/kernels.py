@@ -4,7 +4,7 @@ import numpy as np
 
 import treadle as td
 from benchmarks.workloads.rows.copies import assign
-from benchmarks.workloads.rows.randoms import UNIFORM, fill_uniform
+from benchmarks.workloads.rows.randoms import UNIFORM, cupy_fill_uniform, fill_uniform
 from benchmarks.workloads.rows.row import A, Row, alike
 
 
@@ -53,6 +53,7 @@ ROWS = {
         [A],
         treadle=lambda _, x: draw[x.shape](x, 1),
         numpy=fill_uniform,
+        cupy=cupy_fill_uniform,
         torch=lambda torch, x: x.uniform_(),
         check=UNIFORM,
         is_in_place=True,

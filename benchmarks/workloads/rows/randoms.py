@@ -43,6 +43,11 @@ def fill_uniform(xp, x):
     generator(xp).random(dtype=xp.float32, out=x)
 
 
+def cupy_fill_uniform(cupy, x):
+    """With `out=`, CuPy 14's items failed the check."""
+    x[...] = generator(cupy).random(x.shape, dtype=cupy.float32)
+
+
 def integers(xp, k):
     return generator(xp).integers(LOWEST, -LOWEST, k.size)
 
@@ -70,7 +75,12 @@ ROWS = {
         check=FULL_RANGE,
     ),
     "random/rand!/Float32": alike(
-        [FLOATS], fill_uniform, torch=lambda torch, v: v.uniform_(), check=UNIFORM, is_in_place=True
+        [FLOATS],
+        fill_uniform,
+        cupy=cupy_fill_uniform,
+        torch=lambda torch, v: v.uniform_(),
+        check=UNIFORM,
+        is_in_place=True,
     ),
     "random/rand!/Int64": alike(
         [INTEGERS],

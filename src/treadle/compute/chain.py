@@ -28,7 +28,8 @@ from treadle.lang.lanes import ballot_sync
 
 EMPTY, PARTIAL, COMPLETE = 0, 1, 2
 _WORD = np.dtype(np.uint64)
-GPU_FIRST_NS, GPU_RETRY_NS = 0, 100
+GPU_FIRST_NS, GPU_RETRY_NS = 600, 200
+"""Pauses before a look and between looks, which keep polling off the memory system."""
 _PATIENCE = 2000
 """After so many looks, the core that a CPU's tile waits for has probably been given other work."""
 
@@ -59,8 +60,7 @@ def link(plan: ChainPlan, chain: Any, total: Any, combine: Combine, init: Any) -
     else:
         if is_followed:
             _publish(plan, chain, PARTIAL, total)
-        if GPU_FIRST_NS:
-            nanosleep(GPU_FIRST_NS)
+        nanosleep(GPU_FIRST_NS)
         prefix = _look_back(plan, chain, combine)
     if is_followed:
         if init is not None or tile > 0:

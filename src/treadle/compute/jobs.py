@@ -56,6 +56,8 @@ class Job:
         self.backend: BackendDevice = stream._queue.device
         self.is_cpu = self.backend.device_type == "cpu"
         """Whether the device wants a few large chunks, not many threads."""
+        self.has_roomy_blocks = self.backend.limits.max_shared_bytes >= 96 << 10
+        """Whether a block may have 96 KiB of shared memory, and not only 64."""
         self._kept: View | None = None
         self._lent: dict[Hashable, Storage] = {}
         self.restart()

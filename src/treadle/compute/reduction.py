@@ -27,7 +27,7 @@ PAIRWISE_WIDTH = 4
 LONGEST_PIECE = 32 * 32 * PAIRWISE_WIDTH
 """Each lane keeps the total of one row."""
 SHORTEST_PIECE = 512
-_GPU_WARPS = 8192
+_GPU_WARPS = 16384
 """So many keep a large GPU's memory busy."""
 
 

@@ -11,7 +11,7 @@ from treadle.backends.interface import Limits, View
 from treadle.backends.memory import address_of, bytes_at
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import ALIGNMENT, OPTIONS, Job
-from treadle.compute.operands import as_array, view_of
+from treadle.compute.operands import ProxyArray, as_array, view_of
 from treadle.compute.operators import blaming_the_user
 from treadle.compute.overlap import Operand, refuse_overlap
 from treadle.compute.plans import Plan
@@ -51,6 +51,11 @@ class Compiling(Measuring):
         self.forget_sources()
         return super().sink(*args, **keywords)
 
+    def _operand(self, obj: Any, name: str, count: int) -> Any:
+        if isinstance(obj, ProxyArray):  # So the real call finds the code without translating.
+            return Storage(obj.view(np.ndarray), self.backend)
+        return super()._operand(obj, name, count)
+
     def _check_operand(self, name: str, count: int, length: int, places: list[Any]) -> None:
         pass
 
@@ -73,6 +78,7 @@ class CrossCompiling(Compiling):
     def __init__(self, stream: Stream, arch: str) -> None:
         super().__init__(stream)
         self.is_cpu, self.arch = False, arch
+        self.has_roomy_blocks = int(arch.removeprefix("sm_")) >= 80
 
     def _compile(self, kernel: Any, shape: Geometry, args: tuple[Any, ...]) -> str:
         from treadle.kernel.cross import CrossCompilation

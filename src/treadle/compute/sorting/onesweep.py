@@ -50,7 +50,8 @@ from treadle.lang.indices import blockIdx, gridDim, threadIdx
 from treadle.lang.lanes import shfl_sync
 
 THREADS = 384
-MOST_ROWS = 20
+MOST_ROWS, MOST_ROWS_OF_WIDE_KEYS = 24, 20
+ROOMY_THREAD_BYTES = 192
 WINDOW = 4
 """How many earlier tiles a look-back reads at once: at most 9."""
 COUNT_THREADS = 1024
@@ -67,8 +68,11 @@ _MOST_PER_COUNTER = 1 << 30
 
 
 class SweepPlan(MovePlan):
-    def __init__(self, vast: bool, *dtypes: Dtype) -> None:
-        super().__init__(THREADS, MOST_ROWS, vast, *dtypes)
+    def __init__(self, is_roomy: bool, vast: bool, *dtypes: Dtype) -> None:
+        if is_roomy:
+            self.thread_bytes = ROOMY_THREAD_BYTES
+        rows = MOST_ROWS if dtypes[0].itemsize <= 4 else MOST_ROWS_OF_WIDE_KEYS
+        super().__init__(THREADS, rows, vast, *dtypes)
         self.window = WINDOW
 
 
@@ -96,7 +100,8 @@ def sort(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, spare: 
         spare = tuple([job.take(dtype, count) for dtype in dtypes])
         targets = (sink, spare) if passes % 2 else (spare, sink)
         source = arrays_of(job, source, targets[1], count, sink if passes % 2 else None)
-    plan, counting = SweepPlan.of(is_vast(count), *dtypes), DigitsPlan.of(dtypes[0], passes)
+    plan = SweepPlan.of(job.has_roomy_blocks, is_vast(count), *dtypes)
+    counting = DigitsPlan.of(dtypes[0], passes)
     tiles = ceil_div(count, plan.tile)
     ledger = job.take_zeros(_WORD, (_MOST_PASSES + tiles) * DIGITS)
     blocks = min(ceil_div(count, counting.tile), job.processors + count // _MOST_PER_COUNTER)

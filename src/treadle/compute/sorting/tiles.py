@@ -51,8 +51,10 @@ class TilePlan(Plan):
 class MovePlan(TilePlan):
     """For `move_tile`. It works out positions in 32 bits unless the count is vast."""
 
+    thread_bytes = THREAD_BYTES
+
     def __init__(self, threads: int, rows: int, vast: bool, *dtypes: Dtype) -> None:
-        fitting = THREAD_BYTES // sum(dtype.itemsize for dtype in dtypes)
+        fitting = self.thread_bytes // sum(dtype.itemsize for dtype in dtypes)
         super().__init__(dtypes, threads, min(rows, fitting))
         self.offset = np.dtype(np.int64 if vast else np.uint32)
 
