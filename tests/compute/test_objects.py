@@ -161,7 +161,6 @@ def test_storage_is_small_but_for_sorts(device):
 USE_BLOB = """
     import numpy as np, treadle as td
     from treadle import compute as tc
-from treadle.compute import objects
 
     algorithm = tc.deserialize(open("blob", "rb").read())
     x, out = td.to_device(np.arange(100, dtype="i4")), td.zeros(1, "i4")
