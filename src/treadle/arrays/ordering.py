@@ -18,7 +18,7 @@ from treadle.arrays.places import as_bits
 from treadle.arrays.selection import flat
 from treadle.arrays.work import POSITION, alias, gather_arrays, new, viewing
 from treadle.compute.analysis import ask, type_and_effects
-from treadle.compute.enums import SortOrder
+from treadle.compute.enums import OpKind, SortOrder
 from treadle.compute.items import Dtype, is_tuple
 from treadle.compute.jobs import Job
 from treadle.compute.mapping import transform
@@ -103,14 +103,11 @@ def searchsorted(x1: Any, x2: Any, /, side: Side | str = "left", sorter: Any = N
         except IndexError as error:
             raise ValueError(f"sorter: {error}") from None
     out = new(job, x2.shape, POSITION)
-    less = job.operator(_is_less_complex if "c" in kinds else _is_less, "less")
+    # For real numbers, `bisect` itself puts NaNs last.
+    less = job.operator(_is_less_complex if "c" in kinds else OpKind.LESS, "less")
     args = x1, x1.size, flat(x2), x2.size, flat(out), less
     job.launch(bisect, ceil_div(x2.size, plan.threads), plan, *args)
     return out
-
-
-def _is_less(a: Any, b: Any) -> Any:
-    return a < b  # `bisect` puts NaNs last.
 
 
 def _is_less_complex(a: Any, b: Any) -> Any:

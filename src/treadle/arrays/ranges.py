@@ -11,6 +11,7 @@ import numpy as np
 
 from treadle.arrays.array import Array, maker
 from treadle.arrays.creation import DeviceLike, zeros
+from treadle.arrays.placement import SCALARS
 from treadle.arrays.work import evaluate, gather, new, viewing
 from treadle.compiler.types import ScalarType, scalar_type
 from treadle.compute.access import write
@@ -108,7 +109,7 @@ def _floored(i: int, *spacing: Any) -> Any:
 def _number(value: Any, function: str) -> Any:
     if isinstance(value, Array | np.ndarray) and not value.ndim:
         value = np.asarray(value)[()]
-    if not isinstance(value, int | float | complex | np.number | np.bool_):
+    if not isinstance(value, SCALARS):
         raise TypeError(f"{function} takes numbers, not {value!r}")
     return value
 

@@ -11,10 +11,9 @@ import numpy as np
 from treadle.arrays.array import Array
 from treadle.arrays.work import POSITION, alias, evaluate, gather_arrays, new
 from treadle.compute.access import read
-from treadle.compute.compaction import CompactPlan, compact
+from treadle.compute.compaction import CompactPlan, compact, selected
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import Job
-from treadle.compute.operators import holds
 from treadle.compute.plans import Plan, ceil_div
 from treadle.compute.warps import ALL, lane
 from treadle.core.storage import Storage
@@ -33,7 +32,7 @@ _NAMES = ("the result",)
 def filter(function: Callable[[Any], Any], x: Any, /) -> Array:
     """The items for which `function` is true, in C's order. It is called once for each item."""
     job, (x,) = gather_arrays(x)
-    plan = CompactPlan.of(job.is_cpu, x.dtype, _passes, _NAMES, 1)
+    plan = CompactPlan.of(job.is_cpu, x.dtype, selected, _NAMES, 1)
     test = job.operator(function, "function")
     kept = _packed(job, plan, flat(x), x.size, test, x.dtype, None)
     return kept if 2 * kept.size >= x.size else kept.copy()  # A view would hold all the memory.
@@ -127,10 +126,6 @@ def _count(plan: Pieces, piece: int, mask: Any, number: Any) -> None:
         count += popc(ballot_sync(ALL, base + lane < mask.size and bool(read(mask, base + lane))))
     if lane == 0 and count:
         atomic.add(number, 0, count)
-
-
-def _passes(test: Any, i: int, item: Any) -> tuple[bool, ...]:
-    return (holds(test, item),)
 
 
 def _is_marked(mask: Any, i: int, item: Any) -> tuple[bool, ...]:

@@ -82,13 +82,6 @@ def packed_like(model: View, dtype: np.dtype[Any], allocate: Callable[[int], Vie
     return type(memory)(model.shape, dtype, memory, offset, strides)
 
 
-def has_gaps(dtype: np.dtype[Any]) -> bool:
-    """Whether a record has bytes outside its fields, which may be those of a wider record."""
-    fields = [dtype[name] for name in dtype.names or ()]
-    covered = sum(field.itemsize for field in fields)
-    return bool(fields) and (covered != dtype.itemsize or any(has_gaps(f.base) for f in fields))
-
-
 def field_pairs(target: View, source: View) -> list[tuple[View, View]]:
     """What NumPy assigns to what, for two views of one shape of which one or both hold records."""
     targets = [target[name] for name in target.dtype.names or ()] or [target]

@@ -133,6 +133,13 @@ def check_dtype(dtype: np.dtype[Any]) -> None:
         raise TypeError(f"dtype {dtype} is not supported: kernels hold numbers and records of them")
 
 
+def has_gaps(dtype: np.dtype[Any]) -> bool:
+    """Whether a record has bytes outside its fields, which may be those of a wider record."""
+    fields = [dtype[name] for name in dtype.names or ()]
+    covered = sum(field.itemsize for field in fields)
+    return bool(fields) and (covered != dtype.itemsize or any(has_gaps(f.base) for f in fields))
+
+
 def array_type(
     dtype: np.dtype[Any],
     shape: Sequence[int],

@@ -196,12 +196,6 @@ def _columns(dtype: Dtype, column: Callable[[Dtype], Value]) -> Value:
 
 
 @macro()
-def registers(count: int, dtype: Any) -> Any:
-    """Room for a constant number of items, for each thread."""
-    return _columns(as_dtype(dtype), lambda leaf: allocate("local", count, leaf, None, object()))
-
-
-@macro()
 def shared_items(count: int, dtype: Any) -> Any:
     """Room for a constant number of items, for each block and each call."""
     return _columns(as_dtype(dtype), lambda leaf: allocate("shared", count, leaf, None, object()))

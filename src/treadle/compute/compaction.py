@@ -72,13 +72,13 @@ def select(
     sink = job.sink(d_out, "d_out", count, ("d_in",), True)
     check_types(source.dtype, "d_in", sink.dtype, "d_out")
     counts = count_sink(job, d_num_selected_out, "d_num_selected_out", 1)
-    plan = CompactPlan.of(job.is_cpu, source.dtype, _selected, ("d_out",), 1)
+    plan = CompactPlan.of(job.is_cpu, source.dtype, selected, ("d_out",), 1)
     compact(
         job, plan, source, (sink,), (job.length(sink),), counts, count, job.operator(cond, "cond")
     )
 
 
-def _selected(cond: Any, i: int, item: Any) -> tuple[bool, ...]:
+def selected(cond: Any, i: int, item: Any) -> tuple[bool, ...]:
     return (holds(cond, item),)
 
 

@@ -8,6 +8,7 @@ from treadle.compiler import ir
 from treadle.compiler.frontend import members, memory, numbers
 from treadle.compiler.frontend.builtin import context, macro
 from treadle.compiler.frontend.values import ArrayView, Scalar, Value, describe, index, number
+from treadle.compiler.types import has_gaps
 from treadle.errors import CompileError
 from treadle.lang.allocation import allocate
 from treadle.lang.operations import KernelArray
@@ -63,8 +64,7 @@ def load_run(array: ArrayView, start: ir.Value, count: int) -> tuple[Value, ...]
 def store_run(array: ArrayView, start: ir.Value, items: tuple[Value, ...]) -> None:
     compilation, out = context(), context().out
     # Records may have padding, which a copy would overwrite and which may be others' fields.
-    is_solid = array.dtype.names is None or _is_solid(array.dtype)
-    registers = _registers(array, len(items)) if is_solid else None
+    registers = None if has_gaps(array.dtype) else _registers(array, len(items))
     target, first = (registers, ir.ZERO) if registers else (array, start)
     for n, item in enumerate(memory.by_value(out, items)):
         at = out.apply("add", first, index(n))
@@ -72,12 +72,6 @@ def store_run(array: ArrayView, start: ir.Value, items: tuple[Value, ...]) -> No
     if registers:
         compilation.inputs.note_write(array, out.span)
         _copy("out", memory.row_view(out, array, start), registers)
-
-
-def _is_solid(dtype: Any) -> bool:
-    fields = [dtype[name] for name in dtype.names or ()]
-    is_full = not fields or sum(field.itemsize for field in fields) == dtype.itemsize
-    return is_full and all(_is_solid(field.base) for field in fields)
 
 
 def _check_count(count: int) -> int:

@@ -22,10 +22,10 @@ from treadle.backends.strides import (
     broadcast,
     distinct,
     field_pairs,
-    has_gaps,
     packed_like,
     walk_bytes,
 )
+from treadle.compiler.types import has_gaps
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.queue import CudaQueue

@@ -61,11 +61,11 @@ def columns(
         return _halves(job, count, buffers)
     keys = job.source(in_keys, "d_in_keys", count)
     if in_values is None and out_values is None:
-        return Columns((keys,), (_output(job, out_keys, "d_out_keys", count, keys, "d_in_keys"),))
+        return Columns((keys,), (output(job, out_keys, "keys", count, keys),))
     values = job.source(in_values, "d_in_values", count)
     sink = (
-        _output(job, out_keys, "d_out_keys", count, keys, "d_in_keys"),
-        _output(job, out_values, "d_out_values", count, values, "d_in_values"),
+        output(job, out_keys, "keys", count, keys),
+        output(job, out_values, "values", count, values),
     )
     return Columns((keys, values), sink)
 
@@ -80,8 +80,12 @@ def _halves(job: Job, count: int, buffers: tuple[DoubleBuffer, ...]) -> Columns:
     return Columns(tuple(source), tuple(sink), buffers)
 
 
-def _output(job: Job, given: Any, name: str, count: int, source: Any, source_name: str) -> Any:
-    array = _array(job, given, name, count, (source_name,))
+def output(
+    job: Job, given: Any, kind: str, count: int, source: Any, may_be_in_place: bool = True
+) -> Any:
+    """The array for the "keys" or the "values", which must be of its source's type."""
+    name, source_name = f"d_out_{kind}", f"d_in_{kind}"
+    array = _array(job, given, name, count, (source_name,) if may_be_in_place else ())
     if array.dtype != source.dtype:
         raise TypeError(f"{name} has items of {array.dtype}, but {source_name} of {source.dtype}")
     return array

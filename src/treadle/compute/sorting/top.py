@@ -24,9 +24,10 @@ from treadle.compute.enums import SortOrder
 from treadle.compute.items import Dtype, cast, tuple_dtype
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import copy, rereadable
-from treadle.compute.operands import ENDLESS, DataLike, Iterator
+from treadle.compute.operands import ENDLESS, DataLike
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
 from treadle.compute.sorting import radix
+from treadle.compute.sorting.buffers import output
 from treadle.compute.sorting.ranking import Ranking, ranking_of
 from treadle.compute.warps import ALL, each_item, fold_lanes, lane, running_sum
 from treadle.core.stream import StreamLike
@@ -68,7 +69,10 @@ def top_k(
         given["values"] = d_in_values, d_out_values
     source = tuple([job.source(pair[0], f"d_in_{kind}", count) for kind, pair in given.items()])
     ranking = ranking_of(source[0].dtype, order)
-    sink = tuple([_output(job, given[kind][1], kind, k, source[n]) for n, kind in enumerate(given)])
+    sink = tuple(
+        output(job, given[kind][1], kind, k, column, may_be_in_place=False)
+        for kind, column in zip(given, source, strict=True)
+    )
     if k and count <= FEW_ITEMS:
         job.launch(place_few, 1, FewPlan.of(ranking.word), ranking, source, sink, count, k)
     elif k:
@@ -81,8 +85,8 @@ def _write_first(job: Job, ranking: Ranking, source: Any, sink: Any, count: int,
     if count <= max(SORTED_ITEMS, 2 * k):
         whole = tuple([job.take(column.dtype, count) for column in source])
         radix.sort(job, ranking, source, whole, count)
-        for column, output in zip(whole, sink, strict=True):
-            copy(job, column, output, k)
+        for column, target in zip(whole, sink, strict=True):
+            copy(job, column, target, k)
         return
     source = rereadable(job, source[0], count), *source[1:]
     found = _select(job, ranking, source[0], count, k)
@@ -91,16 +95,6 @@ def _write_first(job: Job, ranking: Ranking, source: Any, sink: Any, count: int,
     sinks = sink, _Ties(sink, found, k)
     compact(job, plan, source, sinks, (k, ENDLESS), None, count, (ranking, found))
     radix.sort(job, ranking, sink, sink, k)
-
-
-def _output(job: Job, given: DataLike, kind: str, k: int, source: Any) -> Any:
-    name = f"d_out_{kind}"
-    if isinstance(given, Iterator):
-        raise ValueError(f"{name} must be an array, not an iterator")
-    sink = job.sink(given, name, k)
-    if sink.dtype != source.dtype:
-        raise TypeError(f"{name} has items of {sink.dtype}, but d_in_{kind} of {source.dtype}")
-    return sink
 
 
 class FewPlan(Plan):
