@@ -68,6 +68,10 @@ class UnsupportedError(TreadleError):
     """The device lacks a feature."""
 
 
+class GraphError(TreadleError, RuntimeError, ValueError):
+    """A graph cannot be built, or changed, in the way that was asked."""
+
+
 class CUDAError(TreadleError):
     """NVIDIA's driver, or one of its libraries, refused a call."""
 

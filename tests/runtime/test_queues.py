@@ -5,6 +5,7 @@ import gc
 import signal
 import threading
 import weakref
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,7 +24,7 @@ def cpu():
 def launch(stream, function, wait=False):
     """Launch a function of the cancellation flag's address."""
     call = lambda kernel, shape, arguments, cancel, reader: function(cancel)
-    stream._queue.submitter(None, (call, b"", b"", None), wait)(())
+    stream._queue.submitter(SimpleNamespace(config=(call, b"", b"", None)), wait)(())
 
 
 def hold(stream):

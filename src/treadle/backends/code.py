@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from treadle.backends.geometry import Geometry
@@ -29,6 +30,17 @@ class Attributes(NamedTuple):
     cluster_scheduling_policy_preference: int = 0
 
 
+class Configured(NamedTuple):
+    """A kernel that is ready to be launched in one shape."""
+
+    function: Function
+    config: Any
+    """What the function's `configure` gave."""
+    geometry: Geometry
+    origin: Callable[[], object]
+    """Gives what the user knows the kernel as, without keeping that alive."""
+
+
 class Function(ABC):
     """A kernel's code, loaded on one device."""
 
@@ -39,7 +51,7 @@ class Function(ABC):
 
     @abstractmethod
     def configure(self, geometry: Geometry) -> Any:
-        """What `Queue.submitter` takes for a geometry, which this refuses if it cannot run."""
+        """What launches need for a geometry, which this refuses if it cannot run."""
 
     @abstractmethod
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:

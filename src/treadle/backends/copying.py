@@ -7,10 +7,11 @@ import struct
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from treadle.backends.code import Configured, Executable
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import BackendDevice, Queue, View
 from treadle.backends.strides import (
@@ -29,9 +30,6 @@ from treadle.compiler.frontend.functions import Options
 from treadle.compiler.passes import specialize
 from treadle.compiler.types import ArrayType
 from treadle.lang.indices import grid, gridsize
-
-if TYPE_CHECKING:
-    from treadle.backends.code import Executable
 
 Shortcut: TypeAlias = Callable[[Any, Walk], bool]
 """Queues a walk over bytes as a call to the driver, or says that the driver has none for it."""
@@ -110,8 +108,9 @@ def _launch(queue: Queue, plan: Walk, to: np.dtype[Any], origin: np.dtype[Any]) 
         arguments += length, target_step // to.alignment, source_step // origin.alignment
     kernel = _kernel(queue.device, to, origin, len(loops))
     blocks = min(-(-count // _THREADS), _MAX_BLOCKS)
-    config = kernel.configure(Geometry((blocks, 1, 1), (_THREADS, 1, 1), 0))
-    queue.submitter(kernel, config, wait=False)(tuple(arguments))
+    shape = Geometry((blocks, 1, 1), (_THREADS, 1, 1), 0)
+    configured = Configured(kernel, kernel.configure(shape), shape, lambda: _copy_items)
+    queue.submitter(configured, wait=False)(tuple(arguments))
 
 
 def _describe(address: int, dtype: np.dtype[Any]) -> bytes:

@@ -16,9 +16,11 @@ import numpy as np
 from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from treadle.backends.code import Executable, Function
+    from treadle.backends.code import Configured, Executable
+    from treadle.backends.graphs import Graphs
     from treadle.backends.loading import Library
-    from treadle.backends.memory import Memory
+    from treadle.backends.memory import Memory, Pool
+    from treadle.backends.sharing import Sharing
     from treadle.compiler import ir
 
 HostArray: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
@@ -105,6 +107,8 @@ class Queue(ABC):
     A wait's `mode` is a value of `core.typing.SyncMode`.
     """
 
+    is_capturing = False
+    """Whether the work is recorded in a graph instead of being run."""
     is_lent = False
     """Whether another library may have the handle, and so queue work that we cannot see."""
     may_vanish = False
@@ -121,8 +125,12 @@ class Queue(ABC):
     def note_work(self) -> None:  # noqa: B027
         """Whoever queues work by the handle calls this afterwards."""
 
+    def allocate(self, pool: Pool, size: int, is_zeroed: bool) -> View:
+        """Bytes of a pool, ready for the next work."""
+        return pool.take(size, self, is_zeroed)
+
     @abstractmethod
-    def submitter(self, function: Function, config: Any, wait: bool) -> Submit:
+    def submitter(self, kernel: Configured, wait: bool) -> Submit:
         """What launches a kernel as it was configured, with all that can be worked out once.
 
         With `wait`, each launch waits and raises a pending error.
@@ -228,6 +236,16 @@ class BackendDevice(ABC):
     @abstractmethod
     def primitives(self) -> frozenset[str]:
         """The names of the math builtins that the target spells itself."""
+
+    @property
+    @abstractmethod
+    def graphs(self) -> Graphs:
+        """How the device replays recorded work."""
+
+    @property
+    @abstractmethod
+    def sharing(self) -> Sharing:
+        """How the device shares memory and events with other processes."""
 
     @abstractmethod
     def attribute(self, name: str) -> int:

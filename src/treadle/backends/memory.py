@@ -46,6 +46,10 @@ class Pool(ABC):
 
     def allocate(self, size: int, queue: Queue | None, is_zeroed: bool = False) -> View:
         """Bytes ready for the next work of `queue`. The default pools of host memory need none."""
+        return queue.allocate(self, size, is_zeroed) if queue else self.take(size, None, is_zeroed)
+
+    def take(self, size: int, queue: Queue | None, is_zeroed: bool) -> View:
+        """`allocate`, for a queue that runs its work."""
         if size > sys.maxsize:
             raise MemoryError(f"cannot allocate {size} bytes, which is more than any machine has")
         try:

@@ -7,13 +7,14 @@ from treadle.core.current import use_stream
 from treadle.core.device import Device, get_devices
 from treadle.core.event import Event, EventOptions
 from treadle.core.stream import Stream, StreamOptions
-from treadle.errors import CUDAError, CUDAOutOfMemoryError, CUDAWarning, NVRTCError
+from treadle.errors import CUDAError, CUDAOutOfMemoryError, CUDAWarning, GraphError, NVRTCError
 
 if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle.core.buffer import Buffer
     from treadle.core.callbacks import host_launch
     from treadle.core.context import Context
     from treadle.core.default_streams import LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM
+    from treadle.core.graph.memory import GraphMemoryResource
     from treadle.core.kernel import Kernel
     from treadle.core.launching import LaunchConfig, launch
     from treadle.core.linker import Linker, LinkerOptions
@@ -37,6 +38,7 @@ _LOADED_ON_USE = {
     "PinnedMemoryResourceOptions ManagedMemoryResource ManagedMemoryResourceOptions",
     "default_streams": "LEGACY_DEFAULT_STREAM PER_THREAD_DEFAULT_STREAM",
     "callbacks": "host_launch",
+    "graph.memory": "GraphMemoryResource",
     "program": "Program ProgramOptions",
     "linker": "Linker LinkerOptions",
     "object_code": "ObjectCode",
@@ -47,7 +49,8 @@ _HOMES = {name: module for module, names in _LOADED_ON_USE.items() for name in n
 
 __all__ = [
     "Buffer", "CUDAError", "CUDAOutOfMemoryError", "CUDAWarning", "Context", "Device",
-    "DeviceMemoryResource", "DeviceMemoryResourceOptions", "Event", "EventOptions", "Kernel",
+    "DeviceMemoryResource", "DeviceMemoryResourceOptions", "Event", "EventOptions",
+    "GraphError", "GraphMemoryResource", "Kernel",
     "LEGACY_DEFAULT_STREAM", "LaunchConfig", "LegacyPinnedMemoryResource", "Linker",
     "LinkerOptions", "ManagedMemoryResource", "ManagedMemoryResourceOptions", "MemoryResource",
     "NVRTCError", "ObjectCode", "PER_THREAD_DEFAULT_STREAM", "PinnedMemoryResource",

@@ -6,15 +6,19 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from treadle.backends.code import Configured
+from treadle.backends.graphs import Condition
+from treadle.backends.interface import Submit
 from treadle.backends.loading import Entry, ParamInfo
 from treadle.compiler.cache import Cache
 from treadle.core.buffer import Buffer
 from treadle.core.device import Device
-from treadle.core.storage import Storage
+from treadle.core.storage import Descriptor, Storage
 from treadle.core.stream import Stream
 from treadle.errors import ArgumentError, LaunchError
 
@@ -40,14 +44,30 @@ _COUNT = "type(v{n}) is int and 0 <= v{n} < {end} and v{n}.to_bytes({size}, {ord
 _binders: Cache[tuple[ParamInfo, ...], _Binder] = Cache("argument layouts", 256)
 
 
-def launcher(name: str, entry: Entry, config: Any, stream: Stream) -> Callable[..., None]:
+def launcher(name: str, kernel: Configured, stream: Stream) -> Callable[..., None]:
     """A function that checks and packs its arguments, and queues a launch with them."""
+    entry = cast(Entry, kernel.function)
     if (bind := _binders.get(entry.parameters)) is None:
         _binders.put(entry.parameters, bind := _binder(entry.parameters))
     device = stream.device
-    return bind(
-        stream._queue.submitter(entry, config, wait=False), entry, device._backend, name, device
-    )
+    submit = stream._queue.submitter(kernel, wait=False)
+    if stream._queue.is_capturing:
+        return partial(_record, name, entry, device, submit)
+    return bind(submit, entry, device._backend, name, device)
+
+
+def _record(name: str, entry: Entry, device: Device, submit: Submit, *values: Any) -> None:
+    """A graph must keep what the arguments point to, so each names its owner."""
+    if len(values) != len(entry.parameters):
+        raise _count_error(name, entry, values)
+    words: list[object] = []
+    for number, (value, (_, size)) in enumerate(zip(values, entry.parameters, strict=True), 1):
+        if isinstance(value, Condition) and size == _POINTER_SIZE:
+            words.append(value)
+            continue
+        words.append(word := Descriptor(_pack_argument(name, number, value, size, device)))
+        word.owner = value._view if isinstance(value, Buffer | Storage) else value
+    submit(tuple(words))
 
 
 def _binder(parameters: tuple[ParamInfo, ...]) -> _Binder:

@@ -209,7 +209,7 @@ class Buffer(Resource, DLPackExporter):
                 f"a fill pattern has 1, 2 or 4 bytes and divides the buffer's {self.size}; "
                 f"this one has {len(pattern)}"
             )
-        word = np.frombuffer(pattern, f"u{len(pattern)}")
+        word = np.frombuffer(pattern, f"u{len(pattern)}").reshape(())
         self._home(stream)._queue_for(stream).upload(self._view.view(word.dtype), word, wait=False)
 
     def set_deallocation_stream(self, stream: StreamLike) -> None:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from treadle.backends.interface import Marker
 from treadle.core.options import Options
 from treadle.core.resource import Resource
 from treadle.core.typing import SyncMode
-from treadle.errors import UnsupportedError
+from treadle.errors import GraphError, UnsupportedError
 
 if TYPE_CHECKING:
     from treadle.core.device import Device
+    from treadle.core.graph.capture import CaptureQueue, Place
     from treadle.core.stream import StreamLike
 
 
@@ -34,6 +35,8 @@ class Event(Resource):
     _is_blocking: bool
     _marker: Marker
     _is_recorded = False
+    _place: Place | None = None
+    """Where it is in a graph, if it was last recorded during capture."""
 
     @classmethod
     def _create(cls, device: Device, options: EventOptions) -> Event:
@@ -71,7 +74,7 @@ class Event(Resource):
     @property
     def is_done(self) -> bool:
         """Whether the work before the event has finished."""
-        self._check_open()
+        self._check_live()
         return self._marker.is_done
 
     def query(self) -> bool:
@@ -81,8 +84,11 @@ class Event(Resource):
     def record(self, stream: StreamLike = 0) -> None:
         """Move the event to the end of the work queued in `stream`."""
         self._check_open()
-        self.device._queue_for(stream).mark(self._marker)
-        self._is_recorded = True
+        if (queue := self.device._queue_for(stream)).is_capturing:
+            self._place = cast("CaptureQueue", queue).place()
+        else:
+            queue.mark(self._marker)
+            self._place, self._is_recorded = None, True
 
     def wait(self, stream: StreamLike = 0) -> None:
         """Hold the later work of `stream` back until the event is done.
@@ -93,14 +99,16 @@ class Event(Resource):
 
         self._check_open()
         waiter = resolve_stream(stream)
-        if waiter._backend.backend == self.device._backend.backend:
+        if self._place:
+            self._place.precede(waiter)
+        elif waiter._backend.backend == self.device._backend.backend:
             waiter._queue.wait_for(self._marker)
         else:
             self.sync()
 
     def sync(self, mode: SyncMode | str = SyncMode.AUTO) -> None:
         """Wait until the event is done, then raise a kernel's pending error."""
-        self._check_open()
+        self._check_live()
         self._marker.synchronize(SyncMode(mode))
 
     synchronize = sync
@@ -122,8 +130,16 @@ class Event(Resource):
         self._is_closed = True
         vars(self).pop("_marker", None)
 
-    def _timed_marker(self) -> Marker:
+    def _check_live(self) -> None:
         self._check_open()
+        if self._place:
+            raise GraphError(
+                "the event was recorded during capture, so it only orders that graph's streams; "
+                "a graph records an event with a node from GraphNode.record()"
+            )
+
+    def _timed_marker(self) -> Marker:
+        self._check_live()
         if not self.is_timing_enabled:
             raise RuntimeError("the event is not timed: create it with timing_enabled=True")
         if not self._is_recorded:

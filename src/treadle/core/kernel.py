@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
-from treadle.backends.code import Function
+from treadle.backends.code import Configured, Function
 from treadle.backends.geometry import Geometry, whole_number
 from treadle.backends.loading import Entry, ParamInfo
 from treadle.compiler.cache import Cache
@@ -226,4 +226,4 @@ class Kernel:
         if (config := self._configs.get((device, geometry))) is None:
             config = entry.configure(geometry)
             self._configs.put((device, geometry), config)
-        return launcher(self._symbol, entry, config, stream)
+        return launcher(self._symbol, Configured(entry, config, geometry, lambda: self), stream)

@@ -15,7 +15,7 @@ from treadle.core.options import Options, as_options
 from treadle.core.resource import Resource
 from treadle.core.stream import StreamLike
 from treadle.core.typing import ManagedMemoryLocationType
-from treadle.errors import UnsupportedError
+from treadle.errors import GraphError, UnsupportedError
 
 
 class DeviceMemoryResourceOptions(Options):
@@ -110,7 +110,12 @@ class PoolResource(BuiltinResource, Resource):
     def allocate(self, size: int, *, stream: StreamLike) -> Buffer:
         """A buffer of `size` uninitialised bytes, ready for the next work of `stream`."""
         device = self._device if self._kind == "device" else self._device._sharer_for(stream)
-        return self._allocate(self._pool, size, device._stream_for(stream))
+        if (ordering := device._stream_for(stream))._queue.is_capturing:
+            raise GraphError(
+                f"{type(self).__name__} cannot allocate during capture: allocate before it, "
+                "or use GraphMemoryResource"
+            )
+        return self._allocate(self._pool, size, ordering)
 
     def trim(self, min_bytes_to_keep: int = 0) -> None:
         """Give unused memory back to the system. A free counts once its stream was waited for."""

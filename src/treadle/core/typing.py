@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import NoReturn
+from typing import Any, NoReturn
 
 __all__ = [
     "BackendType",
     "ClusterSchedulingPolicyType",
     "CompilerBackendType",
     "DeviceType",
+    "GraphCaptureModeType",
+    "GraphConditionalType",
+    "GraphMemoryType",
+    "GraphNodeType",
     "ManagedMemoryLocationType",
     "ObjectCodeFormatType",
     "SourceCodeType",
@@ -146,3 +150,78 @@ class ClusterSchedulingPolicyType(Choice):
 ClusterSchedulingPolicyType.DEFAULT.__doc__ = "As the driver sees fit."
 ClusterSchedulingPolicyType.SPREAD.__doc__ = "On as many multiprocessors as possible."
 ClusterSchedulingPolicyType.LOAD_BALANCING.__doc__ = "Wherever there is most room."
+
+
+class GraphCaptureModeType(Choice):
+    """What CUDA's driver forbids while it records another library's work in a graph."""
+
+    GLOBAL = "global"
+    THREAD_LOCAL = "thread_local"
+    RELAXED = "relaxed"
+
+
+GraphCaptureModeType.GLOBAL.__doc__ = "Calls that could wait, on any thread."
+GraphCaptureModeType.THREAD_LOCAL.__doc__ = "Calls that could wait, on the thread that captures."
+GraphCaptureModeType.RELAXED.__doc__ = "Only calls that would wait for the captured stream."
+
+
+class GraphConditionalType(Choice):
+    """How a conditional node uses its condition."""
+
+    IF = "if"
+    WHILE = "while"
+    SWITCH = "switch"
+
+
+GraphConditionalType.IF.__doc__ = "The first branch runs unless it is 0, and else the second."
+GraphConditionalType.WHILE.__doc__ = "The body runs again and again until it is 0."
+GraphConditionalType.SWITCH.__doc__ = "The branch of that number runs, if there is one."
+
+
+class GraphMemoryType(Choice):
+    """The memory that a graph's allocation node gives."""
+
+    DEVICE = "device"
+    HOST = "host"
+    MANAGED = "managed"
+
+
+GraphMemoryType.DEVICE.__doc__ = "The device's own."
+GraphMemoryType.HOST.__doc__ = "Pinned memory of the host."
+GraphMemoryType.MANAGED.__doc__ = "Memory that moves to whichever side uses it."
+
+
+class GraphNodeType(Choice):
+    """What a node of a graph does. It also converts to and from CUDA's `CUgraphNodeType`."""
+
+    KERNEL = "kernel"
+    MEMCPY = "memcpy"
+    MEMSET = "memset"
+    HOST = "host"
+    GRAPH = "graph"
+    EMPTY = "empty"
+    WAIT_EVENT = "wait_event"
+    EVENT_RECORD = "event_record"
+    MEM_ALLOC = "mem_alloc"
+    MEM_FREE = "mem_free"
+    CONDITIONAL = "conditional"
+
+    def __int__(self) -> int:
+        return dict(zip(type(self), (*range(8), 10, 11, 13), strict=True))[self]
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        return next((kind for kind in cls if int(kind) == value), None) or super()._missing_(value)
+
+
+GraphNodeType.KERNEL.__doc__ = "It launches a kernel."
+GraphNodeType.MEMCPY.__doc__ = "It copies bytes."
+GraphNodeType.MEMSET.__doc__ = "It fills memory."
+GraphNodeType.HOST.__doc__ = "It calls a function on the host."
+GraphNodeType.GRAPH.__doc__ = "It runs another graph."
+GraphNodeType.EMPTY.__doc__ = "It only orders other nodes."
+GraphNodeType.WAIT_EVENT.__doc__ = "It waits for an event."
+GraphNodeType.EVENT_RECORD.__doc__ = "It records an event."
+GraphNodeType.MEM_ALLOC.__doc__ = "It starts the life of some memory."
+GraphNodeType.MEM_FREE.__doc__ = "It ends the life of some memory."
+GraphNodeType.CONDITIONAL.__doc__ = "It runs other graphs as a condition says."

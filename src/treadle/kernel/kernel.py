@@ -18,6 +18,7 @@ from typing import (
     TypeVar,
     overload,
 )
+from weakref import ref
 
 from treadle.backends.geometry import Dims, Geometry, geometry, whole_number
 from treadle.backends.interface import BackendDevice, Limits
@@ -154,7 +155,9 @@ class Kernel(Jitted):
                 f"a block of {threads} threads is over the launch bound of {self._max_threads}"
             )
         self._last_block = shape.block
-        return launcher(self.py_func, self._options, shape, stream, self._latest, self._waits)
+        return launcher(
+            self.py_func, self._options, shape, stream, self._latest, self._waits, owner=ref(self)
+        )
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
         forms = f"{self.__name__}[grid, block](...) or {self.__name__}.forall(n)(...)"

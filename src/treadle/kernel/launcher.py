@@ -7,6 +7,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from treadle.backends.code import Configured
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import BackendDevice, Queue, Submit
 from treadle.compiler.frontend.functions import Options
@@ -24,22 +25,29 @@ def launcher(
     latest: dict[BackendDevice, tuple[Variant, Geometry]],
     always_waits: bool,
     use: Hashable = None,
+    owner: Callable[[], object] = lambda: None,
 ) -> Callable[..., None]:
-    """It remembers the code of its last launch, and leaves its variant in `latest` too."""
+    """It remembers the code of its last launch, and leaves its variant in `latest` too.
+
+    `owner` is a weak reference to the function's `Kernel`, if it has one.
+    """
     recent: Any = (None,) * 5
+
+    def origin() -> object:
+        return owner() or function
 
     def prepare(args: tuple[Any, ...], queue: Queue) -> tuple[Any, ...]:
         variant, words = find_variant(function, options, args, queue, use)
         executable = variant.executable(shape)
-        config = executable.configure(shape)
+        kernel = Configured(executable, executable.configure(shape), shape, origin)
 
         def submitter_on(queue: Queue) -> Submit:
             if not variant.foreign or queue.device.shares_host_memory:
-                return queue.submitter(executable, config, always_waits or bool(variant.foreign))
+                return queue.submitter(kernel, always_waits or bool(variant.foreign))
             from treadle.kernel.staging import launch_staged
 
             written = [position for position, is_written in variant.foreign.items() if is_written]
-            return partial(launch_staged, queue, executable, config, written, always_waits)
+            return partial(launch_staged, queue, kernel, written, always_waits)
 
         return variant.bind, (variant, shape), submitter_on, words
 

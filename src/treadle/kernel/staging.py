@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from treadle.backends.code import Function
+from treadle.backends.code import Configured
 from treadle.backends.interface import HostArray, Queue, View
 from treadle.backends.memory import address_of, bytes_at
 from treadle.core.storage import Storage
@@ -19,8 +19,7 @@ _ALIGNMENT = 16
 
 def launch_staged(
     queue: Queue,
-    function: Function,
-    config: Any,
+    kernel: Configured,
     written: Collection[int],
     waits: bool,
     arguments: tuple[Any, ...],
@@ -47,7 +46,7 @@ def launch_staged(
             queue.fetch(hosts[n].view(np.ndarray), copies[n])
 
     try:
-        queue.submitter(function, config, waits or bool(hosts))(tuple(words))
+        queue.submitter(kernel, waits or bool(hosts))(tuple(words))
     except Exception:  # As on the CPU, what a failed kernel wrote can be seen.
         copy_out()
         raise

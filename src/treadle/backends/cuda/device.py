@@ -31,7 +31,9 @@ from treadle.errors import CUDAError
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
+    from treadle.backends.graphs import Graphs
     from treadle.backends.loading import Library
+    from treadle.backends.sharing import Sharing
     from treadle.compiler import ir
 
 DLPACK_CUDA = 2
@@ -117,6 +119,18 @@ class CudaDevice(BackendDevice):
         from treadle.backends.cuda.emitter import PRIMITIVES
 
         return PRIMITIVES
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        from treadle.backends.cuda.graphs import CudaGraphs
+
+        return CudaGraphs(self)
+
+    @cached_property
+    def sharing(self) -> Sharing:
+        from treadle.backends.cuda.sharing import CudaSharing
+
+        return CudaSharing(self)
 
     def attribute(self, name: str) -> int:
         if name not in self._attributes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from treadle.backends import failures, host_functions
 from treadle.backends.cuda import callbacks, copies, lifetime, waiting
@@ -13,6 +13,7 @@ from treadle.backends.cuda.driver import check, cu
 from treadle.backends.interface import PER_THREAD_HANDLE, HostArray, Marker, Queue, Submit, View
 
 if TYPE_CHECKING:
+    from treadle.backends.code import Configured
     from treadle.backends.cuda.device import CudaDevice
 
 _EVENT = cu.CUevent_flags
@@ -90,8 +91,8 @@ class CudaQueue(Queue):
         self.newest = object()
         self.keep(self)
 
-    def submitter(self, function: Any, config: Any, wait: bool) -> Submit:
-        submit: Submit = function.submitter(self, config)
+    def submitter(self, kernel: Configured, wait: bool) -> Submit:
+        submit: Submit = cast(Any, kernel.function).submitter(self, kernel.config)
 
         def submit_and_wait(arguments: tuple[Any, ...]) -> None:
             submit(arguments)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from treadle.backends import Census, failures
@@ -22,6 +23,8 @@ from treadle.backends.native.memory import NativeMemory
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
+    from treadle.backends.graphs import Graphs
+    from treadle.backends.sharing import Sharing
     from treadle.compiler import ir
 
 
@@ -80,6 +83,18 @@ class NativeDevice(BackendDevice):
         from treadle.backends.native.target import PRIMITIVES
 
         return PRIMITIVES
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        from treadle.backends.native.graphs import NativeGraphs
+
+        return NativeGraphs(self)
+
+    @cached_property
+    def sharing(self) -> Sharing:
+        from treadle.backends.native.sharing import NativeSharing
+
+        return NativeSharing(self)
 
     def attribute(self, name: str) -> int:
         from treadle.backends.native.attributes import attribute

@@ -30,6 +30,7 @@ from treadle.backends.native import leftovers
 from treadle.compiler.cache import at_fork
 
 if TYPE_CHECKING:
+    from treadle.backends.code import Configured
     from treadle.backends.native.device import NativeDevice
 
 MAX_PENDING_TASKS = 4096
@@ -110,14 +111,14 @@ class InlineQueue(Queue):
     def __init__(self, device: NativeDevice) -> None:
         super().__init__(device, DEFAULT_HANDLE, is_blocking=True, priority=0)
 
-    def submitter(self, executable: Any, config: Any, wait: bool) -> Submit:
-        launch, kernel, shape, reader = config
+    def submitter(self, kernel: Configured, wait: bool) -> Submit:
+        launch, code, shape, reader = kernel.config
 
         def submit(arguments: tuple[Any, ...]) -> None:
             if _busy_blocking:
                 _drain(_busy_blocking)
             try:
-                launch(kernel, shape, arguments, 0, reader)
+                launch(code, shape, arguments, 0, reader)
             except KernelFailure as failure:
                 failures.post(threading.current_thread(), self, failure.error)
             if wait and failures.pending:
@@ -175,12 +176,12 @@ class ThreadQueue(Queue):
         self.reset()
         created[self.handle] = self
 
-    def submitter(self, executable: Any, config: Any, wait: bool) -> Submit:
-        launch, kernel, shape, reader = config
+    def submitter(self, kernel: Configured, wait: bool) -> Submit:
+        launch, code, shape, reader = kernel.config
         cancel = ctypes.addressof(self._cancel)
 
         def submit(arguments: tuple[Any, ...]) -> None:
-            task = self._submit(partial(launch, kernel, shape, arguments, cancel, reader))
+            task = self._submit(partial(launch, code, shape, arguments, cancel, reader))
             if wait:
                 _wait([task])
                 failures.raise_after_launch(self)
