@@ -57,6 +57,7 @@ class BuiltinResource(MemoryResource):
     """A resource over a back end's pools, whose memory frees itself when its buffer lets go."""
 
     _kind: Kind
+    _buffer_class = Buffer
 
     def deallocate(self, ptr: SupportsInt, size: int, *, stream: StreamLike = None) -> None:
         """Close the buffer that `allocate` gave at `ptr`, behind the work of `stream`."""
@@ -89,7 +90,7 @@ class BuiltinResource(MemoryResource):
 
     def _allocate(self, pool: Pool, size: int, stream: Stream) -> Buffer:
         memory = pool.allocate(as_size(size), stream._queue)
-        buffer = Buffer._from_pool(memory, self._kind, self, stream)
+        buffer = self._buffer_class._from_pool(memory, self._kind, self, stream)
         _buffers[buffer.handle] = buffer
         return buffer
 

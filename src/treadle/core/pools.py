@@ -10,6 +10,7 @@ from typing import Any
 from treadle.backends.memory import NO_LIMIT, Location, Pool, PoolOptions
 from treadle.core.buffer import Buffer, as_size
 from treadle.core.device import Device
+from treadle.core.managed import ManagedBuffer
 from treadle.core.memory import BuiltinResource
 from treadle.core.options import Options, as_options
 from treadle.core.resource import Resource
@@ -203,6 +204,7 @@ class ManagedMemoryResource(PoolResource):
     """A pool of managed memory, for the current device. Without options, `managed_array`'s."""
 
     _kind = "managed"
+    _buffer_class = ManagedBuffer
 
     def __init__(
         self, options: ManagedMemoryResourceOptions | Mapping[str, Any] | None = None
