@@ -16,7 +16,6 @@ from treadle.core import (
     MemoryResource,
     PinnedMemoryResource,
 )
-from treadle.errors import UnsupportedError
 
 MIB = 1 << 20
 POOLS = {
@@ -207,8 +206,6 @@ def test_preferred_locations(device):
 @pytest.mark.parametrize(
     ("kind", "options", "error", "message"),
     [
-        ("device", {"ipc_enabled": True}, UnsupportedError, "ipc_enabled"),
-        ("pinned", {"ipc_enabled": True}, UnsupportedError, "ipc_enabled"),
         ("device", {"max_size": -1}, ValueError, "-1 bytes"),
         ("device", {"size": 1}, TypeError, "size"),
         ("device", 5, TypeError, "DeviceMemoryResourceOptions"),

@@ -415,12 +415,12 @@ def test_options_can_be_assigned_to(device):
     assert device.create_stream(options=options).priority == -1
 
 
-def test_events_stay_in_their_process(device):
+def test_an_event_keeps_the_options_that_it_was_made_with(device):
     options = td.core.EventOptions(ipc_enabled=False)
     event = device.create_event(options)
     options.timing_enabled = options.ipc_enabled = True
     assert (event.is_ipc_enabled, event.is_timing_enabled) == (False, False)
-    with pytest.raises(td.UnsupportedError, match="ipc_enabled"):
+    with pytest.raises(ValueError, match="ipc_enabled.*timing_enabled"):
         device.create_event(options)
 
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from treadle.errors import UnsupportedError
+
 if TYPE_CHECKING:
-    from treadle.backends.interface import HostArray, MemoryInfo, Queue, View
+    from treadle.backends.interface import BackendDevice, HostArray, MemoryInfo, Queue, View
 
 Kind: TypeAlias = Literal["device", "pinned", "managed"]
 Location: TypeAlias = tuple[str, int]
@@ -34,6 +36,8 @@ class Pool(ABC):
 
     handle = 0
     """The vendor's handle, where there is one."""
+    peers: frozenset[BackendDevice] = frozenset()
+    """The other devices that have been given the use of the memory."""
     # Statistics in bytes, under the driver's names.
     release_threshold: int
     reserved_mem_current: int
@@ -57,6 +61,10 @@ class Pool(ABC):
         except MemoryError:
             self.memory.reclaim()
         return self._take(size, queue, is_zeroed)
+
+    def set_peers(self, peers: frozenset[BackendDevice]) -> None:
+        """Change `peers`, to devices that can access this one."""
+        raise UnsupportedError("peer access: the device has no pools that others could use")
 
     @abstractmethod
     def trim(self, keep: int) -> None:
@@ -104,6 +112,14 @@ class Memory(ABC):
     def is_pinned(self, array: HostArray) -> bool:
         """Whether copies use a host array in a queue's order, so that one may yet write it."""
         return self.mapped(array) is not None
+
+    def can_reach(self, view: View) -> bool:
+        """Whether kernels here have been given the use of another device's memory."""
+        return False
+
+    def copy_from_peer(self, target: View, writer: Queue, source: View, reader: Queue) -> bool:
+        """Queue a copy from another device behind both queues, if there is a direct way."""
+        return False
 
     @abstractmethod
     def view_at(self, address: int, size: int, owner: object) -> View:

@@ -7,14 +7,14 @@ import struct
 import sys
 from collections.abc import Callable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, SupportsInt
+from typing import TYPE_CHECKING, Any, SupportsInt, cast
 
 import numpy as np
 
 from treadle.backends import running_devices
 from treadle.backends.interface import View
 from treadle.backends.memory import Kind, address_of
-from treadle.core.current import resolve_stream
+from treadle.core.current import means_current, resolve_stream
 from treadle.core.dlpack import DLPackExporter
 from treadle.core.resource import Resource
 from treadle.core.transfer import transfer
@@ -22,7 +22,9 @@ from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from treadle.core.device import Device
+    from treadle.core.ipc import IPCBufferDescriptor
     from treadle.core.memory import MemoryResource
+    from treadle.core.pools import SharingResource
     from treadle.core.stream import Stream, StreamLike
 
 
@@ -68,6 +70,8 @@ class Buffer(Resource, DLPackExporter):
     _kind: Kind
     _lease: _Lease
     _owner: object = None
+    _descriptor: IPCBufferDescriptor | None = None
+    _is_shareable = _is_mapped = False
     _pointer = b""
     """The address as a kernel takes it, while the buffer is open."""
 
@@ -121,6 +125,31 @@ class Buffer(Resource, DLPackExporter):
         buffer._owner = owner
         return buffer
 
+    @staticmethod
+    def from_ipc_descriptor(
+        mr: SharingResource, ipc_descriptor: IPCBufferDescriptor, *, stream: StreamLike = None
+    ) -> Buffer:
+        """Another process's buffer, whose pool `mr` maps. `stream` is its deallocation stream."""
+        from treadle.core.pools import SharingResource
+
+        if not isinstance(mr, SharingResource):
+            raise TypeError(
+                f"mr must be a device or pinned memory resource, not {type(mr).__name__}"
+            )
+        return mr._import(ipc_descriptor, stream)
+
+    @property
+    def ipc_descriptor(self) -> IPCBufferDescriptor:
+        """What `from_ipc_descriptor` takes in another process, for as long as the bytes live."""
+        self._check_open()
+        if self._descriptor is None:
+            if not self._is_shareable:
+                raise RuntimeError(
+                    "the buffer cannot be shared: allocate it from a pool with ipc_enabled=True"
+                )
+            self._descriptor = cast("SharingResource", self.memory_resource)._export(self._memory)
+        return self._descriptor
+
     @property
     def _view(self) -> View:  # type: ignore[override]
         self._check_open()
@@ -170,8 +199,8 @@ class Buffer(Resource, DLPackExporter):
 
     @property
     def is_mapped(self) -> bool:
-        """Whether the bytes are another process's, which they never are."""
-        return False
+        """Whether the bytes are another process's."""
+        return self._is_mapped
 
     def copy_to(
         self, dst: Buffer | None = None, *, stream: StreamLike, options: None = None
@@ -241,6 +270,11 @@ class Buffer(Resource, DLPackExporter):
     def __hash__(self) -> int:
         return hash((self._lease.address, self.size))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._is_shareable:
+            raise self._unshared()
+        return Buffer.from_ipc_descriptor, (self.memory_resource, self.ipc_descriptor)
+
     def __repr__(self) -> str:
         kind = "" if self._kind == "device" else f"{self._kind} "
         return f"<Buffer of {self.size} {kind}bytes on {self.device.filter_string}>"
@@ -254,8 +288,11 @@ class Buffer(Resource, DLPackExporter):
 
     def _home(self, stream: StreamLike) -> Device:
         """The device that the bytes count as belonging to, for work in `stream`."""
-        is_shared = self.is_host_accessible or self.is_managed
-        return self.device._sharer_for(stream) if is_shared else self.device
+        if self.is_host_accessible or self.is_managed:
+            return self.device._sharer_for(stream)
+        user = self.device if means_current(stream) else self.device._sharer_for(stream)
+        is_granted = user is self.device or user._backend.memory.can_reach(self._view)
+        return user if is_granted else self.device
 
     def _ask(self, name: str, found: object) -> Any:
         """What the buffer's resource says, or else what was found at its address."""

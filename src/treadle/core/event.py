@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from treadle.backends.interface import Marker
 from treadle.core.options import Options
 from treadle.core.resource import Resource
 from treadle.core.typing import SyncMode
-from treadle.errors import GraphError, UnsupportedError
+from treadle.errors import GraphError
 
 if TYPE_CHECKING:
     from treadle.core.device import Device
     from treadle.core.graph.capture import CaptureQueue, Place
+    from treadle.core.ipc import IPCEventDescriptor, SharedEvent
     from treadle.core.stream import StreamLike
 
 
@@ -24,7 +25,7 @@ class EventOptions(Options):
     blocking_sync: bool = False
     """Whether an automatic wait for the event sleeps from the start."""
     ipc_enabled: bool = False
-    """Sharing with other processes, which is not supported."""
+    """Whether other processes can record and wait for the event. It then cannot be timed."""
 
 
 class Event(Resource):
@@ -34,21 +35,46 @@ class Event(Resource):
     _is_timed: bool
     _is_blocking: bool
     _marker: Marker
-    _is_recorded = False
+    _is_recorded = _is_ipc_enabled = False
     _place: Place | None = None
     """Where it is in a graph, if it was last recorded during capture."""
+    _shared: SharedEvent | None = None
 
     @classmethod
     def _create(cls, device: Device, options: EventOptions) -> Event:
         if options.ipc_enabled:
-            raise UnsupportedError(
-                "ipc_enabled=True: treadle cannot share events between processes"
-            )
+            from treadle.core.ipc import SharedEvent
+
+            if options.timing_enabled:
+                raise ValueError("an event with ipc_enabled=True cannot have timing_enabled=True")
+            return cls._sharing(SharedEvent.create(device, bool(options.blocking_sync)))
         event = cls._on(device)
         event._is_timed = bool(options.timing_enabled)
         event._is_blocking = bool(options.blocking_sync)
         event._marker = device._backend.create_marker(event._is_timed, event._is_blocking)
         return event
+
+    @classmethod
+    def _sharing(cls, shared: SharedEvent) -> Event:
+        event = cls._on(shared.device)
+        event._is_timed, event._is_blocking = False, shared.descriptor._is_blocking
+        event._is_ipc_enabled, event._shared, event._marker = True, shared, shared.marker
+        return event
+
+    @classmethod
+    def from_ipc_descriptor(cls, ipc_descriptor: IPCEventDescriptor) -> Event:
+        """Another process's event, on the device that it was made for."""
+        from treadle.core.ipc import SharedEvent
+
+        return cls._sharing(SharedEvent.open(ipc_descriptor))
+
+    @property
+    def ipc_descriptor(self) -> IPCEventDescriptor:
+        """What `from_ipc_descriptor` takes in another process."""
+        self._check_open()
+        if not self._shared:
+            raise RuntimeError("the event cannot be shared: create it with ipc_enabled=True")
+        return self._shared.descriptor
 
     @property
     def is_timing_enabled(self) -> bool:
@@ -62,8 +88,8 @@ class Event(Resource):
 
     @property
     def is_ipc_enabled(self) -> bool:
-        """Whether other processes can use the event, which they never can."""
-        return False
+        """Whether other processes can use the event."""
+        return self._is_ipc_enabled
 
     @property
     def handle(self) -> int:
@@ -75,7 +101,7 @@ class Event(Resource):
     def is_done(self) -> bool:
         """Whether the work before the event has finished."""
         self._check_live()
-        return self._marker.is_done
+        return (not self._shared or self._shared.signal.latest.poll()) and self._marker.is_done
 
     def query(self) -> bool:
         """`is_done`, as numba.cuda spells it."""
@@ -86,9 +112,12 @@ class Event(Resource):
         self._check_open()
         if (queue := self.device._queue_for(stream)).is_capturing:
             self._place = cast("CaptureQueue", queue).place()
+            return
+        if self._shared:
+            self._shared.signal.mark(queue, self._marker)
         else:
             queue.mark(self._marker)
-            self._place, self._is_recorded = None, True
+        self._place, self._is_recorded = None, True
 
     def wait(self, stream: StreamLike = 0) -> None:
         """Hold the later work of `stream` back until the event is done.
@@ -101,15 +130,23 @@ class Event(Resource):
         waiter = resolve_stream(stream)
         if self._place:
             self._place.precede(waiter)
-        elif waiter._backend.backend == self.device._backend.backend:
-            waiter._queue.wait_for(self._marker)
-        else:
+        elif waiter._backend.backend != self.device._backend.backend:
             self.sync()
+        elif not self._shared:
+            waiter._queue.wait_for(self._marker)
+        elif waiter._queue.is_capturing:
+            raise GraphError("a graph cannot wait for an event that is shared between processes")
+        else:
+            record = self._shared.signal.latest
+            waiter._backend.sharing.wait_for(waiter._queue, self._marker, record)
 
     def sync(self, mode: SyncMode | str = SyncMode.AUTO) -> None:
         """Wait until the event is done, then raise a kernel's pending error."""
         self._check_live()
-        self._marker.synchronize(SyncMode(mode))
+        mode = SyncMode(mode)
+        if self._shared:
+            self._shared.signal.latest.wait(mode)
+        self._marker.synchronize(mode)
 
     synchronize = sync
 
@@ -128,7 +165,13 @@ class Event(Resource):
     def close(self) -> None:
         """Give the event up. Streams that already wait for it still do."""
         self._is_closed = True
+        self._shared = None
         vars(self).pop("_marker", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._is_ipc_enabled:
+            raise self._unshared()
+        return Event.from_ipc_descriptor, (self.ipc_descriptor,)
 
     def _check_live(self) -> None:
         self._check_open()

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import weakref
-from typing import SupportsInt
+from typing import TYPE_CHECKING, SupportsInt
 
 from treadle.backends.memory import Kind, Pool
 from treadle.core.buffer import Buffer, as_address, as_size
 from treadle.core.current import resolve_stream
 from treadle.core.stream import Stream, StreamLike
+
+if TYPE_CHECKING:
+    from treadle.backends.sharing import SharedPool
 
 # What the built-in resources have given, by address. Several of them can share a pool.
 _buffers: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
@@ -88,7 +91,7 @@ class BuiltinResource(MemoryResource):
         """The number of the device that holds the buffers, or -1 if they are bound to none."""
         return -1
 
-    def _allocate(self, pool: Pool, size: int, stream: Stream) -> Buffer:
+    def _allocate(self, pool: Pool | SharedPool, size: int, stream: Stream) -> Buffer:
         memory = pool.allocate(as_size(size), stream._queue)
         buffer = self._buffer_class._from_pool(memory, self._kind, self, stream)
         _buffers[buffer.handle] = buffer

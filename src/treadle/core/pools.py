@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 from treadle.backends.memory import NO_LIMIT, Location, Pool, PoolOptions
 from treadle.core.buffer import Buffer, as_size
@@ -13,17 +13,25 @@ from treadle.core.device import Device
 from treadle.core.managed import ManagedBuffer
 from treadle.core.memory import BuiltinResource
 from treadle.core.options import Options, as_options
+from treadle.core.peers import Peer, PeerSet
 from treadle.core.resource import Resource
-from treadle.core.stream import StreamLike
+from treadle.core.stream import Stream, StreamLike
 from treadle.core.typing import ManagedMemoryLocationType
-from treadle.errors import GraphError, UnsupportedError
+from treadle.errors import GraphError
+
+if TYPE_CHECKING:
+    from uuid import UUID
+
+    from treadle.backends.interface import View
+    from treadle.backends.sharing import SharedPool
+    from treadle.core.ipc import IPCAllocationHandle, IPCBufferDescriptor
 
 
 class DeviceMemoryResourceOptions(Options):
     """How a pool of device memory is made."""
 
     ipc_enabled: bool = False
-    """Sharing with other processes, which is not supported."""
+    """Whether the pool and its buffers can be shared with other processes."""
     max_size: int = 0
     """The most bytes in use at once, or 0 for no limit. A GPU's driver rounds it up."""
 
@@ -32,7 +40,7 @@ class PinnedMemoryResourceOptions(Options):
     """How a pool of pinned host memory is made."""
 
     ipc_enabled: bool = False
-    """Sharing with other processes, which is not supported."""
+    """Whether the pool and its buffers can be shared with other processes."""
     max_size: int = 0
     """The most bytes in use at once, or 0 for no limit."""
     numa_id: int | None = None
@@ -92,11 +100,15 @@ class PoolAttributes:
 
     @property
     def _pool(self) -> Pool:
+        self._resource._recall()
         return self._resource._pool
 
 
 class PoolResource(BuiltinResource, Resource):
     """Without options it borrows the pool that serves the device's arrays. With them it has one."""
+
+    _is_ipc_enabled = _is_mapped = False
+    _uuid: UUID | None = None
 
     def __init__(self, device: Device, options: PoolOptions | None) -> None:
         memory = device._backend.memory
@@ -110,16 +122,11 @@ class PoolResource(BuiltinResource, Resource):
 
     def allocate(self, size: int, *, stream: StreamLike) -> Buffer:
         """A buffer of `size` uninitialised bytes, ready for the next work of `stream`."""
-        device = self._device if self._kind == "device" else self._device._sharer_for(stream)
-        if (ordering := device._stream_for(stream))._queue.is_capturing:
-            raise GraphError(
-                f"{type(self).__name__} cannot allocate during capture: allocate before it, "
-                "or use GraphMemoryResource"
-            )
-        return self._allocate(self._pool, size, ordering)
+        return self._allocate(self._pool, size, self._ordering(stream))
 
     def trim(self, min_bytes_to_keep: int = 0) -> None:
         """Give unused memory back to the system. A free counts once its stream was waited for."""
+        self._recall()
         self._pool.trim(min(as_size(min_bytes_to_keep), NO_LIMIT))
 
     @property
@@ -138,6 +145,21 @@ class PoolResource(BuiltinResource, Resource):
         """Whether the pool is this resource's own, so that `close()` ends it."""
         return self._is_owner
 
+    @property
+    def is_ipc_enabled(self) -> bool:
+        """Whether the pool and its buffers can be shared with other processes."""
+        return self._is_ipc_enabled
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the pool is another process's, so that this only receives its buffers."""
+        return self._is_mapped
+
+    @property
+    def uuid(self) -> UUID | None:
+        """What names a shared pool in every process."""
+        return self._uuid
+
     def close(self) -> None:
         """End an own pool once its buffers, which stay valid, are gone. A borrowed one stays."""
         if self._is_owner and not self._is_closed:
@@ -152,12 +174,164 @@ class PoolResource(BuiltinResource, Resource):
         self._check_open()
         return self._open_pool
 
+    def _ordering(self, stream: StreamLike) -> Stream:
+        device = self._device if self._kind == "device" else self._device._sharer_for(stream)
+        if (ordering := device._stream_for(stream))._queue.is_capturing:
+            raise GraphError(
+                f"{type(self).__name__} cannot allocate during capture: allocate before it, "
+                "or use GraphMemoryResource"
+            )
+        return ordering
+
+    def _recall(self) -> None:
+        """Take back what other processes have given up."""
+
     def _check_open(self) -> None:
         if self._is_closed:
             raise RuntimeError("the memory resource is closed")
 
 
-class DeviceMemoryResource(PoolResource):
+class SharingResource(PoolResource):
+    """A pool that `ipc_enabled` opens to other processes, or else the mapping of another's.
+
+    What it needs for that is imported on first use, since it takes long to load.
+    """
+
+    _shared: SharedPool | None = None
+    _handle: IPCAllocationHandle | None = None
+
+    def __init__(self, device: Device, options: PoolOptions | None, is_shared: bool) -> None:
+        if options and is_shared:
+            from uuid import uuid4
+
+            self._share(device, device._backend.sharing.create_pool(self._kind, options))
+            self.register(uuid4())
+        else:
+            super().__init__(device, options)
+
+    def allocate(self, size: int, *, stream: StreamLike) -> Buffer:
+        """A buffer of `size` uninitialised bytes, ready for the next work of `stream`."""
+        if not (shared := self._shared):
+            return self._allocate(self._pool, size, self._ordering(stream))
+        if shared.is_mapped:
+            raise TypeError(
+                "a mapped memory resource cannot allocate: the pool is another process's"
+            )
+        buffer = self._allocate(shared, size, self._ordering(stream))
+        buffer._is_shareable = True
+        return buffer
+
+    @property
+    def allocation_handle(self) -> IPCAllocationHandle:
+        """What `from_allocation_handle` takes in another process. It closes with the resource."""
+        from treadle.core.ipc import IPCAllocationHandle
+
+        if self._handle is None or self._handle.is_closed:
+            self._handle = IPCAllocationHandle(self)
+        return self._handle
+
+    def register(self, uuid: UUID) -> SharingResource:
+        """Let pickled buffers of the pool `uuid` find this, or return the one that they find."""
+        from uuid import UUID
+
+        from treadle.core.ipc import registry
+
+        self._check_shared()
+        if not isinstance(uuid, UUID):
+            raise TypeError(f"expected a UUID, not {type(uuid).__name__}")
+        if self._uuid not in (None, uuid):
+            raise ValueError(f"the pool's UUID is {self._uuid}, not {uuid}")
+        self._uuid, self._handle = uuid, self._handle if self._uuid else None
+        return registry.setdefault(uuid, self)
+
+    @staticmethod
+    def from_registry(uuid: UUID) -> SharingResource:
+        """The open resource that was registered for a pool. The registry keeps none alive."""
+        from treadle.core.ipc import registry
+
+        if (resource := registry.get(uuid)) is None:
+            raise RuntimeError(
+                f"no memory resource is registered as {uuid}: send it by multiprocessing first, "
+                "and keep it"
+            )
+        return resource
+
+    def close(self) -> None:
+        """End an own pool once its buffers, which stay valid, are gone. A borrowed one stays."""
+        if self._shared:
+            from treadle.core.ipc import registry
+
+            if self._uuid and registry.get(self._uuid) is self:
+                del registry[self._uuid]
+            if self._handle:
+                self._handle.close()
+            self._shared = None
+        super().close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._check_picklable()
+        return SharingResource.from_registry, (self._uuid,)
+
+    @classmethod
+    def _map(cls, device: Device, handle: IPCAllocationHandle | int) -> Self:
+        from treadle.core.ipc import open_pool
+
+        resource = cls._on(device)
+        shared, resource._uuid = open_pool(device, cls._kind, handle)
+        resource._share(device, shared)
+        return resource
+
+    @property
+    def _shared_pool(self) -> SharedPool:
+        self._check_shared()
+        assert self._shared
+        return self._shared
+
+    def _share(self, device: Device, shared: SharedPool) -> None:
+        from treadle.core.ipc import enrol
+
+        self._device, self._shared, self._open_pool = device, shared, shared.pool
+        self._is_owner, self._is_ipc_enabled, self._is_mapped = True, True, shared.is_mapped
+        enrol(self)
+
+    def _export(self, memory: View) -> IPCBufferDescriptor:
+        from treadle.core.ipc import IPCBufferDescriptor
+
+        if (shared := self._shared_pool).is_mapped:
+            raise RuntimeError("a forked child cannot export the buffers that it inherited")
+        return IPCBufferDescriptor(self, shared.export(memory))
+
+    def _import(self, descriptor: IPCBufferDescriptor, stream: StreamLike) -> Buffer:
+        from treadle.core.ipc import IPCBufferDescriptor
+
+        if not isinstance(descriptor, IPCBufferDescriptor):
+            raise TypeError(f"expected an IPCBufferDescriptor, not {type(descriptor).__name__}")
+        shared = self._shared_pool
+        descriptor._check_pool(self)
+        ordering = self._ordering(stream)
+        buffer = Buffer._from_pool(shared.import_(descriptor._ticket), self._kind, self, ordering)
+        buffer._is_shareable, buffer._is_mapped = True, shared.is_mapped
+        buffer._descriptor = descriptor
+        return buffer
+
+    def _recall(self) -> None:
+        if self._shared:
+            from treadle.backends.sharing import recall
+
+            recall()
+
+    def _check_shared(self) -> None:
+        self._check_open()
+        if not self._shared:
+            raise RuntimeError("the pool cannot be shared: create it with ipc_enabled=True")
+
+    def _check_picklable(self) -> None:
+        if not self._is_ipc_enabled:
+            raise self._unshared()
+        self._check_open()
+
+
+class DeviceMemoryResource(SharingResource):
     """A pool of a device's memory. Without options, the one that its arrays come from."""
 
     _kind = "device"
@@ -167,8 +341,26 @@ class DeviceMemoryResource(PoolResource):
         device_id: Device | int | str,
         options: DeviceMemoryResourceOptions | Mapping[str, Any] | None = None,
     ) -> None:
-        chosen = _pool_options(as_options(DeviceMemoryResourceOptions, options))
-        super().__init__(Device(device_id), None if options is None else chosen)
+        given = as_options(DeviceMemoryResourceOptions, options)
+        chosen = None if options is None else _pool_options(given)
+        super().__init__(Device(device_id), chosen, given.ipc_enabled)
+
+    @classmethod
+    def from_allocation_handle(
+        cls, device_id: Device | int | str, alloc_handle: IPCAllocationHandle | int
+    ) -> Self:
+        """Map another process's pool. A bare file descriptor stays the caller's to close."""
+        return cls._map(Device(device_id), alloc_handle)
+
+    @property
+    def peer_accessible_by(self) -> PeerSet:
+        """The other devices whose kernels may use the pool's memory. Change it, or assign to it."""
+        self._check_open()
+        return PeerSet(self)
+
+    @peer_accessible_by.setter
+    def peer_accessible_by(self, devices: Iterable[Peer]) -> None:
+        PeerSet(self)._assign(devices)
 
     @property
     def is_host_accessible(self) -> bool:
@@ -181,10 +373,11 @@ class DeviceMemoryResource(PoolResource):
         return self._device.device_id
 
 
-class PinnedMemoryResource(PoolResource):
+class PinnedMemoryResource(SharingResource):
     """A pool of pinned host memory, for the current device. Without options, `pinned_array`'s."""
 
     _kind = "pinned"
+    _location: Location | None = None
 
     def __init__(
         self, options: PinnedMemoryResourceOptions | Mapping[str, Any] | None = None
@@ -192,7 +385,12 @@ class PinnedMemoryResource(PoolResource):
         given = as_options(PinnedMemoryResourceOptions, options)
         self._location = None if given.numa_id is None else _numa_node(given.numa_id)
         chosen = _pool_options(given)._replace(location=self._location)
-        super().__init__(Device(), None if options is None else chosen)
+        super().__init__(Device(), None if options is None else chosen, given.ipc_enabled)
+
+    @classmethod
+    def from_allocation_handle(cls, alloc_handle: IPCAllocationHandle | int) -> Self:
+        """Map another process's pool, for the current device."""
+        return cls._map(Device(), alloc_handle)
 
     @property
     def numa_id(self) -> int:
@@ -231,8 +429,6 @@ class ManagedMemoryResource(PoolResource):
 
 
 def _pool_options(given: DeviceMemoryResourceOptions | PinnedMemoryResourceOptions) -> PoolOptions:
-    if given.ipc_enabled:
-        raise UnsupportedError("ipc_enabled=True: treadle cannot share memory between processes")
     size = as_size(given.max_size)
     return PoolOptions(size if size <= sys.maxsize else 0)
 

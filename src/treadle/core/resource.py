@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from treadle.core.context import Context
@@ -60,5 +60,11 @@ class Resource(Closable):
         """The context of the device."""
         return self.device.context
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError(f"{type(self).__name__} belongs to this process and cannot be pickled")
+
+    def _unshared(self) -> TypeError:
+        return TypeError(
+            f"this {type(self).__name__} belongs to this process and cannot be pickled: "
+            "sharing needs ipc_enabled=True"
+        )

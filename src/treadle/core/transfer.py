@@ -1,4 +1,4 @@
-"""Copies between devices, which go through the host."""
+"""Copies between devices: directly where the back end has a way, and else through the host."""
 
 from __future__ import annotations
 
@@ -28,6 +28,10 @@ def transfer(target: View, to: Device, source: View, origin: Device, stream: Str
 
     reader, writer = queue_of(origin), queue_of(to)
     writer.synchronize()  # It may be waiting for the work that writes the source.
+    if to._backend.memory.copy_from_peer(target, writer, source, reader):
+        reader.synchronize()
+        writer.synchronize()
+        return
     is_plain = (target.shape, target.dtype) == (source.shape, source.dtype)
     if to._backend.shares_host_memory and is_plain:
         reader.download(target, source, wait=True)

@@ -173,6 +173,10 @@ class _Writer:
             is_host = f"{value}._backend.shares_host_memory"
             word = f"{value}._view if {is_host} else {word}"
             is_elsewhere += f" and not {is_host}"
+        else:
+            is_elsewhere += (
+                f" and not {self.constant(self.backend.memory.can_reach)}({value}._view)"
+            )
         self.require(f"{value}._type == {self.constant(probe.expected)}")
         self.refuse(is_elsewhere, probe.path, "is on another device")
         self.words.append(word)

@@ -96,6 +96,35 @@ def download(queue: CudaQueue, target: HostArray, source: View) -> None:
     np.copyto(target, packed, casting="unsafe")
 
 
+def copy_from_peer(queue: CudaQueue, target: View, reader: CudaQueue, source: View) -> None:
+    """Queue a copy from another GPU. Only packed items cross, and each side does its own part."""
+    if not target.size:
+        return
+    items = distinct(source)
+    if not items.flags.c_contiguous:
+        copy(reader, packed := _in_rows(reader, items), items)
+        items = packed
+    is_plain = target.flags.c_contiguous and (target.shape, target.dtype) == (
+        items.shape,
+        items.dtype,
+    )
+    landing = target if is_plain else _in_rows(queue, items)
+    queue.wait_for(reader.record())
+    to, origin = queue.device.context.handle, reader.device.context.handle
+    _call(
+        queue,
+        cu.cuMemcpyPeerAsync,
+        address_of(landing),
+        to,
+        address_of(items),
+        origin,
+        items.nbytes,
+    )
+    reader.wait_for(queue.record())  # Its memory is freed behind its own device's work.
+    if not is_plain:
+        copy(queue, target, landing)
+
+
 def _copy_fields(queue: CudaQueue, target: View, source: View) -> None:
     if has_gaps(target.dtype):
         for pair in field_pairs(target, source):
@@ -169,6 +198,10 @@ def _is_pageable(queue: CudaQueue, array: HostArray) -> bool:
 
 def _on_device(queue: CudaQueue, model: View) -> View:
     return packed_like(model, model.dtype, partial(queue.device.memory.allocate, queue=queue))
+
+
+def _in_rows(queue: CudaQueue, model: View) -> View:
+    return queue.device.memory.allocate(model.nbytes, queue).view(model.dtype).reshape(model.shape)
 
 
 def _call(queue: CudaQueue, function: Callable[..., Any], *arguments: object) -> None:

@@ -63,9 +63,9 @@ def closing(device: CudaDevice, close: Callable[[Any], Any], handle: Any) -> Fin
     return Finalizer(partial(release_later, action))
 
 
-def free(device: CudaDevice, address: int, is_on_host: bool) -> None:
+def free(device: CudaDevice, address: int, is_shared: bool) -> None:
     """Free a pool's memory in stream order, behind the work so far of each GPU that can use it."""
-    attempt(partial(_free, device, address, _devices if is_on_host else [device]))
+    attempt(partial(_free, device, address, _devices if is_shared else [device]))
 
 
 def collect() -> None:
@@ -79,6 +79,12 @@ def wait_for_all() -> None:
     for queue in _busy_queues(_devices):
         queue.wait()
     collect()
+
+
+def wait_for(device: CudaDevice) -> None:
+    """Wait for the work queued so far on one GPU. Kernel errors stay."""
+    for queue in _busy_queues([device]):
+        queue.wait()
 
 
 def attempt(step: Callable[[], object]) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from numpy.lib.array_utils import byte_bounds
 
-from treadle.backends.cuda import lifetime, pools
+from treadle.backends.cuda import copies, lifetime, pools
 from treadle.backends.cuda.driver import check, cu
 from treadle.backends.interface import HostArray, MemoryInfo, View
 from treadle.backends.memory import (
@@ -92,6 +92,18 @@ class CudaMemory(Memory):
         view.flags.writeable = array.flags.writeable
         return view
 
+    def can_reach(self, view: View) -> bool:
+        return pools.can_reach(self._device, address_of(view))
+
+    def copy_from_peer(self, target: View, writer: Any, source: View, reader: Any) -> bool:
+        is_direct = all(
+            queue.device.memory.kind_at(address_of(view)) == "device"
+            for queue, view in ((reader, source), (writer, target))
+        )
+        if is_direct:
+            copies.copy_from_peer(writer, target, reader, source)
+        return is_direct
+
     def view_at(self, address: int, size: int, owner: object) -> View:
         keeper = Finalizer(partial(lifetime.release_later, [owner].clear))
         return bytes_at(address, size, keeper).view(Opaque)
@@ -121,9 +133,13 @@ class CudaMemory(Memory):
         is_ordered = kind == "device" and device.attribute("MEMORY_POOLS_SUPPORTED")
         pool: Pool
         if is_ordered or (kind == "pinned" and options.location):
-            pool = pools.DriverPool(device, options)
+            pool = pools.DriverPool(device, options, pools.create_handle(device, options))
         else:
             pool = BlockPool(self, partial(pools.reserve, device, kind, options.location), options)
+        return self.watch(pool)
+
+    def watch(self, pool: Pool) -> Pool:
+        """Count a pool among those that `reclaim` trims."""
         self._pools.add(pool)
         return pool
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from treadle.backends.cuda import discovery, lifetime
 from treadle.backends.cuda.driver import check, cu
@@ -16,11 +16,13 @@ from treadle.errors import CUDAError, CUDAOutOfMemoryError
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.device import CudaDevice
-    from treadle.backends.interface import View
+    from treadle.backends.interface import BackendDevice, View
 
 _PAGE = 2 << 20
 _EVERYWHERE = cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
 _GLOBAL = int(cu.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL)
+_READ_WRITE = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+_POOL_OF_POINTER = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE
 _RESERVE_AND_FREE: dict[Kind, tuple[Callable[[int], Any], Callable[[int], Any]]] = {
     "device": (cu.cuMemAlloc, cu.cuMemFree),
     "pinned": (lambda size: cu.cuMemHostAlloc(size, _EVERYWHERE), cu.cuMemFreeHost),
@@ -52,25 +54,27 @@ class DriverPool(Pool):
     used_mem_current = _statistic("USED_MEM_CURRENT")
     used_mem_high = _statistic("USED_MEM_HIGH")
 
-    def __init__(self, device: CudaDevice, options: PoolOptions) -> None:
+    def __init__(self, device: CudaDevice, options: PoolOptions, handle: Any) -> None:
         super().__init__(device.memory)
         self.device = device
-        self._max_size = -(-options.max_size // _PAGE) * _PAGE
+        self._max_size = _whole_pages(options.max_size)
         self._is_on_host = options.location is not None
-        properties = cu.CUmemPoolProps()
-        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location = _location(options.location or ("device", device.ordinal))
-        properties.maxSize = self._max_size
-        with device.context, _placing(options.location):
-            self._pool = check(cu.cuMemPoolCreate(properties))
-            self._closer = lifetime.closing(device, cu.cuMemPoolDestroy, self._pool)
-            if self._is_on_host:  # Like all pinned memory, it is for every GPU.
-                users = [gpu for gpu in discovery.gpus() if gpu.attribute("MEMORY_POOLS_SUPPORTED")]
-                check(cu.cuMemPoolSetAccess(self._pool, list(map(_access, users)), len(users)))
+        self._pool = handle
+        self._closer = lifetime.closing(device, cu.cuMemPoolDestroy, handle)
+        if self._is_on_host:  # Like all pinned memory, it is for every GPU.
+            users = [gpu for gpu in discovery.gpus() if gpu.attribute("MEMORY_POOLS_SUPPORTED")]
+            self._set_access(dict.fromkeys(users, True))
         self.handle = int(self._pool)
         total = sys.maxsize if self._is_on_host else self.memory.memory_info().total
         self._capacity = self._max_size or total
-        self.release_threshold = options.release_threshold
+        if options.release_threshold:  # 0 is the driver's default, and an imported pool has none.
+            self.release_threshold = options.release_threshold
+
+    def set_peers(self, peers: frozenset[BackendDevice]) -> None:
+        for leaver in self.peers - peers:  # Its work so far may use the memory.
+            lifetime.wait_for(cast("CudaDevice", leaver))
+        self._set_access({peer: peer in peers for peer in peers ^ self.peers})
+        self.peers = peers
 
     def trim(self, keep: int) -> None:
         with self.device.context:
@@ -96,7 +100,12 @@ class DriverPool(Pool):
         return view
 
     def _free(self, address: int) -> None:
-        lifetime.free(self.device, address, self._is_on_host)
+        lifetime.free(self.device, address, self._is_on_host or bool(self.peers))
+
+    def _set_access(self, changes: dict[Any, bool]) -> None:
+        accesses = [_access(*change) for change in changes.items()]
+        with self.device.context:
+            check(cu.cuMemPoolSetAccess(self._pool, accesses, len(accesses)))
 
     def _shortage(self, size: int) -> CUDAOutOfMemoryError:
         free, total = self.memory.memory_info()
@@ -105,6 +114,28 @@ class DriverPool(Pool):
             f"cannot allocate {size} bytes: GPU {self.device.ordinal} has {free} of {total} free, "
             f"and the pool has {self.used_mem_current}{limit} in use"
         )
+
+
+def create_handle(device: CudaDevice, options: PoolOptions, export_as: Any = None) -> Any:
+    """A new pool of the driver's, for a `DriverPool` to own."""
+    properties = cu.CUmemPoolProps()
+    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location = _location(options.location or ("device", device.ordinal))
+    properties.maxSize = _whole_pages(options.max_size)
+    if export_as:
+        properties.handleTypes = export_as
+    with device.context, _placing(options.location):
+        return check(cu.cuMemPoolCreate(properties))
+
+
+def can_reach(device: CudaDevice, address: int) -> bool:
+    """Whether an address is in a pool that a device may read and write."""
+    with device.context:
+        status, pool = cu.cuPointerGetAttribute(_POOL_OF_POINTER, address)
+        if status or not int(pool):
+            return False
+        flags = check(cu.cuMemPoolGetAccess(pool, _location(("device", device.ordinal))))
+    return bool(flags == _READ_WRITE)
 
 
 def reserve(
@@ -132,10 +163,14 @@ def _placing(location: Location | None) -> Iterator[None]:
         raise
 
 
-def _access(device: CudaDevice) -> Any:
+def _whole_pages(size: int) -> int:
+    return -(-size // _PAGE) * _PAGE
+
+
+def _access(device: CudaDevice, is_granted: bool) -> Any:
     access = cu.CUmemAccessDesc()
     access.location = _location(("device", device.ordinal))
-    access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    access.flags = _READ_WRITE if is_granted else cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_NONE
     return access
 
 

@@ -20,16 +20,18 @@ _EVENT = cu.CUevent_flags
 
 
 class CudaMarker(Marker):
-    """A CUDA event."""
+    """A CUDA event: a new one, or else it takes `handle` over."""
 
-    def __init__(self, device: CudaDevice, is_timed: bool, is_blocking: bool) -> None:
+    def __init__(
+        self, device: CudaDevice, is_timed: bool, is_blocking: bool, handle: int = 0
+    ) -> None:
         self.device = device
         self.queue: Queue = device.default_queue
         self.is_blocking = is_blocking
         flags = 0 if is_timed else int(_EVENT.CU_EVENT_DISABLE_TIMING)
         flags |= int(_EVENT.CU_EVENT_BLOCKING_SYNC) if is_blocking else 0
         with device.context:
-            self.handle = int(check(cu.cuEventCreate(flags)))
+            self.handle = handle or int(check(cu.cuEventCreate(flags)))
         device.destroy_after(self, cu.cuEventDestroy, self.handle)
 
     @property

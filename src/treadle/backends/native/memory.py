@@ -67,7 +67,11 @@ class NativeMemory(Memory):
         return self._default_pools[kind]
 
     def create_pool(self, kind: Kind, options: PoolOptions) -> Pool:
-        pool = BlockPool(self, _reserve if kind == "device" else _reserve_pinned, options)
+        reserve = _reserve if kind == "device" else _reserve_pinned
+        return self.watch(BlockPool(self, reserve, options))
+
+    def watch(self, pool: Pool) -> Pool:
+        """Count a pool among those that `reclaim` trims."""
         self._pools.add(pool)
         return pool
 
@@ -100,7 +104,11 @@ def _reserve(size: int, wants_zeros: bool) -> Block:
 
 
 def _reserve_pinned(size: int, wants_zeros: bool) -> Block:
-    block = _reserve(size, wants_zeros)
+    return pinned(_reserve(size, wants_zeros), size)
+
+
+def pinned(block: Block, size: int) -> Block:
+    """A block that counts as pinned until it is dropped."""
     token = object()
     _pinned_bounds[token] = block.address, block.address + size
     return block._replace(owner=(block.owner, Finalizer(partial(_pinned_bounds.pop, token))))

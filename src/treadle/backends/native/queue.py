@@ -159,6 +159,12 @@ class InlineQueue(Queue):
     def wait_for(self, marker: Any) -> None:
         _wait([marker.task])
 
+    def hold_until(self, is_due: Callable[[], bool]) -> None:
+        """Hold later work back until something outside this process has happened."""
+        from treadle.backends.signals import wait_until
+
+        wait_until(is_due)
+
     def synchronize(self, mode: str = "auto") -> None:
         host_functions.refuse_to_wait()
         _drain(_busy_blocking, mode)
@@ -227,6 +233,12 @@ class ThreadQueue(Queue):
 
     def wait_for(self, marker: Any) -> None:
         self._submit(partial(self._hold, marker.task))
+
+    def hold_until(self, is_due: Callable[[], bool]) -> None:
+        """Hold later work back until something outside this process has happened."""
+        from treadle.backends.signals import wait_until
+
+        self._submit(partial(wait_until, lambda: self._cancel.value or is_due()))
 
     def synchronize(self, mode: str = "auto") -> None:
         host_functions.refuse_to_wait()
@@ -350,6 +362,7 @@ def _wait(tasks: list[Task], mode: str = "auto") -> None:
                     task.wait(POLL_SECONDS)
     except KeyboardInterrupt:
         _cancel(task.queue for task in tasks if task.queue and not task.is_done)
+        leftovers.collect()  # Which tells other processes of the records that were dropped.
         raise
 
 

@@ -1,0 +1,147 @@
+"""What a back end provides for sharing with other processes, and the lending of a pool's memory."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections import deque
+from functools import partial
+from typing import NamedTuple
+
+from treadle.backends.interface import Marker, Queue, View
+from treadle.backends.ledger import Entry, Ledger
+from treadle.backends.memory import Kind, Pool, PoolOptions, address_of
+from treadle.backends.pooling import Block
+from treadle.backends.processes import Handle, own_finalizer
+from treadle.backends.signals import Record
+from treadle.compiler.cache import at_fork
+
+_RECALLS = 4
+"""An allocation asks after so many overdue buffers, which is enough to keep their number down."""
+
+_overdue: deque[tuple[SharedPool, View]] = deque()
+"""The buffers that their exporter has dropped and another process still holds."""
+
+
+class Ticket(NamedTuple):
+    """What another process needs to find a buffer in its pool."""
+
+    place: bytes
+    size: int
+    entry: Entry
+
+
+class Sharing(ABC):
+    """How one device shares memory and events."""
+
+    @abstractmethod
+    def create_pool(self, kind: Kind, options: PoolOptions) -> SharedPool:
+        """A new pool that other processes can open."""
+
+    @abstractmethod
+    def open_pool(self, kind: Kind, handle: Handle, ledger: Ledger | None) -> SharedPool:
+        """Another process's pool. Without its ledger, the exporter may reuse what is imported."""
+
+    @abstractmethod
+    def create_marker(self, is_blocking: bool) -> tuple[Marker, bytes]:
+        """A marker to go with a `Signal`, and the name by which other processes open it."""
+
+    @abstractmethod
+    def open_marker(self, name: bytes, is_blocking: bool) -> Marker:
+        """This process's marker for another's event."""
+
+    @abstractmethod
+    def wait_for(self, queue: Queue, marker: Marker, record: Record) -> None:
+        """Hold a queue back until a record is done. Its loss is an error of the queue's work."""
+
+
+class SharedPool(ABC):
+    """A pool as one process sees it. Its creator allocates and exports, and any process imports."""
+
+    def __init__(self, pool: Pool, handle: Handle, ledger: Ledger | None, is_mapped: bool) -> None:
+        self.pool = pool
+        self.handle = handle
+        self.ledger = ledger
+        self._creator = None if is_mapped else os.getpid()
+        self._tickets: dict[int, Ticket] = {}
+        self._addresses: dict[Entry, int] = {}
+        self._imports: weakref.WeakValueDictionary[Entry, _Import] = weakref.WeakValueDictionary()
+        self._lock = threading.RLock()
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the pool is another process's."""
+        return self._creator != os.getpid()
+
+    def allocate(self, size: int, queue: Queue) -> View:
+        """Bytes that go back to the pool once no process uses them."""
+        recall(_RECALLS)
+        try:
+            memory = self.pool.allocate(size, queue)
+        except MemoryError:
+            recall()
+            memory = self.pool.allocate(size, queue)
+        loan = own_finalizer(partial(self._take_back, memory))
+        return self.pool.memory.view_at(address_of(memory), size, loan)
+
+    def export(self, view: View) -> Ticket:
+        """The ticket of bytes that `allocate` gave."""
+        assert self.ledger
+        with self._lock:
+            if (address := address_of(view)) not in self._tickets:
+                ticket = Ticket(self._locate(address), view.size, self.ledger.open())
+                self._tickets[address], self._addresses[ticket.entry] = ticket, address
+            return self._tickets[address]
+
+    def import_(self, ticket: Ticket) -> View:
+        """The bytes of a ticket of this pool, which may have come home to their exporter."""
+        with self._lock:
+            if (found := self._imports.get(ticket.entry)) is None:
+                found = self._imports[ticket.entry] = _Import(self._hold(ticket))
+        return self.pool.memory.view_at(found.address, ticket.size, found)
+
+    @abstractmethod
+    def _locate(self, address: int) -> bytes:
+        """Where an allocation is, in terms that hold in every process."""
+
+    @abstractmethod
+    def _attach(self, ticket: Ticket, hold: object) -> Block:
+        """Map another process's allocation, and keep `hold` until it has been unmapped."""
+
+    def _hold(self, ticket: Ticket) -> Block:
+        hold = None
+        if ledger := self.ledger:
+            hold = own_finalizer(partial(ledger.release, ticket.entry, ledger.hold(ticket.entry)))
+        if self.is_mapped:
+            return self._attach(ticket, hold)
+        return Block(self._addresses[ticket.entry], hold)
+
+    def _take_back(self, memory: View) -> None:
+        """Let `memory` be dropped, unless a process holds it."""
+        if self.ledger and (ticket := self._tickets.get(address := address_of(memory))):
+            if self.ledger.try_close(ticket.entry):
+                del self._tickets[address], self._addresses[ticket.entry]
+            else:
+                _overdue.append((self, memory))
+
+
+class _Import:
+    """A buffer that this process holds and has mapped, once however often it arrives."""
+
+    def __init__(self, block: Block) -> None:
+        self.address, self.owner = block.address, block.owner
+
+
+def recall(count: int | None = None) -> None:
+    """Free the overdue buffers that have been given up, asking after all or at most `count`."""
+    for _ in range(min(count or len(_overdue), len(_overdue))):
+        try:
+            pool, memory = _overdue.popleft()
+        except IndexError:  # Another thread took the last.
+            return
+        pool._take_back(memory)
+
+
+at_fork(after_in_child=_overdue.clear)
