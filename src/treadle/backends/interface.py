@@ -8,8 +8,8 @@ it may touch its items, since the host may be unable to.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Set
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,16 +17,23 @@ from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from treadle.backends.code import Configured, Executable
+    from treadle.backends.graphics import Registration
     from treadle.backends.graphs import Graphs
     from treadle.backends.loading import Library
     from treadle.backends.memory import Memory, Pool
+    from treadle.backends.paging import Paging
     from treadle.backends.sharing import Sharing
+    from treadle.backends.tensor_maps import Tiling
     from treadle.compiler import ir
 
 HostArray: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
 View: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
 Submit: TypeAlias = Callable[[tuple[Any, ...]], None]
 """Queues one launch, given its arguments."""
+Feature: TypeAlias = Literal[
+    "tensor maps", "OpenGL interop", "managed-memory hints", "managed-memory discards"
+]
+"""What only some devices have, as an error names it."""
 
 HOST, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 """DLPack's device types. The last two are pinned and managed memory."""
@@ -247,6 +254,20 @@ class BackendDevice(ABC):
     def sharing(self) -> Sharing:
         """How the device shares memory and events with other processes."""
 
+    @property
+    def paging(self) -> Paging:
+        """How the device takes hints about managed memory."""
+        raise self._lack_of("managed-memory hints")
+
+    def has(self, feature: Feature) -> bool:
+        """Whether the device has a feature."""
+        return self._missing_for(feature) is None
+
+    def require(self, feature: Feature) -> None:
+        """Raise UnsupportedError, with the reason, unless the device has a feature."""
+        if not self.has(feature):
+            raise self._lack_of(feature)
+
     @abstractmethod
     def attribute(self, name: str) -> int:
         """A fact by CUDA's name for it, such as "WARP_SIZE". An unknown one is a KeyError."""
@@ -266,6 +287,14 @@ class BackendDevice(ABC):
     def load(self, image: bytes) -> Library:
         """Load object code in one of `code_formats`."""
         raise UnsupportedError(f"the {self.backend} back end cannot load object code")
+
+    def encode_tensor_map(self, tiling: Tiling) -> bytes:
+        """A tensor map as a kernel takes it. One that breaks a limit is a ValueError."""
+        raise self._lack_of("tensor maps")
+
+    def register_gl(self, name: int, target: int | None, flags: Set[str]) -> Registration:
+        """Register OpenGL's image of a target, or without one its buffer."""
+        raise self._lack_of("OpenGL interop")
 
     @abstractmethod
     def create_queue(self, is_blocking: bool, priority: int = 0) -> Queue:
@@ -293,3 +322,12 @@ class BackendDevice(ABC):
     @abstractmethod
     def set_profiling(self, is_on: bool) -> None:
         """Tell the vendor's profiler, if one is attached, to start or to stop collecting."""
+
+    def _missing_for(self, feature: Feature) -> str | None:
+        """What a feature needs and the device lacks, if anything."""
+        return "an NVIDIA GPU"
+
+    def _lack_of(self, feature: Feature) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.hardware.name} has no {feature}: that needs {self._missing_for(feature)}"
+        )

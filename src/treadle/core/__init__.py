@@ -15,9 +15,12 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle.core.context import Context
     from treadle.core.default_streams import LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM
     from treadle.core.graph.memory import GraphMemoryResource
+    from treadle.core.graphics import GraphicsResource
     from treadle.core.kernel import Kernel
     from treadle.core.launching import LaunchConfig, launch
     from treadle.core.linker import Linker, LinkerOptions
+    from treadle.core.locations import Host
+    from treadle.core.managed import ManagedBuffer
     from treadle.core.memory import LegacyPinnedMemoryResource, MemoryResource
     from treadle.core.object_code import ObjectCode
     from treadle.core.pools import (
@@ -29,6 +32,8 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         PinnedMemoryResourceOptions,
     )
     from treadle.core.program import Program, ProgramOptions
+    from treadle.core.tensor_map import TensorMapDescriptor
+    from treadle.core.tensor_map_options import TensorMapDescriptorOptions
 
 _LOADED_ON_USE = {
     "context": "Context",
@@ -44,18 +49,24 @@ _LOADED_ON_USE = {
     "object_code": "ObjectCode",
     "kernel": "Kernel",
     "launching": "LaunchConfig launch",
+    "managed": "ManagedBuffer",
+    "locations": "Host",
+    "graphics": "GraphicsResource",
+    "tensor_map": "TensorMapDescriptor",
+    "tensor_map_options": "TensorMapDescriptorOptions",
 }
 _HOMES = {name: module for module, names in _LOADED_ON_USE.items() for name in names.split()}
 
 __all__ = [
     "Buffer", "CUDAError", "CUDAOutOfMemoryError", "CUDAWarning", "Context", "Device",
     "DeviceMemoryResource", "DeviceMemoryResourceOptions", "Event", "EventOptions",
-    "GraphError", "GraphMemoryResource", "Kernel",
+    "GraphError", "GraphMemoryResource", "GraphicsResource", "Host", "Kernel",
     "LEGACY_DEFAULT_STREAM", "LaunchConfig", "LegacyPinnedMemoryResource", "Linker",
-    "LinkerOptions", "ManagedMemoryResource", "ManagedMemoryResourceOptions", "MemoryResource",
-    "NVRTCError", "ObjectCode", "PER_THREAD_DEFAULT_STREAM", "PinnedMemoryResource",
-    "PinnedMemoryResourceOptions", "Program", "ProgramOptions", "Stream", "StreamOptions",
-    "get_devices", "host_launch", "launch", "use_stream",
+    "LinkerOptions", "ManagedBuffer", "ManagedMemoryResource", "ManagedMemoryResourceOptions",
+    "MemoryResource", "NVRTCError", "ObjectCode", "PER_THREAD_DEFAULT_STREAM",
+    "PinnedMemoryResource", "PinnedMemoryResourceOptions", "Program", "ProgramOptions", "Stream",
+    "StreamOptions", "TensorMapDescriptor", "TensorMapDescriptorOptions", "get_devices",
+    "host_launch", "launch", "use_stream",
 ]  # fmt: skip
 
 

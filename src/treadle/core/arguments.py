@@ -20,6 +20,7 @@ from treadle.core.buffer import Buffer
 from treadle.core.device import Device
 from treadle.core.storage import Descriptor, Storage
 from treadle.core.stream import Stream
+from treadle.core.tensor_map import TensorMapDescriptor
 from treadle.errors import ArgumentError, LaunchError
 
 _Binder: TypeAlias = Callable[..., Callable[..., None]]
@@ -66,7 +67,10 @@ def _record(name: str, entry: Entry, device: Device, submit: Submit, *values: An
             words.append(value)
             continue
         words.append(word := Descriptor(_pack_argument(name, number, value, size, device)))
-        word.owner = value._view if isinstance(value, Buffer | Storage) else value
+        if isinstance(value, TensorMapDescriptor):  # It lets go if its address is replaced.
+            word.owner = value._encoded.owner
+        else:
+            word.owner = value._view if isinstance(value, Buffer | Storage) else value
     submit(tuple(words))
 
 
@@ -110,6 +114,10 @@ def _pack(value: Any, size: int, device: Device) -> bytes:
         value._check_open()
         _check_reach(value, device)
         packed = value._pointer
+    elif isinstance(value, TensorMapDescriptor):
+        if value.device is not device:
+            raise _out_of_reach("tensor map", value.device, device)
+        packed = value._encoded
     elif isinstance(value, complex):
         packed = struct.pack("2d", value.real, value.imag)
     elif isinstance(value, _C_VALUES):
@@ -118,8 +126,8 @@ def _pack(value: Any, size: int, device: Device) -> bytes:
         packed = struct.pack("P", int(value))
     else:
         raise ArgumentError(
-            "expected a Buffer, an Array, an address, or a Python, NumPy or ctypes scalar, "
-            f"not {type(value).__name__}"
+            "expected a Buffer, an Array, a tensor map, an address, or a Python, NumPy or ctypes "
+            f"scalar, not {type(value).__name__}"
         )
     if len(packed) != size:
         hint = "; for a C float, pass np.float32" if isinstance(value, float) and size == 4 else ""
@@ -133,7 +141,10 @@ def _check_reach(memory: Buffer | Storage, device: Device) -> None:
     if memory._backend is device._backend:
         return
     if not (isinstance(memory, Buffer) and memory._home(device.default_stream) is device):
-        raise LaunchError(
-            f"the memory is on {memory.device.filter_string}, and the stream on "
-            f"{device.filter_string}"
-        )
+        raise _out_of_reach("memory", memory.device, device)
+
+
+def _out_of_reach(what: str, home: Device, device: Device) -> LaunchError:
+    return LaunchError(
+        f"the {what} is on {home.filter_string}, and the stream on {device.filter_string}"
+    )

@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Any, NoReturn
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:  # `__getattr__` loads these on first use.
+    from treadle.core.graphics import GraphicsRegisterFlag
+    from treadle.core.tensor_map_options import (
+        TensorMapDataType,
+        TensorMapInterleave,
+        TensorMapL2Promotion,
+        TensorMapOOBFill,
+        TensorMapSwizzle,
+    )
 
 __all__ = [
     "BackendType",
@@ -14,11 +25,24 @@ __all__ = [
     "GraphConditionalType",
     "GraphMemoryType",
     "GraphNodeType",
+    "GraphicsRegisterFlag",
     "ManagedMemoryLocationType",
     "ObjectCodeFormatType",
     "SourceCodeType",
     "SyncMode",
+    "TensorMapDataType",
+    "TensorMapInterleave",
+    "TensorMapL2Promotion",
+    "TensorMapOOBFill",
+    "TensorMapSwizzle",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'treadle.core.typing' has no attribute {name!r}")
+    home = "tensor_map_options" if name.startswith("TensorMap") else "graphics"
+    return getattr(import_module(f"treadle.core.{home}"), name)
 
 
 class Choice(StrEnum):
@@ -207,7 +231,7 @@ class GraphNodeType(Choice):
     CONDITIONAL = "conditional"
 
     def __int__(self) -> int:
-        return dict(zip(type(self), (*range(8), 10, 11, 13), strict=True))[self]
+        return (*range(8), 10, 11, 13)[list(type(self)).index(self)]
 
     @classmethod
     def _missing_(cls, value: object) -> Any:

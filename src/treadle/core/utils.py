@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, SupportsInt, TypeVar
 
 import numpy as np
@@ -26,9 +26,26 @@ from treadle.core import foreign
 from treadle.core.buffer import Buffer
 from treadle.core.device import device_of
 from treadle.core.dlpack import UNORDERED, DLPackExporter
+from treadle.core.managed import discard_batch, discard_prefetch_batch, prefetch_batch
+from treadle.core.options import as_options
 from treadle.core.storage import current_queue
+from treadle.core.tensor_map import TensorMapDescriptor
+from treadle.core.tensor_map_options import (
+    DataTypeLike,
+    TensorMapDescriptorOptions,
+    TensorMapInterleave,
+    TensorMapL2Promotion,
+    TensorMapOOBFill,
+    TensorMapSwizzle,
+)
 
-__all__ = ["StridedMemoryView", "args_viewable_as_strided_memory"]
+__all__ = [
+    "StridedMemoryView",
+    "args_viewable_as_strided_memory",
+    "discard_batch",
+    "discard_prefetch_batch",
+    "prefetch_batch",
+]
 
 _Result = TypeVar("_Result")
 _KINDS: dict[int, Kind] = {CUDA_HOST: "pinned", CUDA_MANAGED: "managed"}
@@ -199,6 +216,34 @@ class StridedMemoryView(DLPackExporter):
     def exporting_obj(self) -> object:
         """The array or buffer that is viewed."""
         return self._exporting_obj
+
+    def as_tensor_map(
+        self,
+        box_dim: Sequence[int] | None = None,
+        *,
+        options: TensorMapDescriptorOptions | Mapping[str, Any] | None = None,
+        element_strides: Sequence[int] | None = None,
+        data_type: DataTypeLike = None,
+        interleave: TensorMapInterleave | str | None = None,
+        swizzle: TensorMapSwizzle | str | None = None,
+        l2_promotion: TensorMapL2Promotion | str | None = None,
+        oob_fill: TensorMapOOBFill | str | None = None,
+    ) -> TensorMapDescriptor:
+        """A tensor map of the items. Give a `TensorMapDescriptorOptions`, or else its fields."""
+        fields = {
+            "box_dim": box_dim,
+            "element_strides": element_strides,
+            "data_type": data_type,
+            "interleave": interleave,
+            "swizzle": swizzle,
+            "l2_promotion": l2_promotion,
+            "oob_fill": oob_fill,
+        }
+        given = {name: value for name, value in fields.items() if value is not None}
+        if options is not None and given:
+            raise TypeError(f"give options or {', '.join(given)}, not both")
+        chosen = as_options(TensorMapDescriptorOptions, given if options is None else options)
+        return TensorMapDescriptor._over(self, chosen)
 
     def __repr__(self) -> str:
         dtype = self._tensor.foreign_type or self.dtype

@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, MutableMapping, Set
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ from treadle.backends.interface import (
     EXIT_SECONDS,
     PER_THREAD_HANDLE,
     BackendDevice,
+    Feature,
     Hardware,
     Limits,
     Queue,
@@ -31,9 +32,12 @@ from treadle.errors import CUDAError
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
+    from treadle.backends.graphics import Registration
     from treadle.backends.graphs import Graphs
     from treadle.backends.loading import Library
+    from treadle.backends.paging import Paging
     from treadle.backends.sharing import Sharing
+    from treadle.backends.tensor_maps import Tiling
     from treadle.compiler import ir
 
 DLPACK_CUDA = 2
@@ -132,6 +136,13 @@ class CudaDevice(BackendDevice):
 
         return CudaSharing(self)
 
+    @cached_property
+    def paging(self) -> Paging:
+        from treadle.backends.cuda.paging import CudaPaging
+
+        self.require("managed-memory hints")
+        return CudaPaging(self)
+
     def attribute(self, name: str) -> int:
         if name not in self._attributes:
             if (
@@ -158,6 +169,17 @@ class CudaDevice(BackendDevice):
         from treadle.backends.cuda.library import CudaLibrary
 
         return CudaLibrary(self, image)
+
+    def encode_tensor_map(self, tiling: Tiling) -> bytes:
+        from treadle.backends.cuda.tensor_maps import encode
+
+        return encode(self, tiling)
+
+    def register_gl(self, name: int, target: int | None, flags: Set[str]) -> Registration:
+        from treadle.backends.cuda.graphics import CudaRegistration
+
+        self.require("OpenGL interop")
+        return CudaRegistration(self, name, target, flags)
 
     def create_queue(self, is_blocking: bool, priority: int = 0) -> CudaQueue:
         if len(self.kept_queues) > KEPT_QUEUES:
@@ -220,6 +242,21 @@ class CudaDevice(BackendDevice):
         """
         self._watched[weakref.ref(owner, self._dropped.append)] = destroy, handle
         self._destroy_dropped()
+
+    def _missing_for(self, feature: Feature) -> str | None:
+        if feature == "OpenGL interop":
+            status, address, _ = cu.cuGetProcAddress(b"cuGraphicsGLRegisterBuffer", 12000, 0)
+            return None if not status and address else "a driver with OpenGL's calls"
+        if feature == "tensor maps":
+            return None if self.attribute("TENSOR_MAP_ACCESS_SUPPORTED") else "sm_90 or later"
+        is_discard = feature == "managed-memory discards"
+        gpus = discovery.gpus() if is_discard else (self,)
+        if not all(gpu.attribute("CONCURRENT_MANAGED_ACCESS") for gpu in gpus):
+            return "GPUs that can fault pages in, which they cannot on Windows or WSL"
+        driver = check(cu.cuDriverGetVersion())
+        if is_discard and (driver < 13000 or not hasattr(cu, "cuMemDiscardBatchAsync")):
+            return "a driver and cuda-bindings for CUDA 13"
+        return None if driver >= 12020 else "a driver for CUDA 12.2 or later"
 
     def _borrow(self, handle: int) -> CudaQueue:
         """The one queue of a stream of this GPU. A handle may be reused for a different stream."""
