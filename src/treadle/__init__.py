@@ -45,7 +45,14 @@ from treadle.core.host import (
     stream,
     synchronize,
 )
-from treadle.errors import CompileError, CUDAError, LaunchError, TreadleError, UnsupportedError
+from treadle.errors import (
+    CompileError,
+    CUDAError,
+    GraphError,
+    LaunchError,
+    TreadleError,
+    UnsupportedError,
+)
 from treadle.kernel import DeviceFunction, Kernel, Stage, jit
 from treadle.lang.barriers import (
     nanosleep,
@@ -68,6 +75,7 @@ from treadle.lang.clusters import (
     linearBlockIdxInCluster,
     linearClusterSize,
 )
+from treadle.lang.graphs import set_conditional
 from treadle.lang.hints import ldca, ldcg, ldcs, ldcv, ldlu, stcg, stcs, stwb, stwt
 from treadle.lang.indices import (
     blockDim,
@@ -294,8 +302,8 @@ newaxis = None
 
 # fmt: off
 __all__ = [
-    "Array", "CUDAError", "CompileError", "Device", "DeviceFunction", "Event", "Kernel",
-    "LaunchError", "Reduce", "Stage", "Stream", "TreadleError", "UnsupportedError", "abs",
+    "Array", "CUDAError", "CompileError", "Device", "DeviceFunction", "Event", "GraphError",
+    "Kernel", "LaunchError", "Reduce", "Stage", "Stream", "TreadleError", "UnsupportedError", "abs",
     "accumulate", "acos", "acosh", "activemask", "add", "all", "all_sync", "any", "any_sync",
     "arange", "argmax", "argmin", "argsort", "as_cuda_array", "asarray", "asin", "asinh", "astype",
     "atan", "atan2", "atanh", "atomic", "ballot_sync", "bitwise_and", "bitwise_invert",
@@ -324,11 +332,11 @@ __all__ = [
     "pinned_array", "pinned_array_like", "popc", "positive", "pow", "prefetch", "prod",
     "profile_start", "profile_stop", "random", "real", "reciprocal", "reduce", "remainder",
     "repeat", "reshape", "result_type", "reverse", "roll", "round", "searchsorted", "select_device",
-    "selp", "shared", "shfl_down_sync", "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "sign",
-    "signbit", "sin", "sinh", "sort", "sqrt", "square", "squeeze", "stack", "stcg", "stcs", "std",
-    "store_wide", "stream", "stwb", "stwt", "subtract", "sum", "synchronize", "syncthreads",
-    "syncthreads_and", "syncthreads_count", "syncthreads_or", "syncwarp", "take", "take_along_axis",
-    "tan", "tanh", "tensordot", "threadIdx", "threadfence", "threadfence_block",
+    "selp", "set_conditional", "shared", "shfl_down_sync", "shfl_sync", "shfl_up_sync",
+    "shfl_xor_sync", "sign", "signbit", "sin", "sinh", "sort", "sqrt", "square", "squeeze", "stack",
+    "stcg", "stcs", "std", "store_wide", "stream", "stwb", "stwt", "subtract", "sum", "synchronize",
+    "syncthreads", "syncthreads_and", "syncthreads_count", "syncthreads_or", "syncwarp", "take",
+    "take_along_axis", "tan", "tanh", "tensordot", "threadIdx", "threadfence", "threadfence_block",
     "threadfence_system", "tile", "to_device", "tril", "triu", "trunc", "uint16", "uint32",
     "uint64", "uint8", "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack",
     "use_stream", "var", "vecdot", "vectorize", "void", "warp", "warpsize", "where", "zeros",

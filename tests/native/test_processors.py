@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not HOST.is_x86, reason="these are x86's feature
 @pytest.fixture(params=["sse2", "avx512 decisions", "masked stores"])
 def processor(request, monkeypatch):
     """SSE2 is the real thing. The others shape the LLVM text, which is then built for the host."""
-    compiler.runtime.launcher()
+    compiler.runtime.entries()
     if request.param == "sse2":
         monkeypatch.setattr(target, "host", lambda: target.Target(HOST.triple, "x86-64", "+sse2"))
     else:

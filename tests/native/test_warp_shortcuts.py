@@ -33,7 +33,7 @@ def processor(request):
         pytest.skip(f"the processor is no larger than {request.param}")
     smaller = {"avx2": AVX2, "sse2": target.Target(HOST.triple, "x86-64", "+sse2")}
     chosen = smaller.get(request.param, HOST)._replace(triple=HOST.triple)
-    compiler.runtime.launcher()
+    compiler.runtime.entries()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(target, "host", lambda: chosen)
         clear_all_caches()

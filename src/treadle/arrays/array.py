@@ -29,7 +29,7 @@ from treadle.arrays.printing import items_text
 from treadle.backends.interface import HostArray, Queue, View
 from treadle.backends.memory import address_of
 from treadle.compiler.cache import memoized
-from treadle.core.current import means_current, resolve_stream
+from treadle.core.current import current, means_current, resolve_stream
 from treadle.core.device import Device
 from treadle.core.storage import Storage, import_array
 from treadle.core.stream import StreamLike
@@ -220,6 +220,8 @@ class Array(Methods):
 
         This waits, unless it is given a stream and `ary` is pinned.
         """
+        if means_current(stream) or ary is None:
+            self._check_read()
         if ary is None:
             ary = np.empty_like(self._view, subok=False)
         elif not isinstance(ary, np.ndarray):
@@ -272,7 +274,7 @@ class Array(Methods):
             return np.asarray(self.copy_to_host(), dtype)
         if not self._backend.shares_host_memory:
             raise ValueError(f"an Array on {self.device!r} reaches NumPy only by a copy")
-        self._backend.synchronize()
+        self.device.sync()
         return np.asarray(self._view.view(), dtype, copy=False)
 
     def item(self) -> Any:
@@ -343,8 +345,14 @@ class Array(Methods):
         """The items as they are now, to be read at once."""
         if not self._backend.shares_host_memory or self._view.dtype.names:  # A record is a view.
             return self.copy_to_host()
+        self._check_read()
         self._queue(None).synchronize()
         return self._view
+
+    def _check_read(self) -> None:
+        if current.captures:
+            for capture in current.captures:
+                capture.check_read(self._view)
 
     def _only(self, use: str) -> HostArray:
         if self.size != 1:
@@ -447,7 +455,8 @@ def maker(
 def _take_from_resource(device: Device, stream: StreamLike, is_zeroed: bool, size: int) -> View:
     from treadle.core.buffer import Buffer
 
-    buffer = device.allocate(size or 1, stream=stream)
+    is_early = device._queue_for(stream).is_capturing  # A graph's arrays are made at capture.
+    buffer = device.allocate(size or 1, stream=device.default_stream if is_early else stream)
     if not (isinstance(buffer, Buffer) and buffer.device is device and buffer.size >= size):
         raise ValueError(
             f"{device.memory_resource!r} was asked for {size} bytes on {device.filter_string}, "

@@ -168,7 +168,8 @@ def counting(job: Job, length: int) -> Array:
 def _gathered(job: Job, key: _Key) -> Array:
     given, axis, named_axis = key.picks[0]
     is_plain = len(key.picks) == 1 and key.is_in_place and given.dtype == POSITION
-    unchecked = _plain_rows(key.array, given, axis) if is_plain and key.array.size else None
+    is_checked_after = is_plain and key.array.size and not job.queue.is_capturing
+    unchecked = _plain_rows(key.array, given, axis) if is_checked_after else None
     rows = unchecked or _rows(job, key)
     out = new(job, rows.shape, key.array.dtype)
     table = alias(out, as_bits(out._view).reshape(rows.table_shape))
@@ -377,12 +378,31 @@ def _advanced(position: int, index: int, length: int, step: int) -> int:
 def _checked(job: Job, given: Array, axis: int, length: int) -> Array:
     """The indices as positions, once the device has found them all in range."""
     index = _converted(job, given, POSITION)
-    least, tail = 0 if given.dtype.kind == "u" else -length, job.take_zeros(POSITION, 1)
+    least = 0 if given.dtype.kind == "u" else -length
+    if job.queue.is_capturing:  # No host will be there to look, and later nodes may run regardless.
+        if not length:
+            raise IndexError(f"every index is out of bounds for axis {axis} with size 0")
+        evaluate(
+            job, _in_range, safe := new(job, index.shape, POSITION), index, least, length, axis
+        )
+        evaluate(job, _clamped, safe, index, least, length)
+        return safe
+    tail = job.take_zeros(POSITION, 1)
     launch_pieces(job, _find_outside, flat(index), least, length, tail)
     if from_end := fetched(job, tail)[0]:
         value = flat(given)[-from_end].item()
         raise IndexError(f"index {value} is out of bounds for axis {axis} with size {length}")
     return index
+
+
+def _in_range(index: int, least: int, length: int, axis: int) -> int:
+    if not least <= index < length:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+    return index
+
+
+def _clamped(index: int, least: int, length: int) -> int:
+    return max(least, min(index, length - 1))
 
 
 def _find_outside(plan: Pieces, piece: int, index: Any, least: int, length: int, tail: Any) -> None:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from treadle.backends.memory import address_of
 from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from treadle.backends.code import Configured
-    from treadle.backends.interface import Marker, Queue, View
+    from treadle.backends.interface import BackendDevice, Marker, Queue, View
 
 
 class Condition:
@@ -49,12 +50,24 @@ class Fill(NamedTuple):
     height: int = 1
     pitch: int = 0
 
+    @property
+    def size(self) -> int:
+        return self.word_size * self.width * self.height
+
 
 class Call(NamedTuple):
     """A Python function, or compiled code if it has `data`, as `Queue.call_compiled` takes it."""
 
     function: Callable[..., object]
     data: Any = None
+
+    @property
+    def function_address(self) -> int:
+        return ctypes.cast(cast(Any, self.function), ctypes.c_void_p).value or 0
+
+    @property
+    def data_address(self) -> int:
+        return ctypes.cast(self.data, ctypes.c_void_p).value or 0
 
 
 class Record(NamedTuple):
@@ -136,6 +149,9 @@ class Recorder(ABC):
 
 class Graphs(ABC):
     """The graphs of one device."""
+
+    def __init__(self, device: BackendDevice) -> None:
+        self.device = device
 
     @abstractmethod
     def instantiate(self, plan: Plan, uses_priorities: bool) -> Replay:

@@ -53,11 +53,14 @@ class Job:
     def __init__(self, stream: Stream, own_stream: Stream | None) -> None:
         self.stream = stream
         self.own_stream = own_stream
+        self.queue = stream._queue
         self.backend: BackendDevice = stream._queue.device
         self.is_cpu = self.backend.device_type == "cpu"
         """Whether the device wants a few large chunks, not many threads."""
         self.has_roomy_blocks = self.backend.limits.max_shared_bytes >= 96 << 10
         """Whether a block may have 96 KiB of shared memory, and not only 64."""
+        # A graph may run beside the stream that it was captured from, so its calls share nothing.
+        self._most_kept = 0 if self.queue.is_capturing else KEPT_BYTES
         self._kept: View | None = None
         self._lent: dict[Hashable, Storage] = {}
         self.restart()
@@ -190,11 +193,11 @@ class Job:
 
     def _memory(self, start: int, size: int, dtype: Dtype, count: int) -> Storage:
         allocate, queue = self.backend.memory.allocate, self.stream._queue
-        if start + size > KEPT_BYTES:
+        if start + size > self._most_kept:
             self.used_bytes = start
             return self._typed(allocate(size, queue), dtype, count)
         if self._kept is None:
-            self._kept = allocate(KEPT_BYTES, queue)
+            self._kept = allocate(self._most_kept, queue)
         return self._lend(self._kept[start : start + size], start, dtype, count)
 
     def _lend(self, memory: View, start: int, dtype: Dtype, count: int) -> Storage:
@@ -243,7 +246,12 @@ def job_on(stream: Any) -> Job:
     else:
         own_stream = stream = resolve_stream(stream)
     job = _latest.job
-    if job is None or job.stream is not stream or job.own_stream is not own_stream:
+    if (
+        job is None
+        or job.stream is not stream
+        or job.own_stream is not own_stream
+        or job.queue is not stream._queue
+    ):
         job = _latest.job = Job(stream, own_stream)
     job.restart()
     return job

@@ -138,7 +138,7 @@ def _pack(value: Any, size: int, device: Device) -> bytes:
 
 
 def _check_reach(memory: Buffer | Storage, device: Device) -> None:
-    if memory._backend is device._backend:
+    if memory._backend is device._backend or device._backend.memory.can_reach(memory._view):
         return
     if not (isinstance(memory, Buffer) and memory._home(device.default_stream) is device):
         raise _out_of_reach("memory", memory.device, device)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
+from treadle.backends.graphs import Call
 from treadle.core.current import resolve_stream
 from treadle.core.stream import StreamLike
 
@@ -18,19 +20,23 @@ def host_launch(stream: StreamLike, fn: Callable[..., object], *, user_data: Any
     `sys.unraisablehook`. It may instead be a `ctypes.CFUNCTYPE(None, ctypes.c_void_p)`, which is
     given `user_data`: an address, or bytes that are copied.
     """
-    queue = resolve_stream(stream)._queue
+    queue, (function, data) = resolve_stream(stream)._queue, as_call(fn, user_data)
+    if data is None:
+        queue.call(function)
+    else:
+        queue.call_compiled(function, data)
+
+
+def as_call(fn: Callable[..., object], user_data: Any) -> Call:
+    """A host function and its data, checked."""
     if isinstance(fn, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         function, data = _checked(fn), _pointer_to(user_data)
-        if _wraps_python(function):
-            queue.call(lambda: function(data))
-        else:
-            queue.call_compiled(function, data)
-    elif not callable(fn):
+        return Call(partial(function, data)) if _wraps_python(function) else Call(function, data)
+    if not callable(fn):
         raise TypeError(f"a host function must be callable, not {type(fn).__name__}")
-    elif user_data is not None:
+    if user_data is not None:
         raise ValueError("user_data is only for a ctypes function: use a closure or a partial")
-    else:
-        queue.call(fn)
+    return Call(fn)
 
 
 def _checked(function: Any) -> Any:

@@ -6,12 +6,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
+from weakref import WeakSet
 
 from treadle.core.stream import Stream, StreamLike
 
 if TYPE_CHECKING:
     from treadle.core.device import Device
+    from treadle.core.graph.builder import GraphBuilder
+    from treadle.core.graph.capture import Capture
 
 
 class _FirstStream:
@@ -33,6 +36,8 @@ class _Current(threading.local):
     def __init__(self) -> None:
         self.outer_streams: list[Stream | None] = []
         """What each open `with` goes back to."""
+        self.captures: WeakSet[Capture] = WeakSet()
+        """Those that this thread began and has not ended."""
 
     def peek(self) -> Stream | None:
         """The stream, if the thread has one yet. Finding its first one may start a driver."""
@@ -58,6 +63,8 @@ def resolve_stream(stream_like: StreamLike, device: Device | None = None) -> Str
         stream_like._check_open()
         return stream_like
     if hasattr(stream_like, "__cuda_stream__"):
+        if is_builder(stream_like):
+            return stream_like._capturing_stream()
         return Stream._wrap(device, stream_like)  # type: ignore[arg-type]
     if means_current(stream_like):
         return current.stream
@@ -65,6 +72,11 @@ def resolve_stream(stream_like: StreamLike, device: Device | None = None) -> Str
         "expected a treadle Stream, an object with __cuda_stream__, or 0 for the current stream, "
         f"not {stream_like!r}"
     )
+
+
+def is_builder(stream_like: object) -> TypeGuard[GraphBuilder]:
+    """Tells without loading the graphs."""
+    return hasattr(type(stream_like), "_capturing_stream")
 
 
 def means_current(stream_like: object) -> bool:

@@ -20,6 +20,7 @@ from treadle.core.typing import BackendType, DeviceType, ObjectCodeFormatType, S
 
 if TYPE_CHECKING:
     from treadle.core.buffer import Buffer
+    from treadle.core.graph.builder import GraphBuilder
     from treadle.core.memory import MemoryResource
     from treadle.core.properties import DeviceProperties
 
@@ -199,12 +200,18 @@ class Device:
         """A new event, which by default is not timed."""
         return Event._create(self, as_options(EventOptions, options))
 
+    def create_graph_builder(self) -> GraphBuilder:
+        """A builder of a graph, with a stream of its own."""
+        return self.create_stream().create_graph_builder()
+
     def allocate(self, size: int, *, stream: StreamLike = None) -> Buffer:
         """A buffer of `size` uninitialised bytes, ready for the next work of `stream`."""
         return self.memory_resource.allocate(size, stream=self._stream_for(stream))
 
     def sync(self, mode: SyncMode | str = SyncMode.AUTO) -> None:
         """Wait for the work in every stream of the device, then raise a kernel's pending error."""
+        for capture in current.captures:
+            capture.check_wait(self._backend)
         self._backend.synchronize(SyncMode(mode))
 
     def reset(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from treadle.backends.memory import NO_LIMIT, Location, Pool, PoolOptions
@@ -68,10 +68,10 @@ def _high_mark(statistic: str, doc: str) -> Any:
 class PoolAttributes:
     """A pool's statistics, in bytes, as they are at each reading."""
 
-    __slots__ = ("_resource",)
+    __slots__ = ("_find_pool",)
 
-    def __init__(self, resource: PoolResource) -> None:
-        self._resource = resource
+    def __init__(self, find_pool: Callable[[], Pool]) -> None:
+        self._find_pool = find_pool
 
     @property
     def used_mem_current(self) -> int:
@@ -100,8 +100,7 @@ class PoolAttributes:
 
     @property
     def _pool(self) -> Pool:
-        self._resource._recall()
-        return self._resource._pool
+        return self._find_pool()
 
 
 class PoolResource(BuiltinResource, Resource):
@@ -133,7 +132,12 @@ class PoolResource(BuiltinResource, Resource):
     def attributes(self) -> PoolAttributes:
         """The pool's statistics."""
         self._check_open()
-        return PoolAttributes(self)
+
+        def settled_pool() -> Pool:
+            self._recall()
+            return self._pool
+
+        return PoolAttributes(settled_pool)
 
     @property
     def handle(self) -> int:

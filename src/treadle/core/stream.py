@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from asyncio import Future
 
     from treadle.core.device import Device
+    from treadle.core.graph.builder import GraphBuilder
+    from treadle.core.graph.capture import CaptureQueue
 
 # The collector takes a cycle for dead before its finalizers run, and they may still use a stream
 # in it. Held from here, a queue is no part of a cycle, and so is destroyed only after them.
@@ -103,6 +105,8 @@ class Stream(Resource):
     @property
     def handle(self) -> int:
         """The number that names the stream: on a GPU, its `CUstream`."""
+        if self._queue.is_capturing:
+            return cast("CaptureQueue", self._queue).lend()
         handle = self._queue.handle
         self._queue.is_lent = True
         return handle
@@ -147,12 +151,12 @@ class Stream(Resource):
 
     def wait(self, event_or_stream: Event | Stream | ForeignStream) -> None:
         """Hold later work back until an event, or all that a stream holds now, is done."""
+        from treadle.core.current import resolve_stream
+
         if isinstance(event_or_stream, Event):
             event = event_or_stream
-        elif isinstance(event_or_stream, Stream):
-            event = event_or_stream.record()
         elif hasattr(event_or_stream, "__cuda_stream__"):
-            event = Stream._wrap(self.device, event_or_stream).record()
+            event = resolve_stream(event_or_stream, self.device).record()
         else:
             raise TypeError(f"expected an Event or a Stream, not {type(event_or_stream).__name__}")
         event.wait(self)
@@ -176,6 +180,13 @@ class Stream(Resource):
 
         self._queue.call(lambda: loop.is_closed() or loop.call_soon_threadsafe(resolve))
         return future
+
+    def create_graph_builder(self) -> GraphBuilder:
+        """A builder that records what this stream is given, once it has begun building."""
+        from treadle.core.graph.builder import GraphBuilder
+
+        self._check_open()
+        return GraphBuilder._create(self._for(self.device))
 
     def close(self) -> None:
         """Refuse further work; what is queued still runs. The default stream stays open."""

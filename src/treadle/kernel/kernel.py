@@ -25,7 +25,7 @@ from treadle.backends.interface import BackendDevice, Limits
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.printer import format_program
-from treadle.core.current import current, means_current, resolve_stream
+from treadle.core.current import current, is_builder, means_current, resolve_stream
 from treadle.core.device import Device
 from treadle.core.stream import Stream, StreamLike
 from treadle.core.typing import Choice, ObjectCodeFormatType
@@ -70,6 +70,13 @@ def _hiding_compiler_frames(method: Callable[P, T]) -> Callable[P, T]:
             raise error.with_traceback(None) from None
 
     return call
+
+
+def _launch_in(
+    builder: StreamLike, launch: Callable[..., None], /, *args: Any, **named: Any
+) -> None:
+    resolve_stream(builder)  # It refuses if the capture has ended, and the kernel would run.
+    launch(*args, **named)
 
 
 class Jitted:
@@ -143,6 +150,8 @@ class Kernel(Jitted):
         own_stream = None if means_current(stream) else resolve_stream(stream)
         shape = geometry(grid, block, shared_bytes, (own_stream or current.stream)._backend.limits)
         launch = self._launcher(shape, own_stream)
+        if is_builder(stream):  # Remembering it would keep its whole graph alive.
+            return functools.partial(_launch_in, stream, launch)
         if len(self._launches) >= _MAX_REMEMBERED_LAUNCHES:
             self._launches.clear()
         with contextlib.suppress(TypeError):  # A size was given as a list.

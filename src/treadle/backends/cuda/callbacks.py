@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends import host_functions
@@ -21,13 +21,13 @@ _launch_host_function = ctypes.CDLL(discovery.LIBRARY).cuLaunchHostFunc
 _launch_host_function.argtypes = [ctypes.c_void_p] * 3
 
 _tickets = itertools.count(1)
-_queued: dict[int, Callable[[], object]] = {}
-_started: dict[int, Callable[[], object]] = {}
+_queued: dict[Hashable, Callable[[], object]] = {}
+_started: dict[Hashable, Callable[[], object]] = {}
 _finished: list[Callable[[], object]] = []
 """Dropped by `collect`, since what they hold may call the driver when it is freed."""
 
 
-def _run(ticket: int) -> None:
+def _run(ticket: Hashable) -> None:
     _started[ticket] = _queued.pop(ticket)
     try:
         host_functions.run(_started[ticket])
@@ -35,9 +35,26 @@ def _run(ticket: int) -> None:
         _finished.append(_started.pop(ticket))
 
 
+class Recurring:
+    """A Python function in a graph, where it runs once in each launch."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+        self._launches, self._runs = itertools.count(), itertools.count()
+        self.host_function, self.data = _dispatch_recurring, id(self)
+
+    def expect(self) -> None:
+        """Call this before each launch."""
+        _queued[self, next(self._launches)] = self._function
+
+    def _run_next(self) -> None:
+        _run((self, next(self._runs)))
+
+
 _dispatch = host_functions.HostFunction(_run)
-# The driver may hold its address for longer than the interpreter holds this module.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_dispatch))
+_dispatch_recurring = ctypes.CFUNCTYPE(None, ctypes.py_object)(Recurring._run_next)
+# The driver may hold their addresses for longer than the interpreter holds this module.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object((_dispatch, _dispatch_recurring)))
 
 
 def call(queue: CudaQueue, function: Callable[[], object]) -> None:
@@ -71,7 +88,7 @@ def abandon(is_working: Callable[[], bool]) -> None:
     """
     for ticket in _queued.copy():
         _queued[ticket] = lambda: None
-    deadlines: dict[int, float] = {}
+    deadlines: dict[Hashable, float] = {}
     while (_queued or _started) and is_working():
         now = time.monotonic()
         if any(now > deadlines.setdefault(n, now + EXIT_SECONDS) for n in _started.copy()):

@@ -35,17 +35,24 @@ def options_for(source: Printed, arch: str) -> tuple[str, ...]:
 
 
 def cache_key(source: Printed, arch: str, target: str) -> str:
-    options = options_for(source, arch)
-    return disk_cache.key_of(source.text, target, *options, f"NVRTC {nvrtc.version()}")
+    return _key(source.text, options_for(source, arch), target)
+
+
+def _key(text: str, options: tuple[str, ...], target: str) -> str:
+    return disk_cache.key_of(text, target, *options, f"NVRTC {nvrtc.version()}")
 
 
 def build(source: Printed, arch: str, target: str) -> bytes:
     """The "cubin" or "ptx" of a source."""
-    options, key = options_for(source, arch), cache_key(source, arch, target)
+    return build_text(source.text, source.symbol, options_for(source, arch), target)
+
+
+def build_text(text: str, name: str, options: tuple[str, ...], target: str) -> bytes:
+    key = _key(text, options, target)
     if code := disk_cache.load(key):
         counters.disk_hits += 1
         return code
-    code = nvrtc.compile_source(source.text, f"{source.symbol}.cu", options, target).code
+    code = nvrtc.compile_source(text, f"{name}.cu", options, target).code
     disk_cache.store(key, code)
     counters.compilations += 1
     return code

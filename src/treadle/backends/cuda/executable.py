@@ -53,9 +53,9 @@ class CudaExecutable(CudaFunction, Executable):
             _SINGLE if held is float32 else _CODES[param.type.kind]
             for param, held in zip(program.params, source.param_types, strict=True)
         ] + ["Q"] * 3
-        self._prints = any(site.op == "print" for site in source.sites)
-        self._has_mailbox = source.has_mailbox
-        self._reader = reader = Reader(program.name, source.sites)
+        self.prints = any(site.op == "print" for site in source.sites)
+        self.has_mailbox = source.has_mailbox
+        self.reader = reader = Reader(program.name, source.sites)
         self._closer = Finalizer(partial(lifetime.release_later, partial(reader.close, device)))
 
     @property
@@ -73,9 +73,9 @@ class CudaExecutable(CudaFunction, Executable):
         start, per_thread, number = (
             self.starter(queue, config),
             queue.per_thread,
-            self._reader.number,
+            self.reader.number,
         )
-        has_mailbox, prints = self._has_mailbox, self._prints
+        has_mailbox, prints = self.has_mailbox, self.prints
 
         def submit(arguments: tuple[Any, ...]) -> None:
             words, table = _this_thread.state
@@ -90,11 +90,18 @@ class CudaExecutable(CudaFunction, Executable):
             except OverflowError:
                 self._pack(words, 0, *self._rounded(arguments))
             if prints:
-                sender.mailbox.launch_printing(queue, self._reader, partial(start, table))
+                sender.mailbox.launch_printing(queue, [self.reader], partial(start, table))
             else:
                 start(table)
 
         return submit
+
+    def words_of(self, arguments: tuple[Any, ...], mailbox: int, launch: int) -> list[bytes]:
+        """Each parameter's word, for a launch of that number that reports to a mailbox."""
+        if self.has_mailbox:
+            arguments += mailbox, self.reader.number, launch
+        packed = struct.pack("=" + "".join(self._codes_of(arguments)), *self._rounded(arguments))
+        return [packed[at : at + 8] for at in range(0, len(packed), 8)]
 
     def _pack(self, words: memoryview, offset: int, *arguments: Any) -> None:
         """The first call learns the layout, and puts the layout's own method in its place."""

@@ -76,12 +76,12 @@ class Config:
         )
         self._shape = (*geometry.grid, *geometry.block, geometry.shared_bytes)
         self._attributes = (ctypes.c_uint64 * (len(packed) // 8)).from_buffer_copy(packed)
-        self._count = len(attributes)
+        self.named_attributes = attributes
 
     def pack(self, stream: int) -> bytes:
         """The CUlaunchConfig for a stream. It is valid for as long as this object lives."""
         attributes = ctypes.addressof(self._attributes)
-        return _LAUNCH_CONFIG.pack(*self._shape, stream, attributes, self._count)
+        return _LAUNCH_CONFIG.pack(*self._shape, stream, attributes, len(self.named_attributes))
 
 
 class _ThreadState(threading.local):
@@ -93,7 +93,7 @@ _thread = _ThreadState()
 
 
 @cache
-def _direct(name: str) -> Callable[..., int]:
+def direct(name: str) -> Callable[..., int]:
     """A function of the driver that converts nothing: a pointer must be bytes or from ctypes."""
     address, _ = check(cu.cuGetProcAddress(name.encode(), 12000, 0))
     function = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
@@ -114,7 +114,7 @@ class CudaFunction(Function):
             self._attributes = Attributes(*map(self._attribute, Attributes._fields))
         self._context = self.device.context
         self._function_pointer = ctypes.c_void_p.from_param(self.handle)
-        self._launch = _direct("cuLaunchKernelEx")
+        self._launch = direct("cuLaunchKernelEx")
 
     @property
     def attributes(self) -> Attributes:
@@ -134,7 +134,7 @@ class CudaFunction(Function):
             return 0
         cluster = self._required_cluster or geometry.cluster
         config = Config(geometry._replace(grid=cluster), {"cluster_dimension": cluster})
-        count, ask = ctypes.c_int(), _direct("cuOccupancyMaxActiveClusters")
+        count, ask = ctypes.c_int(), direct("cuOccupancyMaxActiveClusters")
         with self.device.context:
             status = ask(ctypes.byref(count), self._function_pointer, config.pack(0))
         if status == cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE:

@@ -12,7 +12,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -62,8 +62,7 @@ class Reader:
 class Mailbox:
     def __init__(self, queue: CudaQueue) -> None:
         self.device = queue.device
-        self.author = threading.current_thread()
-        self._queue = weakref.ref(queue)
+        self.serve(queue)
         self._failure = self._pinned_words(_FAILURE_WORDS)
         self.has_failure = ctypes.c_uint64.from_buffer(self._failure.data)
         self._log: HostArray | None = None
@@ -74,6 +73,11 @@ class Mailbox:
         self.address = self._state.ctypes.data
         self._set(queue, 0, [0, 0, 0, self._device_address(self._failure), 0, 0])
         _open.add(self)
+
+    def serve(self, queue: CudaQueue) -> None:
+        """Errors now belong to this thread, in a queue."""
+        self.author = threading.current_thread()
+        self._queue = weakref.ref(queue)
 
     def _pinned_words(self, count: int) -> HostArray:
         words = self.device.memory.allocate_pinned(8 * count).view(np.uint64)
@@ -88,8 +92,10 @@ class Mailbox:
     def _set(self, queue: CudaQueue, first: int, words: list[int]) -> None:
         queue.upload(self._state[first : first + len(words)], np.array(words, np.uint64), False)
 
-    def launch_printing(self, queue: CudaQueue, reader: Reader, start: Callable[[], None]) -> None:
-        """Call `start`, which launches a kernel that prints, with room in the log for its lines."""
+    def launch_printing(
+        self, queue: CudaQueue, readers: Iterable[Reader], start: Callable[[], None]
+    ) -> None:
+        """Call `start`, which launches kernels that print, with room in the log for their lines."""
         with _lock:
             self._write_lines()
             if self._log is None:
@@ -98,7 +104,7 @@ class Mailbox:
             if self.last_printer is None:
                 self._set(queue, _LOG_LENGTH, [0])
             start()
-            self._printers.add(reader)
+            self._printers.update(readers)
             self.last_printer = queue.record()
 
     def empty(self) -> None:
@@ -137,7 +143,7 @@ class Mailbox:
 
 
 class Sender:
-    """One thread's part of one queue. It goes when either does, and its mailbox a little later."""
+    """A graph's mailbox, or a thread's in one queue. The mailbox goes a little later than this."""
 
     def __init__(self, queue: CudaQueue) -> None:
         self.mailbox = Mailbox(queue)

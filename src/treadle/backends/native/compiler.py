@@ -16,7 +16,7 @@ import numpy as np
 
 from treadle.backends.code import Attributes, Executable
 from treadle.backends.geometry import Geometry
-from treadle.backends.interface import KernelFailure
+from treadle.backends.interface import HostArray, KernelFailure
 from treadle.backends.native import occupancy, runtime, target, teams
 from treadle.backends.native.layout import HEADER_WORDS, Layout, site_numbers, sites
 from treadle.backends.records import Record, error_of, text_of
@@ -91,7 +91,7 @@ class NativeExecutable(Executable):
         self._layout = layout
         self._attributes = attributes
         self._take_records = take_records
-        self._launch = runtime.launcher()
+        self._launch = runtime.entries().launch
 
     @property
     def source(self) -> str:
@@ -116,6 +116,10 @@ class NativeExecutable(Executable):
     def configure(self, geometry: Geometry) -> Call:
         shape = struct.pack("4q", *geometry.grid, geometry.shared_bytes)
         return self._launch, self._kernel, shape, self._report
+
+    def spelled_out(self, call: Call) -> tuple[bytes, HostArray | None]:
+        """The words before the parameters, and the memory in them that each run needs zeroed."""
+        return call[2], None
 
     def _report(self, newest: int) -> None:
         """A method, so that whoever holds a `Call` keeps the machine code loaded."""
@@ -163,11 +167,18 @@ class CooperativeExecutable(NativeExecutable):
         kernel = self._describe("run_clusters", 0, size, next_pass)
         return self._launch_with_memory, kernel, geometry, self._report
 
+    def spelled_out(self, call: Call) -> tuple[bytes, HostArray]:
+        return self._with_memory(call[2])
+
     def _launch_with_memory(self, kernel: bytes, geometry: Geometry, *rest: Any) -> None:
+        words, _memory = self._with_memory(geometry)
+        self._launch(kernel, words, *rest)
+
+    def _with_memory(self, geometry: Geometry) -> tuple[bytes, HostArray]:
         distance = teams.distance(self._layout, geometry)
         memory = np.zeros(math.prod(geometry.grid) * distance + teams.ALIGNMENT, np.uint8)
         start = -(-memory.ctypes.data // teams.ALIGNMENT) * teams.ALIGNMENT
-        self._launch(kernel, teams.words(geometry, distance, start), *rest)
+        return teams.words(geometry, distance, start), memory
 
 
 class _RecordReader:

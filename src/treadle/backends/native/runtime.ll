@@ -38,7 +38,8 @@
   ptr,  ; 5: the caller's thread state, once it has released the GIL
   i64,  ; 6: polls so far
   i64,  ; 7: whether Python has raised
-  ptr   ; 8: @nap
+  ptr,  ; 8: @nap
+  ptr   ; 9: the thread state of a caller that had no GIL to begin with
 }
 ; A state is 0 not started, 1 spinning, 2 asleep, 3 busy, or the address of a job on offer.
 %Mailbox = type { i64, ptr, [14 x i64] }  ; The state, and the lock that the worker sleeps on.
@@ -67,6 +68,8 @@ declare i32 @PyErr_CheckSignals()
 declare ptr @PyErr_NoMemory()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
 declare double @PyFloat_AsDouble(ptr)
 declare ptr @PyBytes_AsString(ptr)
 declare i64 @PyBytes_Size(ptr)
@@ -104,14 +107,35 @@ define ptr @launch(ptr %self, ptr %args, i64 %count) {
 prepare:
   %words = getelementptr %Job, ptr %job, i64 0, i32 9
   call void @pack(ptr %words, ptr %geometry, ptr %arguments)
+  %cancel.number = call i64 @PyLong_AsUnsignedLongLongMask(ptr %cancel.object)
+  %cancel = inttoptr i64 %cancel.number to ptr
+  call void @enlist(ptr %worker, ptr %job, ptr %take)
+  call void @run(ptr %worker, ptr %job, ptr %kernel, ptr %cancel)
+  %thread.at = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  %thread = load ptr, ptr %thread.at
+  %was.alone = icmp eq ptr %thread, null
+  br i1 %was.alone, label %finish, label %return
+return:
+  call void @PyEval_RestoreThread(ptr %thread)
+  br label %finish
+finish:
+  call void @deliver(ptr %worker, ptr %job)
+  %result = call ptr @conclude(ptr %worker, ptr %job)
+  ret ptr %result
+starved:
+  %error = call ptr @PyErr_NoMemory()
+  ret ptr %error
+}
+
+; Run every pass of a job whose words are filled in, and wait for its helpers.
+define internal void @run(ptr %worker, ptr %job, ptr %kernel, ptr %cancel) {
+  %words = getelementptr %Job, ptr %job, i64 0, i32 9
   %grid = load [3 x i64], ptr %words
   %x = extractvalue [3 x i64] %grid, 0
   %y = extractvalue [3 x i64] %grid, 1
   %z = extractvalue [3 x i64] %grid, 2
   %xy = mul i64 %x, %y
   %blocks = mul i64 %xy, %z
-  %cancel.number = call i64 @PyLong_AsUnsignedLongLongMask(ptr %cancel.object)
-  %cancel = inttoptr i64 %cancel.number to ptr
   store [16 x i64] zeroinitializer, ptr %job
   %regions = call i64 @count_regions(ptr %kernel, i64 %blocks)
   %regions.at = getelementptr %Job, ptr %job, i64 0, i32 1
@@ -124,7 +148,6 @@ prepare:
   store ptr %kernel, ptr %kernel.at
   %cancel.at = getelementptr %Job, ptr %job, i64 0, i32 8
   store ptr %cancel, ptr %cancel.at
-  call void @enlist(ptr %worker, ptr %job, ptr %take)
   br label %pass
 pass:
   call void @work(ptr %worker, ptr %job, i64 0)
@@ -153,12 +176,12 @@ invite:
   call void @offer(ptr %job, i1 false)
   br label %pass
 over:
-  br i1 %was.alone, label %finish, label %return
-return:
-  call void @PyEval_RestoreThread(ptr %thread)
-  br label %finish
-finish:
-  call void @deliver(ptr %worker, ptr %job)
+  ret void
+}
+
+; With the GIL: free a job, and give what Python gets for it.
+define internal ptr @conclude(ptr %worker, ptr %job) {
+  %state = getelementptr %Job, ptr %job, i64 0, i32 2
   %how = load i64, ptr %state
   call void @free(ptr %job)
   %raised.at = getelementptr %Worker, ptr %worker, i64 0, i32 7
@@ -258,7 +281,7 @@ define internal i64 @count_regions(ptr %kernel.at, i64 %blocks) {
 }
 
 define internal void @enlist(ptr %worker, ptr %job, ptr %take) {
-  %fresh = insertvalue %Worker {i64 $first_fuel, ptr @poll, ptr @report, ptr null, ptr null, ptr null, i64 0, i64 0, ptr @nap}, ptr %job, 3
+  %fresh = insertvalue %Worker {i64 $first_fuel, ptr @poll, ptr @report, ptr null, ptr null, ptr null, i64 0, i64 0, ptr @nap, ptr null}, ptr %job, 3
   %ready = insertvalue %Worker %fresh, ptr %take, 4
   store %Worker %ready, ptr %worker
   ret void
@@ -395,7 +418,14 @@ caller:
   call void @offer(ptr %job, i1 %has.gil)
   br i1 %has.gil, label %release, label %attend
 release:
-  %saved = call ptr @PyEval_SaveThread()
+  %outer = extractvalue %Worker %self, 9
+  %is.released = icmp ne ptr %outer, null
+  br i1 %is.released, label %released, label %save
+save:
+  %own = call ptr @PyEval_SaveThread()
+  br label %released
+released:
+  %saved = phi ptr [%outer, %release], [%own, %save]
   %thread.at = getelementptr %Worker, ptr %worker, i64 0, i32 5
   store ptr %saved, ptr %thread.at
   br label %answer
@@ -548,8 +578,8 @@ done:
   ret void
 }
 
-; Offer a job to idle workers, one for each block that is left. New ones start only under the GIL,
-; so those that later passes will need start then too.
+; Offer a job to idle workers, one for each block that is left. New ones need the GIL to start,
+; so only the first offer starts any, and those that later passes will need too.
 define internal void @offer(ptr %job, i1 %may.start) {
 entry:
   %workers = load i64, ptr @workers
@@ -596,7 +626,9 @@ missed:
 posted:
   switch i64 %state, label %continue [i64 0, label %start  i64 2, label %wake]
 start:  ; If the system refuses a thread, the offer is never taken and is withdrawn in the end.
+  %gil = call i32 @PyGILState_Ensure()
   call $ulong @PyThread_start_new_thread(ptr @serve, ptr %mailbox)
+  call void @PyGILState_Release(i32 %gil)
   br label %continue
 wake:
   %lock = load ptr, ptr %lock.at

@@ -1,4 +1,4 @@
-"""Loads `runtime.ll`, the launcher and the pool of workers, and sets it up for this process."""
+"""Loads `runtime.ll` and `replay.ll`, and sets up their pool of workers for this process."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable
 from ctypes import c_int, c_void_p, py_object
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,12 +32,22 @@ class _MethodDef(ctypes.Structure):
     )
 
 
+class Entries(NamedTuple):
+    """The runtime's own functions, as built-in ones."""
+
+    launch: Callable[..., None]
+    replay: Callable[..., None]
+
+
 def source(processor: target.Target) -> str:
-    with open(os.path.join(os.path.dirname(__file__), "runtime.ll"), encoding="utf-8") as file:
-        text = file.read()
+    text = ""
+    for part in ("runtime.ll", "replay.ll"):
+        with open(os.path.join(os.path.dirname(__file__), part), encoding="utf-8") as file:
+            text += file.read()
     settings = {
         "first_fuel": FIRST_FUEL,
         "later_fuel": 1 << 20,
+        "replay_fuel": 1 << 25,
         "spins": 1 << 13,
         "pause": processor.pause,
         "object_header": object.__basicsize__,
@@ -68,8 +78,8 @@ def _object_code() -> bytes:
 
 
 @functools.cache
-def launcher() -> Callable[..., None]:
-    """The runtime's `launch`, as a built-in function. Call this under the compile lock."""
+def entries() -> Entries:
+    """Call this under the compile lock."""
     workers = thread_count() - 1
     mailboxes = ctypes.create_string_buffer(_MAILBOX_BYTES * (workers + 1))  # One to align them.
     constants = {
@@ -80,7 +90,9 @@ def launcher() -> Callable[..., None]:
         "float_type": id(float),
         "none": id(None),
     }
-    library = target.Library(_object_code(), "launch", "main_thread", "held_lock", *constants)
+    library = target.Library(
+        _object_code(), *Entries._fields, "main_thread", "held_lock", *constants
+    )
 
     def start_afresh() -> None:
         """A forked child has none of its parent's threads."""
@@ -91,9 +103,11 @@ def launcher() -> Callable[..., None]:
 
     start_afresh()
     at_fork(after_in_child=start_afresh)
-    method = _MethodDef(b"launch", library.addresses["launch"], _METH_FASTCALL, None)
+    methods = [
+        _MethodDef(name.encode(), library.addresses[name], _METH_FASTCALL, None)
+        for name in Entries._fields
+    ]
     # Workers outlive the interpreter's own shutdown, so their code and data must too.
-    _python_function("Py_IncRef", None, py_object)((library, mailboxes, method))
+    _python_function("Py_IncRef", None, py_object)((library, mailboxes, methods))
     create = _python_function("PyCFunction_NewEx", py_object, c_void_p, c_void_p, c_void_p)
-    function: Callable[..., None] = create(ctypes.addressof(method), None, None)
-    return function
+    return Entries(*(create(ctypes.addressof(method), None, None) for method in methods))

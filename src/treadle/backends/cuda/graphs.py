@@ -1,0 +1,113 @@
+"""Graphs on a GPU: a plan becomes one of the driver's own, and other libraries' work a child."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from treadle.backends.cuda import callbacks, compiler, lifetime
+from treadle.backends.cuda.assembly import RELAY, Assembly
+from treadle.backends.cuda.driver import check, cu
+from treadle.backends.cuda.function import CudaFunction, Module
+from treadle.backends.cuda.mailbox import Sender
+from treadle.backends.graphs import Graphs, Plan, Recorder, Replay
+from treadle.backends.memory import Finalizer
+
+if TYPE_CHECKING:
+    from treadle.backends.cuda.device import CudaDevice
+
+
+class CudaGraphs(Graphs):
+    device: CudaDevice
+
+    @cached_property
+    def relay(self) -> CudaFunction:
+        options = f"-arch={self.device.arch}", "-lineinfo"
+        image = compiler.build_text(RELAY, "relay", options, "cubin")
+        return CudaFunction(Module(self.device, image), "treadle_condition")
+
+    def instantiate(self, plan: Plan, uses_priorities: bool) -> Replay:
+        return CudaReplay(self, plan, uses_priorities)
+
+    def create_recorder(self, mode: str) -> Recorder:
+        return CudaRecorder(self.device, mode)
+
+
+class CudaReplay(Replay):
+    def __init__(self, graphs: CudaGraphs, plan: Plan, uses_priorities: bool) -> None:
+        self.graphs = graphs
+        self.device = graphs.device
+        priorities = cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
+        self._flags = int(priorities) if uses_priorities else 0
+        self._instantiate(plan)
+
+    @cached_property
+    def sender(self) -> Sender:
+        """All its kernels report to one mailbox, which is ready behind the default queue."""
+        return Sender(self.device.default_queue)
+
+    def launch(self, queue: Any) -> None:
+        assembly = self._assembly
+        if assembly.reports:
+            self.sender.mailbox.serve(queue)
+        if assembly.printers:
+            self.sender.mailbox.launch_printing(
+                queue, assembly.printers, partial(self._start, queue)
+            )
+        else:
+            self._start(queue)
+
+    def upload(self, queue: Any) -> None:
+        with self.device.context:
+            check(cu.cuGraphUpload(self.handle, queue.handle))
+        queue.note_work()
+
+    def update(self, plan: Plan) -> None:
+        with self.device.context:
+            if not self._assembly.change_kernels(self.handle, plan):
+                self._instantiate(plan)
+
+    def _start(self, queue: Any) -> None:
+        if self._assembly.callbacks:
+            callbacks.collect()
+        for callback in self._assembly.callbacks:
+            callback.expect()
+        with self.device.context:
+            check(cu.cuGraphLaunch(self.handle, queue.handle))
+        queue.note_work()
+
+    def _instantiate(self, plan: Plan) -> None:
+        with self.device.context:
+            assembly = Assembly(self, plan)
+            handle = int(check(cu.cuGraphInstantiate(assembly.graph, self._flags)))
+        self.handle, self._assembly = handle, assembly
+        self._closer = lifetime.closing(self.device, cu.cuGraphExecDestroy, handle)
+
+
+class CudaRecorder(Recorder):
+    """A stream that the driver captures. No queue knows it, so no clean-up can spoil that."""
+
+    def __init__(self, device: CudaDevice, mode: str) -> None:
+        self._device = device
+        self._mode = getattr(cu.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{mode.upper()}")
+        with device.context:
+            self.handle = int(check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        self._closer = Finalizer(partial(lifetime.attempt, partial(_destroy, device, self.handle)))
+
+    def start(self) -> None:
+        with self._device.context:
+            check(cu.cuStreamBeginCapture(self.handle, self._mode))
+
+    def stop(self) -> tuple[Any, Finalizer] | None:
+        with self._device.context:
+            graph = check(cu.cuStreamEndCapture(self.handle))
+            closer = lifetime.closing(self._device, cu.cuGraphDestroy, graph)
+            _, count = check(cu.cuGraphGetNodes(graph))
+        return (graph, closer) if count else None
+
+
+def _destroy(device: CudaDevice, stream: int) -> None:
+    with device.context:
+        if any(cu.cuStreamIsCapturing(stream)) and (graph := cu.cuStreamEndCapture(stream)[1]):
+            cu.cuGraphDestroy(graph)
+        check(cu.cuStreamDestroy(stream))
