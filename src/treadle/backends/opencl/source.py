@@ -1,0 +1,60 @@
+"""What the emitter needs to know of a device, and what it gives the host to build and launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from treadle.compiler import ir
+
+FAILURE_WORDS = 256
+"""The uint64 of a mailbox's record: site + 1, kernel, block (3), thread (3), then the operands."""
+MAILBOX_BYTES = 16 + 8 * FAILURE_WORDS
+"""Four uint32 come first: whether the record is taken, the number of the latest launch that
+failed, the words in the log, and whether lines did not fit. A new mailbox is all zeros."""
+LOG_WORDS = 2 << 20
+"""The uint64 of a log, which starts as zeros. A line is its site + 1, its kernel and its operands."""
+
+
+class Target(NamedTuple):
+    """The defaults are the least that a device of OpenCL 1.2 has."""
+
+    name: str = "this device"
+    is_gpu: bool = True
+    has_float64: bool = False
+    has_int64_atomics: bool = False
+    has_exact_division: bool = False
+    """Whether float32 division and square roots can be asked to round correctly."""
+    max_parameter_bytes: int = 1024
+    sub_groups: Literal["", "intel", "khr"] = ""
+    """Whose functions shuffle within a sub-group, if that can be 32 wide. Intel's extension can
+    demand the width. With Khronos's, only the built kernel can tell."""
+
+
+class Parameter(NamedTuple):
+    """One argument of a kernel.
+
+    A "number" is a word of the program's, or what `compute` makes of the list of them all. For a
+    word that is an address, "buffer" is the memory object that holds it and "offset" is where.
+    "shared" is the dynamic shared memory, and "shared_bytes" its size. "kernel" and "launch" are
+    numbers for the "mailbox" and the "log", the second from 1. "spilled" is a buffer that holds
+    `Source.spilled`, each at the start of 8 bytes.
+    """
+
+    role: str
+    code: str = ""
+    """How `struct` packs it, if it is a scalar. An integer wraps, and a float rounds."""
+    word: int = -1
+    compute: Callable[[Sequence[Any]], float] | None = None
+
+
+class Source(NamedTuple):
+    text: str
+    symbol: str
+    options: tuple[str, ...]
+    parameters: tuple[Parameter, ...]
+    spilled: tuple[Parameter, ...]
+    """The scalars that are too many to be arguments."""
+    sites: list[ir.Value]
+    """The operations that report, by the numbers that the code sends."""
+    uses_sub_groups: bool
