@@ -122,11 +122,13 @@ class SourceCodeType(Choice):
     CXX = "c++"
     PTX = "ptx"
     NVVM = "nvvm"
+    OPENCL = "opencl"
 
 
 SourceCodeType.CXX.__doc__ = "CUDA C++."
 SourceCodeType.PTX.__doc__ = "NVIDIA's virtual assembly language."
 SourceCodeType.NVVM.__doc__ = "NVIDIA's dialect of LLVM IR, as text or bitcode."
+SourceCodeType.OPENCL.__doc__ = "OpenCL C."
 
 
 class ObjectCodeFormatType(Choice):
@@ -138,6 +140,7 @@ class ObjectCodeFormatType(Choice):
     FATBIN = "fatbin"
     OBJECT = "object"
     LIBRARY = "library"
+    OPENCL = "opencl"
 
 
 ObjectCodeFormatType.PTX.__doc__ = "Virtual assembly, which the driver compiles as it loads."
@@ -146,6 +149,7 @@ ObjectCodeFormatType.LTOIR.__doc__ = "The input of link-time optimisation."
 ObjectCodeFormatType.FATBIN.__doc__ = "A bundle of code for several generations."
 ObjectCodeFormatType.OBJECT.__doc__ = "A host object file that holds device code."
 ObjectCodeFormatType.LIBRARY.__doc__ = "An archive of such object files."
+ObjectCodeFormatType.OPENCL.__doc__ = "A program that an OpenCL driver has built."
 
 
 class CompilerBackendType(Choice):
@@ -155,12 +159,14 @@ class CompilerBackendType(Choice):
     NVVM = "NVVM"
     NVJITLINK = "nvJitLink"
     DRIVER = "driver"
+    OPENCL = "OpenCL"
 
 
 CompilerBackendType.NVRTC.__doc__ = "NVIDIA's compiler of CUDA C++."
 CompilerBackendType.NVVM.__doc__ = "NVIDIA's compiler of NVVM IR."
 CompilerBackendType.NVJITLINK.__doc__ = "NVIDIA's linker, which also assembles PTX."
 CompilerBackendType.DRIVER.__doc__ = "The driver's own linker, which treadle never chooses."
+CompilerBackendType.OPENCL.__doc__ = "The compiler in an OpenCL driver."
 
 
 class ClusterSchedulingPolicyType(Choice):
