@@ -7,7 +7,7 @@ import struct
 import sys
 from collections.abc import Callable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, SupportsInt, cast
+from typing import TYPE_CHECKING, Any, Self, SupportsInt, cast
 
 import numpy as np
 
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from treadle.core.device import Device
     from treadle.core.ipc import IPCBufferDescriptor
     from treadle.core.memory import MemoryResource
-    from treadle.core.pools import SharingResource
+    from treadle.core.pool_resource import SharingResource
     from treadle.core.stream import Stream, StreamLike
 
 
-class _Lease:
+class Lease:
     """What a buffer shares with the views that may outlive it: where its bytes go back, and how."""
 
     __slots__ = ("address", "anchor", "owner", "queue", "resource", "size", "stream")
@@ -68,7 +68,7 @@ class Buffer(Resource, DLPackExporter):
     _is_closed = True  # Until it has bytes.
     _memory: View
     _kind: Kind
-    _lease: _Lease
+    _lease: Lease
     _owner: object = None
     _descriptor: IPCBufferDescriptor | None = None
     _is_shareable = _is_mapped = False
@@ -76,7 +76,7 @@ class Buffer(Resource, DLPackExporter):
     """The address as a kernel takes it, while the buffer is open."""
 
     @classmethod
-    def _over(cls, memory: View, kind: Kind, device: Device, lease: _Lease) -> Buffer:
+    def _over(cls, memory: View, kind: Kind, device: Device, lease: Lease) -> Self:
         buffer = cls._on(device)
         buffer._backend = device._backend
         buffer._memory = memory
@@ -89,18 +89,19 @@ class Buffer(Resource, DLPackExporter):
     @classmethod
     def _from_pool(cls, memory: View, kind: Kind, mr: MemoryResource, stream: Stream) -> Buffer:
         """A buffer over memory that frees itself."""
-        lease = _Lease(mr, address_of(memory), memory.size, stream)
+        lease = Lease(mr, address_of(memory), memory.size, stream)
         return cls._over(memory, kind, stream.device, lease)
 
-    @staticmethod
+    @classmethod
     def from_handle(
+        cls,
         ptr: SupportsInt | None,
         size: int,
         mr: MemoryResource | None = None,
         owner: object = None,
         *,
         stream: StreamLike = None,
-    ) -> Buffer:
+    ) -> Self:
         """A buffer over `size` bytes at an address, on the device that holds them.
 
         Either `mr` frees them, behind the work of `stream`, or `owner` is kept alive, or neither.
@@ -115,13 +116,13 @@ class Buffer(Resource, DLPackExporter):
         if size and not address:
             raise ValueError(f"{size} bytes cannot lie at the null address")
         ordering = resolve_stream(stream)
-        device, kind = _locate(address, ordering.device)
-        lease, memory = _Lease(mr, address, size, ordering), device._backend.memory
+        device, kind = locate(address, ordering.device)
+        lease, memory = Lease(mr, address, size, ordering), device._backend.memory
         if mr is None:
             view = memory.view_at(address, size, owner)
         else:
             view = memory.adopt(address, size, lease.end)
-        buffer = Buffer._over(view, kind, device, lease)
+        buffer = cls._over(view, kind, device, lease)
         buffer._owner = owner
         return buffer
 
@@ -130,7 +131,7 @@ class Buffer(Resource, DLPackExporter):
         mr: SharingResource, ipc_descriptor: IPCBufferDescriptor, *, stream: StreamLike = None
     ) -> Buffer:
         """Another process's buffer, whose pool `mr` maps. `stream` is its deallocation stream."""
-        from treadle.core.pools import SharingResource
+        from treadle.core.pool_resource import SharingResource
 
         if not isinstance(mr, SharingResource):
             raise TypeError(
@@ -228,12 +229,7 @@ class Buffer(Resource, DLPackExporter):
 
     def fill(self, value: Any, *, stream: StreamLike) -> None:
         """Queue a fill with a byte from 0 to 255, or with an object of 1, 2 or 4 bytes."""
-        if isinstance(value, Integral) and not isinstance(value, np.generic):
-            if not 0 <= int(value) <= 255:
-                raise OverflowError(f"an int fills with one byte, from 0 to 255, not {value}")
-            value = bytes([int(value)])
-        pattern = bytes(memoryview(value))
-        if len(pattern) not in (1, 2, 4) or self.size % len(pattern):
+        if self.size % len(pattern := fill_pattern(value)):
             raise ValueError(
                 f"a fill pattern has 1, 2 or 4 bytes and divides the buffer's {self.size}; "
                 f"this one has {len(pattern)}"
@@ -320,13 +316,24 @@ def as_address(ptr: SupportsInt | None) -> int:
     return address
 
 
+def fill_pattern(value: Any) -> bytes:
+    """The word that a fill repeats: a byte from 0 to 255, or an object of 1, 2 or 4 bytes."""
+    if isinstance(value, Integral) and not isinstance(value, np.generic):
+        if not 0 <= int(value) <= 255:
+            raise OverflowError(f"an int fills with one byte, from 0 to 255, not {value}")
+        return bytes([int(value)])
+    if len(pattern := bytes(memoryview(value))) not in (1, 2, 4):
+        raise ValueError(f"a fill pattern has 1, 2 or 4 bytes, not {len(pattern)}")
+    return pattern
+
+
 def _check_buffer(other: object) -> Buffer:
     if not isinstance(other, Buffer):
         raise TypeError(f"expected a Buffer, not {type(other).__name__}")
     return other
 
 
-def _locate(address: int, likely: Device) -> tuple[Device, Kind]:
+def locate(address: int, likely: Device) -> tuple[Device, Kind]:
     """The device that holds an address. What no driver knows of is the CPU's."""
     from treadle.core.device import Device, device_of
 

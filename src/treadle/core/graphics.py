@@ -12,7 +12,7 @@ from typing import Any, Self
 from treadle.backends.graphics import Image, Registration
 from treadle.backends.interface import View
 from treadle.backends.memory import address_of
-from treadle.core.buffer import Buffer, _Lease
+from treadle.core.buffer import Buffer, Lease
 from treadle.core.current import resolve_stream
 from treadle.core.device import Device
 from treadle.core.resource import Resource
@@ -124,9 +124,8 @@ class GraphicsResource(Resource):
             raise RuntimeError("the graphics resource is already mapped")
         memory = self._registration.map_buffer(ordering._queue)
         memory.flags.writeable = "read_only" not in self._flags
-        lease = _Lease(None, address_of(memory), memory.size, ordering)
+        lease = Lease(None, address_of(memory), memory.size, ordering)
         buffer = MappedBuffer._over(memory, "device", self._device, lease)
-        assert isinstance(buffer, MappedBuffer)
         buffer._resource = self
         self._buffer, self._mapping_stream = weakref.ref(buffer), ordering
         return buffer

@@ -21,7 +21,7 @@ from treadle.core.device import Device, get_devices
 from treadle.core.resource import Closable
 
 if TYPE_CHECKING:
-    from treadle.core.pools import SharingResource
+    from treadle.core.pool_resource import SharingResource
 
 registry: weakref.WeakValueDictionary[UUID, SharingResource] = weakref.WeakValueDictionary()
 _events: weakref.WeakValueDictionary[UUID, SharedEvent] = weakref.WeakValueDictionary()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, MutableSet, Sequence
-from typing import Any, Literal, SupportsInt, cast
+from typing import Any, Literal, Self, SupportsInt
 
 import numpy as np
 
 from treadle.backends.interface import HostArray, View
 from treadle.backends.memory import Location, address_of
 from treadle.backends.paging import Advice
-from treadle.core.buffer import Buffer, _locate, as_address
+from treadle.core.buffer import Buffer, as_address, locate
 from treadle.core.device import Device
 from treadle.core.locations import Host, location_of, place_at
 from treadle.core.memory import BuiltinResource, MemoryResource
@@ -26,23 +26,24 @@ class ManagedBuffer(Buffer):
 
     _factory = "ManagedMemoryResource, ManagedBuffer.from_array() or from_handle()"
 
-    @staticmethod
+    @classmethod
     def from_handle(
+        cls,
         ptr: SupportsInt | None,
         size: int,
         mr: MemoryResource | None = None,
         owner: object = None,
         *,
         stream: StreamLike = None,
-    ) -> ManagedBuffer:
+    ) -> Self:
         """As `Buffer.from_handle`, for the address of managed memory."""
         address = as_address(ptr)
-        if size and _locate(address, Device())[1] != "managed":
+        if size and locate(address, Device())[1] != "managed":
             Device()._backend.require("managed-memory hints")
             raise ValueError(f"the memory at {address:#x} is not managed")
-        buffer = Buffer.from_handle(address, size, mr, owner, stream=stream)
-        buffer.__class__, buffer._kind = ManagedBuffer, "managed"
-        return cast(ManagedBuffer, buffer)
+        buffer = super().from_handle(address, size, mr, owner, stream=stream)
+        buffer._kind = "managed"  # An empty one has no address to tell by.
+        return buffer
 
     @staticmethod
     def from_array(array: HostArray) -> ManagedBuffer:

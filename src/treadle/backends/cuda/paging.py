@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from treadle.backends.cuda import discovery, lifetime
 from treadle.backends.cuda.driver import check, cu
 from treadle.backends.cuda.function import direct
-from treadle.backends.cuda.pools import _advise, _location, _placing
+from treadle.backends.cuda.pools import mem_advise, mem_location, placing
 from treadle.backends.memory import Location, address_of, bytes_at
 from treadle.backends.paging import Advice, Paging
 from treadle.errors import CUDAError
@@ -28,7 +28,7 @@ _HOST: Location = ("host", 0)
 _CPU, _NOWHERE = -1, -2
 """The driver's numbers for them among the GPUs."""
 _KINDS = {1: "device", 2: "host", 3: "host_numa"}
-_prefetch = getattr(cu, "cuMemPrefetchAsync_v2", cu.cuMemPrefetchAsync)  # As with `_advise`.
+_prefetch = getattr(cu, "cuMemPrefetchAsync_v2", cu.cuMemPrefetchAsync)  # As `mem_advise`.
 
 _advised: set[int] = set()
 """The `id` of each allocation that has been advised."""
@@ -40,9 +40,11 @@ class CudaPaging(Paging):
 
     def prefetch(self, queue: Queue, pages: View, location: Location) -> None:
         if pages.size:
-            with self._device.context, _placing(location):
+            with self._device.context, placing(location):
                 check(
-                    _prefetch(address_of(pages), pages.size, _location(location), 0, queue.handle)
+                    _prefetch(
+                        address_of(pages), pages.size, mem_location(location), 0, queue.handle
+                    )
                 )
             queue.note_work()
 
@@ -65,9 +67,9 @@ class CudaPaging(Paging):
     ) -> None:
         if pages.size:
             name = f"CU_MEM_ADVISE_{'SET' if is_on else 'UNSET'}_{advice.upper()}"
-            code, place = getattr(cu.CUmem_advise, name), _location(location or _HOST)
-            with self._device.context, _placing(location):
-                check(_advise(address_of(pages), pages.size, code, place))
+            code, place = getattr(cu.CUmem_advise, name), mem_location(location or _HOST)
+            with self._device.context, placing(location):
+                check(mem_advise(address_of(pages), pages.size, code, place))
 
     def withdraw_advice_with(self, allocation: View) -> None:
         if (key := id(allocation)) not in _advised:

@@ -28,7 +28,7 @@ _RESERVE_AND_FREE: dict[Kind, tuple[Callable[[int], Any], Callable[[int], Any]]]
     "pinned": (lambda size: cu.cuMemHostAlloc(size, _EVERYWHERE), cu.cuMemFreeHost),
     "managed": (lambda size: cu.cuMemAllocManaged(size, _GLOBAL), cu.cuMemFree),
 }
-_advise = getattr(cu, "cuMemAdvise_v2", cu.cuMemAdvise)  # CUDA 13 dropped the suffix.
+mem_advise = getattr(cu, "cuMemAdvise_v2", cu.cuMemAdvise)  # CUDA 13 dropped the suffix.
 
 
 def _statistic(name: str) -> Any:
@@ -120,11 +120,11 @@ def create_handle(device: CudaDevice, options: PoolOptions, export_as: Any = Non
     """A new pool of the driver's, for a `DriverPool` to own."""
     properties = cu.CUmemPoolProps()
     properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    properties.location = _location(options.location or ("device", device.ordinal))
+    properties.location = mem_location(options.location or ("device", device.ordinal))
     properties.maxSize = _whole_pages(options.max_size)
     if export_as:
         properties.handleTypes = export_as
-    with device.context, _placing(options.location):
+    with device.context, placing(options.location):
         return check(cu.cuMemPoolCreate(properties))
 
 
@@ -134,7 +134,7 @@ def can_reach(device: CudaDevice, address: int) -> bool:
         status, pool = cu.cuPointerGetAttribute(_POOL_OF_POINTER, address)
         if status or not int(pool):
             return False
-        flags = check(cu.cuMemPoolGetAccess(pool, _location(("device", device.ordinal))))
+        flags = check(cu.cuMemPoolGetAccess(pool, mem_location(("device", device.ordinal))))
     return bool(flags == _READ_WRITE)
 
 
@@ -143,17 +143,17 @@ def reserve(
 ) -> Block:
     """A block from outside the driver's pools. Freeing it waits for the whole device."""
     allocate, free = _RESERVE_AND_FREE[kind]
-    with device.context, _placing(location):
+    with device.context, placing(location):
         address = int(check(allocate(size)))
         block = Block(address, lifetime.closing(device, free, address))
         if location:
             advice = cu.CUmem_advise.CU_MEM_ADVISE_SET_PREFERRED_LOCATION
-            check(_advise(address, size, advice, _location(location)))
+            check(mem_advise(address, size, advice, mem_location(location)))
     return block
 
 
 @contextmanager
-def _placing(location: Location | None) -> Iterator[None]:
+def placing(location: Location | None) -> Iterator[None]:
     """Only the driver knows which NUMA nodes it can use, and its refusal does not say why."""
     try:
         yield
@@ -169,12 +169,13 @@ def _whole_pages(size: int) -> int:
 
 def _access(device: CudaDevice, is_granted: bool) -> Any:
     access = cu.CUmemAccessDesc()
-    access.location = _location(("device", device.ordinal))
+    access.location = mem_location(("device", device.ordinal))
     access.flags = _READ_WRITE if is_granted else cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_NONE
     return access
 
 
-def _location(location: Location) -> Any:
+def mem_location(location: Location) -> Any:
+    """A location, as the driver takes it."""
     result = cu.CUmemLocation()
     result.type = getattr(cu.CUmemLocationType, f"CU_MEM_LOCATION_TYPE_{location[0].upper()}")
     result.id = location[1]
