@@ -417,3 +417,51 @@ def test_another_librarys_work_is_captured_by_the_handle(device):
     nodes = builder.graph_definition.nodes()
     assert sum(isinstance(node, KernelNode) for node in nodes) == 3 and len(nodes) == 5
     assert read(x) == 0 and run(builder, x) == 8
+
+
+def test_a_callback_may_close_its_graph():
+    log = cell()
+    with building() as builder:
+        builder.callback(lambda: graph.close())
+        append[1, 1](log, 1)
+    (graph := builder.complete()).launch()
+    assert read(log) == 1 and graph.is_closed
+
+
+@pytest.fixture
+def driver(device):
+    if device.context.handle is None:
+        pytest.skip("the device is not CUDA's")
+    from cuda.bindings import driver
+
+    with device._backend.context:
+        yield driver
+
+
+def test_a_strict_mode_does_not_forbid_our_own_work(device, driver):
+    builder = device.create_graph_builder().begin_building("global")
+    assert builder.stream.handle
+    with td.use_stream(builder):
+        total = td.sum(td.ones(77, dtype=td.int16))
+        td.pinned_array(100_000)
+    assert run(builder.end_building(), total) == 77
+
+
+def test_another_librarys_allocation_is_refused(driver):
+    with building() as builder:
+        _, address = driver.cuMemAllocAsync(64, builder.stream.handle)
+        driver.cuMemFreeAsync(address, builder.stream.handle)
+    with pytest.raises(td.UnsupportedError, match="allocate before"):
+        builder.complete()
+
+
+def test_another_library_launches_the_handle(driver):
+    seen = []
+    with building() as builder:
+        builder.callback(lambda: seen.append(1))
+    graph = builder.complete()
+    driver.cuGraphLaunch(graph.handle, 0)
+    driver.cuStreamSynchronize(0)
+    graph.launch()
+    td.synchronize()
+    assert seen == [1, 1]

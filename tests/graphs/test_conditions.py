@@ -1,5 +1,6 @@
 """Branches and loops that the device decides."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -10,7 +11,7 @@ import pytest
 
 import treadle as td
 from tests.graphs.support import ONE, add, append, building, cell, count_up, decide, read, run
-from treadle.core import GraphError, Program, launch
+from treadle.core import GraphError, Program, host_launch, launch
 from treadle.core.graph import GraphDefinition
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -205,6 +206,12 @@ def test_object_code_sets_a_condition(device):
             append[1, 1](log, 7)
             launch(body, ONE, step, condition, count)
     assert run(builder, log) == 777
+    child, outer, passes = GraphDefinition(), GraphDefinition(), cell()
+    inner = child.if_then(once := child.create_condition(1)).then
+    inner.launch(ONE, step, once, count).launch(ONE, append, log, 1)
+    body = outer.while_loop(again := outer.create_condition(1)).body
+    body.embed(child).launch(ONE, count_up, again, passes, 2)
+    assert run(outer, log) == 77711  # Each run of the child starts from the default.
     mixed = builder.graph_definition.launch(ONE, decide, condition, count)
     with pytest.raises(td.UnsupportedError, match="both"):
         builder.complete()
@@ -248,3 +255,77 @@ def test_nesting_has_a_limit():
     with pytest.raises(GraphError, match="64 levels"):
         GraphDefinition().embed(graph)
     assert run(graph, log) == 1
+
+
+def test_a_branch_must_be_finished(device):
+    log = cell()
+    with building() as builder:
+        first, second = builder.if_else(builder.create_condition(1))
+    append[1, 1, first.begin_building()](log, 1)
+    for use in (builder.complete, lambda: GraphDefinition().embed(builder)):
+        with pytest.raises(GraphError, match="branch has not finished"):
+            use()
+    first.end_building()
+    assert run(builder, log) == 1
+    second.begin_building().split(2)
+    for use in (second.end_building, builder.complete):
+        with pytest.raises(GraphError, match="not joined"):
+            use()
+
+
+def test_a_counter_on_the_device_is_an_index():
+    count, table, rows, totals = cell(), td.arange(6).reshape(3, 2), td.zeros((3, 2)), td.ones(3)
+    with building() as builder:
+        with building(builder.while_loop(condition := builder.create_condition(1))):
+            step = count[0]
+            rows[step] = table[step, 1]
+            totals[step] += table[-1, step % 2]
+            with pytest.raises(GraphError, match="cannot read"):
+                rows[step]
+            count_up[1, 1](condition, count, 3)
+    run(builder)
+    assert rows.tolist() == [[1, 1], [3, 3], [5, 5]] and totals.tolist() == [5, 6, 5]
+
+
+def test_graphs_that_share_a_condition_take_turns(device):
+    log, graph = cell(), GraphDefinition()
+    condition = graph.create_condition(1)
+    node = graph.if_then(condition).then.launch(ONE, append, log, 1)
+    graphs = graph.instantiate(), graph.instantiate()
+    graphs[1][node].update(config=ONE, kernel=append, args=(log, 2))
+    streams = device.create_stream(), device.create_stream()
+    gate = threading.Event()
+    host_launch(streams[0], lambda: gate.wait(0.1))
+    for each, stream in zip(graphs, streams, strict=True):
+        each.launch(stream)
+    streams[1].sync()
+    gate.set()
+    assert read(log) == 12
+
+
+def test_embedded_copies_that_share_a_condition_take_turns():
+    log, child, graph = cell(), GraphDefinition(), GraphDefinition()
+    node = child.if_then(child.create_condition(1)).then.launch(ONE, append, log, 1)
+    graph.embed(child)
+    node.update(args=(log, 2))
+    graph.embed(child)
+    assert run(graph, log) == 12
+
+
+def test_an_update_refuses_another_graphs_condition():
+    definition, x = GraphDefinition(), cell()
+    node = definition.launch(ONE, decide, definition.create_condition(), x)
+    graph, other = definition.instantiate(), GraphDefinition().create_condition()
+    with pytest.raises(GraphError, match="another graph"):
+        graph[node].update(config=ONE, kernel=decide, args=(other, x))
+    graph.launch()
+
+
+def test_a_body_copies_pageable_memory_only_on_the_cpu(device):
+    graph, log, source = GraphDefinition(), cell(), ctypes.c_int64(7)
+    graph.if_then(graph.create_condition(1)).then.memcpy(log, ctypes.addressof(source), 8)
+    if device.context.handle is None:
+        assert run(graph, log) == 7
+    else:
+        with pytest.raises(td.UnsupportedError, match="pinned"):
+            graph.instantiate()

@@ -1,9 +1,12 @@
 """Graphs that are built, read and edited node by node."""
 
 import gc
+import itertools
 import shutil
 import subprocess
 import threading
+import time
+import weakref
 from xml.etree import ElementTree
 
 import numpy as np
@@ -320,3 +323,29 @@ def test_graphviz_draws_the_graph(tmp_path):
     texts = [text.text for text in ElementTree.fromstring(drawn.stdout).findall(".//{*}text")]
     assert not drawn.stderr and {"while", "body", "then", "else", "embedded"} <= set(texts)
     assert 'a "b" \\N <c> &lt; ü\ufffd[(1, 1, 1), (1, 1, 1)]' in texts
+
+
+def test_editing_a_large_graph_takes_linear_time():
+    graph, start = GraphDefinition(), time.process_time()
+    hub, *nodes = (graph.empty() for _ in range(5000))
+    for node, later in itertools.pairwise(nodes):
+        node.succ.add(later)
+        hub.succ.add(node)
+    with pytest.raises(GraphError, match="cycle"):
+        nodes[-1].succ.add(hub)
+    hub.succ.clear()
+    for _ in range(2000):
+        allocation = later.allocate(64)
+        later = allocation.deallocate(allocation.dptr)
+    assert time.process_time() - start < 3
+
+
+def test_an_allocation_is_known_by_its_address():
+    graph, out = GraphDefinition(), cell()
+    address = (first := GraphDefinition().allocate(8)).dptr
+    with pytest.raises(ValueError, match="has 8 bytes"):
+        graph.memset(address, 1, 1 << 20)
+    graph.memset(address, 1, 8).memcpy(out, address, 8)
+    block = weakref.ref(first._operation.subject[0])
+    del first
+    assert block() and run(graph, out) == 0x0101010101010101

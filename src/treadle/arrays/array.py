@@ -20,6 +20,7 @@ from treadle.arrays.layout import (
     ShapeLike,
     check_broadcast,
     check_order,
+    gives_item,
     has_ellipsis,
     is_advanced,
     view_index,
@@ -109,6 +110,10 @@ class Array(Methods):
             from treadle.arrays.indexing import gather_items
 
             return gather_items(self, key)
+        elif self._is_late(key) and gives_item(key, self.ndim):  # No view could follow the index.
+            from treadle.arrays.indexing import gather_items
+
+            part = gather_items(self, key)
         else:
             part = self._sibling(self._view[view_index(key)])
         if not part._view.ndim and not has_ellipsis(key):
@@ -250,7 +255,7 @@ class Array(Methods):
             self._assign(self._conform(source), stream)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if is_advanced(key):
+        if is_advanced(key) or self._is_late(key):
             from treadle.arrays.indexing import scatter_items
 
             scatter_items(self, key, value)
@@ -348,6 +353,13 @@ class Array(Methods):
         self._check_read()
         self._queue(None).synchronize()
         return self._view
+
+    def _is_late(self, key: Any) -> bool:
+        """Whether an index holds an Array that only the launch of a graph can read."""
+        if not current.captures:
+            return False
+        parts = key if isinstance(key, tuple) else (key,)
+        return Array in map(type, parts) and self._queue(None).is_capturing
 
     def _check_read(self) -> None:
         if current.captures:

@@ -113,6 +113,12 @@ def _picks_items(part: Any) -> bool:
     return getattr(part, "ndim", 0) > 0 or str(getattr(part, "dtype", "")).endswith("bool")
 
 
+def gives_item(key: Any, ndim: int) -> bool:
+    """Whether a basic index has an integer for each axis, and nothing else."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return len(parts) == ndim and all(hasattr(part, "__index__") for part in parts)
+
+
 def has_ellipsis(key: Any) -> bool:
     return any(part is ... for part in key) if isinstance(key, tuple) else key is ...
 

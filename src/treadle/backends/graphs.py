@@ -157,6 +157,6 @@ class Graphs(ABC):
     def instantiate(self, plan: Plan, uses_priorities: bool) -> Replay:
         """Make a plan ready, or refuse what the device cannot do in it."""
 
-    def create_recorder(self, mode: str) -> Recorder:
-        """A recorder, in a mode of `core.typing.GraphCaptureModeType`."""
+    def create_recorder(self) -> Recorder:
+        """A recorder that has not started."""
         raise UnsupportedError("only a CUDA stream has a handle for other libraries during capture")

@@ -2,6 +2,7 @@
 
 A Python kernel sets a condition by storing to its word. A relay kernel then hands that to the
 driver before each test, and ends a loop if a kernel has failed, since that one set nothing.
+Object code sets the driver's handle itself, so there the relay hands over only the default.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -76,7 +77,7 @@ class Assembly:
         self.callbacks: list[Recurring] = []
         self._mailbox = replay.sender.address if self.reports else 0
         self._handles: dict[Condition, list[int]] = {}
-        self._set_by_handle = _set_by_handle(launches)
+        self._set_by_handle = {each._address: each for each in _set_by_handle(launches)}
         # Every handle is made first, since a kernel may set one that lies deeper than itself.
         conditionals = self._make_conditionals(self.graph, plan)
         start = [self._fill(self.graph, [], Fill(self._mailbox, 0, 4, 2))] if self.reports else []
@@ -109,9 +110,8 @@ class Assembly:
         }
 
     def _make_conditional(self, graph: Any, branch: Branch) -> _Conditional:
-        _check_supported(branch)
-        assigns, default = cu.CU_GRAPH_COND_ASSIGN_DEFAULT, branch.condition._default
-        handle = check(cu.cuGraphConditionalHandleCreate(graph, self._context, default, assigns))
+        _check_supported(branch, self._device.memory.is_known)
+        handle = check(cu.cuGraphConditionalHandleCreate(graph, self._context, 0, 0))
         self._handles.setdefault(branch.condition, []).append(int(handle))
         parameters = cu.CUgraphNodeParams()
         parameters.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
@@ -142,15 +142,12 @@ class Assembly:
         return nodes
 
     def _connect(self, graph: Any, after: list[Any], branch: Branch, made: _Conditional) -> Any:
-        word = 0 if branch.condition in self._set_by_handle else branch.condition._address
+        word = 0 if branch.condition._address in self._set_by_handle else branch.condition._address
         failure = self._mailbox if branch.kind == "while" else 0
         words = [_WORD.pack(number) for number in (made.handle, word, failure)]
 
         def relay(graph: Any, after: list[Any]) -> list[Any]:
-            if not (word or failure):
-                return after
-            parameters, _memory = _parameters(self._graphs.relay, _ONE_THREAD, words)
-            return [check(cu.cuGraphAddKernelNode(graph, after, len(after), parameters))]
+            return [self._relay(graph, after, words)] if word or failure else after
 
         if after := relay(graph, after):
             check(_add_edges(graph, after, [made.node] * len(after), None, len(after)))
@@ -161,6 +158,10 @@ class Assembly:
                 relay(body, [node for n, node in enumerate(nodes) if n not in inner])
         return made.node
 
+    def _relay(self, graph: Any, after: list[Any], words: list[bytes]) -> Any:
+        parameters, _memory = _parameters(self._graphs.relay, _ONE_THREAD, words)
+        return check(cu.cuGraphAddKernelNode(graph, after, len(after), parameters))
+
     def _add(self, graph: Any, after: list[Any], action: Action) -> Any:
         place = graph, after, len(after)
         match action:
@@ -168,6 +169,9 @@ class Assembly:
                 return self._launch(place, action)
             case Copy():
                 return check(cu.cuGraphAddMemcpyNode(*place, self._copy(action), self._context))
+            case Fill(word) if condition := self._set_by_handle.get(word):
+                words = [self._handle(condition), _WORD.pack(word), _WORD.pack(0)]
+                return self._relay(graph, [self._fill(graph, after, action)], words)
             case Fill():
                 return self._fill(graph, after, action)
             case Call():
@@ -177,6 +181,7 @@ class Assembly:
             case Wait(marker):
                 return check(cu.cuGraphAddEventWaitNode(*place, marker.handle))
             case Foreign((child, _)):
+                _check_embeddable(child)
                 return check(cu.cuGraphAddChildGraphNode(*place, child))
         return check(cu.cuGraphAddEmptyNode(*place))
 
@@ -262,9 +267,22 @@ def _set_by_handle(launches: list[Launch]) -> set[Condition]:
     return theirs
 
 
-def _check_supported(branch: Branch) -> None:
-    if any(isinstance(step.action, Call) for body in branch.bodies for step in body):
-        raise UnsupportedError("CUDA cannot run a callback in the body of a conditional node")
+def _check_embeddable(graph: Any) -> None:
+    nodes, _ = check(cu.cuGraphGetNodes(graph, check(cu.cuGraphGetNodes(graph))[1]))
+    kinds = {check(cu.cuGraphNodeGetType(node)).name for node in nodes}
+    if any(kind.endswith(("MEM_ALLOC", "MEM_FREE", "CONDITIONAL")) for kind in kinds):
+        raise UnsupportedError(
+            "another library allocated, freed or branched in the captured stream, and CUDA cannot "
+            "embed such work: let it allocate before the capture"
+        )
+
+
+def _check_supported(branch: Branch, is_known: Callable[[int], bool]) -> None:
+    for action, *_ in itertools.chain(*branch.bodies):
+        if isinstance(action, Call):
+            raise UnsupportedError("CUDA cannot run a callback in the body of a conditional node")
+        if isinstance(action, Copy) and not (is_known(action.target) and is_known(action.source)):
+            raise UnsupportedError("in a conditional node, CUDA copies host memory only if pinned")
     needed = 12080 if branch.kind == "switch" or len(branch.bodies) > 1 else 12040
     if check(cu.cuDriverGetVersion()) < needed:
         version = f"12.{needed % 1000 // 10}"

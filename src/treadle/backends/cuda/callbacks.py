@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import time
+from collections import deque
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -40,15 +41,18 @@ class Recurring:
 
     def __init__(self, function: Callable[[], object]) -> None:
         self._function = function
-        self._launches, self._runs = itertools.count(), itertools.count()
+        self._expected: deque[Hashable] = deque()
         self.host_function, self.data = _dispatch_recurring, id(self)
 
     def expect(self) -> None:
-        """Call this before each launch."""
-        _queued[self, next(self._launches)] = self._function
+        """Call this before each launch, which then keeps this object alive."""
+        _queued[ticket := (self, next(_tickets))] = self._function
+        self._expected.append(ticket)
 
     def _run_next(self) -> None:
-        _run((self, next(self._runs)))
+        if not self._expected:  # Another library has launched the graph, by its handle.
+            self.expect()
+        _run(self._expected.popleft())
 
 
 _dispatch = host_functions.HostFunction(_run)

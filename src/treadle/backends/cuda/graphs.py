@@ -29,8 +29,8 @@ class CudaGraphs(Graphs):
     def instantiate(self, plan: Plan, uses_priorities: bool) -> Replay:
         return CudaReplay(self, plan, uses_priorities)
 
-    def create_recorder(self, mode: str) -> Recorder:
-        return CudaRecorder(self.device, mode)
+    def create_recorder(self) -> Recorder:
+        return CudaRecorder(self.device)
 
 
 class CudaReplay(Replay):
@@ -87,16 +87,17 @@ class CudaReplay(Replay):
 class CudaRecorder(Recorder):
     """A stream that the driver captures. No queue knows it, so no clean-up can spoil that."""
 
-    def __init__(self, device: CudaDevice, mode: str) -> None:
+    def __init__(self, device: CudaDevice) -> None:
         self._device = device
-        self._mode = getattr(cu.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{mode.upper()}")
         with device.context:
             self.handle = int(check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._closer = Finalizer(partial(lifetime.attempt, partial(_destroy, device, self.handle)))
 
     def start(self) -> None:
+        # A stricter mode would forbid our own allocations and clean-ups meanwhile.
+        relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         with self._device.context:
-            check(cu.cuStreamBeginCapture(self.handle, self._mode))
+            check(cu.cuStreamBeginCapture(self.handle, relaxed))
 
     def stop(self) -> tuple[Any, Finalizer] | None:
         with self._device.context:

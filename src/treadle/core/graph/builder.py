@@ -77,13 +77,15 @@ class GraphBuilder(Resource):
     def begin_building(
         self, mode: GraphCaptureModeType | str | None = GraphCaptureModeType.RELAXED
     ) -> Self:
-        """Start to record. `mode` matters only to other libraries that are given the stream."""
+        """Start to record. Every `mode` acts as "relaxed", since capture itself allocates."""
         self._check_open()
         if self._capture is not None:
             raise GraphError("a builder begins building only once: create another")
-        capture = Capture(self._model, GraphCaptureModeType(mode or GraphCaptureModeType.RELAXED))
+        GraphCaptureModeType(mode or GraphCaptureModeType.RELAXED)
+        capture = Capture(self._model)
         last = {number for number, later in self._model.succ.items() if not later}
         self._queue, self._capture = capture.attach(self.stream, last), capture
+        self._model.fault = "a branch has not finished building: call its end_building()"
         current.captures.add(capture)
         return self
 
@@ -93,13 +95,15 @@ class GraphBuilder(Resource):
         if self._is_fork:
             raise GraphError("a builder from split() is ended by joining it")
         try:
-            if not capture.is_joined:
-                raise GraphError(
-                    "the graph was split, and a branch was not joined: call GraphBuilder.join() "
-                    "before end_building(). The capture is given up"
-                )
+            is_joined = capture.is_joined
         finally:
             self._stop()
+        if not is_joined:
+            self._model.fault = (
+                "the graph was split, and a branch was not joined: call GraphBuilder.join() "
+                "before end_building(). The capture is given up"
+            )
+            raise GraphError(self._model.fault)
         self._has_ended = True
         return self
 
@@ -217,8 +221,9 @@ class GraphBuilder(Resource):
         return tuple(map(GraphBuilder._of, operation.bodies))
 
     def _stop(self) -> None:
-        if self._capture is not None:
+        if self._capture is not None and self._capture.queues:
             self._capture.end()
+            self._model.fault = None
             current.captures.discard(self._capture)
 
     def _check_open(self) -> None:

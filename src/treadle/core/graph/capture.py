@@ -19,7 +19,7 @@ from treadle.backends.memory import Pool
 from treadle.backends.strides import Walk, walk_bytes
 from treadle.core.graph.model import Model, Operation
 from treadle.core.storage import Storage
-from treadle.core.typing import GraphCaptureModeType, GraphNodeType
+from treadle.core.typing import GraphNodeType
 from treadle.errors import GraphError
 
 if TYPE_CHECKING:
@@ -40,9 +40,8 @@ _WAIT = _HOST_READ.format("wait for the device")
 class Capture:
     """One recording, which one or more queues take part in until it ends."""
 
-    def __init__(self, model: Model, mode: GraphCaptureModeType) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
-        self.mode = mode
         self.queues: list[CaptureQueue] = []
 
     def attach(self, stream: Stream, frontier: set[int]) -> CaptureQueue:
@@ -63,7 +62,7 @@ class Capture:
         frontiers = [queue.frontier for queue in self.queues]
         return len(frontiers) == 1 or (
             not any(queue.must_join for queue in self.queues)
-            and set().union(*frontiers) <= self.model.ancestry(frontiers[0])
+            and set().union(*frontiers).issubset(self.model.ancestry(frontiers[0]))
         )
 
     def end(self) -> None:
@@ -149,7 +148,7 @@ class CaptureQueue(Queue):
     def lend(self) -> int:
         """A handle by which another library's work is captured too, as an embedded graph."""
         if self._recorder is None:
-            recorder = self.device.graphs.create_recorder(self.capture.mode)
+            recorder = self.device.graphs.create_recorder()
             recorder.start()
             self._recorder = recorder
         return self._recorder.handle

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from treadle.backends.graphs import Replay
+from treadle.backends.graphs import Launch, Replay
 from treadle.backends.interface import Marker, Queue
 from treadle.core.event import Event
 from treadle.core.graph import operations
 from treadle.core.graph.capture import CaptureQueue
 from treadle.core.graph.definition import GraphDefinition
-from treadle.core.graph.model import Model, Operation
+from treadle.core.graph.model import Model, Operation, Turn
 from treadle.core.graph.node import GraphNode, model_of
 from treadle.core.graph.operations import Operand
 from treadle.core.graph.planning import plan_of
@@ -43,7 +43,8 @@ class GraphCompleteOptions(Options):
 class Graph(Resource):
     """Recorded work that can be launched any number of times. It keeps alive all that it uses.
 
-    Its launches run one after the other, in whichever streams they are.
+    Its launches run one after the other, in whichever streams they are. So do those of graphs
+    that share its conditions or memory.
     """
 
     _factory = "GraphBuilder.complete() or GraphDefinition.instantiate()"
@@ -52,6 +53,7 @@ class Graph(Resource):
     """Where each node of the first definition is in `_model`."""
     _replay: Replay
     _events: list[Event]
+    _turns: list[Turn]
     _is_stale: bool
     _preparation: Marker | None
     """The end of what the default queue was given for the graph, until a launch has followed it."""
@@ -91,10 +93,10 @@ class Graph(Resource):
             if isinstance(queue, CaptureQueue):
                 queue.add(operations.embed(queue.capture.model, self._model))
                 return
+            events = self._events  # A callback may close the graph.
             self._enter(queue)
-            replay.launch(queue)
-            queue.mark(self._end)
-            for event in self._events:
+            self._run(replay, queue, self._turns)
+            for event in events:
                 event._place, event._is_recorded = None, True
 
     def upload(self, stream: StreamLike = None) -> None:
@@ -139,7 +141,8 @@ class Graph(Resource):
     def close(self) -> None:
         """Let go of what the graph uses, once the launches that are queued have run."""
         self._is_closed = True
-        for name in ("_replay", "_model", "_homes", "_events"):
+        self._events = []
+        for name in ("_replay", "_model", "_homes"):
             vars(self).pop(name, None)
 
     def __repr__(self) -> str:
@@ -160,6 +163,9 @@ class Graph(Resource):
             for operation in model.operations.values()
             if operation.type is GraphNodeType.EVENT_RECORD
         ]
+        families = (model.family for model in self._model.nested())
+        # In one order, so that no two graphs each hold a lock that the other needs.
+        self._turns = sorted({f.turn for f in families if f.conditions or f.kept}, key=id)
         backend = self._device._backend
         self._preparation = None if backend.shares_host_memory else backend.default_queue.record()
 
@@ -170,6 +176,22 @@ class Graph(Resource):
         if self._last_queue is not queue or queue.may_vanish:
             queue.wait_for(self._end)
             self._last_queue = queue
+
+    def _run(self, replay: Replay, queue: Queue, turns: list[Turn]) -> None:
+        held = 0
+        try:
+            for turn in turns:
+                turn.lock.acquire()
+                held += 1
+                if turn.end is not None and turn.end is not self._end:
+                    queue.wait_for(turn.end)
+            replay.launch(queue)
+            queue.mark(self._end)
+            for turn in turns:
+                turn.end = self._end
+        finally:
+            for turn in turns[:held]:
+                turn.lock.release()
 
     def _move(self, old: Model, new: Model) -> None:
         """Let the user's nodes stand for their twins in a model of the same topology."""
@@ -227,7 +249,11 @@ class ExecutableKernelNode(_Switchable):
 
     def update(self, *, config: LaunchConfig, kernel: Launchable, args: Sequence[Any]) -> None:
         """Launch this instead."""
-        self._replace(operations.launch(self._model, config, kernel, args))
+        operation = operations.launch(self._model, config, kernel, args)
+        for condition in cast(Launch, operation.action).conditions:
+            if not any(condition in m.family.conditions for m in self._graph._model.nested()):
+                raise GraphError("the kernel is given a condition of another graph")
+        self._replace(operation)
 
 
 class ExecutableMemsetNode(_Switchable):

@@ -74,22 +74,25 @@ def allocation(
 
 def _reusable(model: Model, after: Collection[int], size: int, use: Use) -> Block | None:
     kept = model.family.kept
-    fitting = [
-        block
+    fitting = {
+        model.freed[block.address]: block
         for block in map(_blocks.__getitem__, model.freed)
         if block.use == use and size <= block.view.size <= 2 * size and id(block) in kept
-    ]
-    earlier = model.ancestry(after) if fitting else ()
-    for block in fitting:
-        if model.freed[block.address] in earlier:
+    }
+    for earlier in model.ancestry(after) if fitting else ():
+        if block := fitting.get(earlier):
             del model.freed[block.address]
             model.reuses_memory = True
             return block
     return None
 
 
+def block_at(address: int) -> Block | None:
+    return _blocks.get(address)
+
+
 def add_free(model: Model, after: Collection[int], dptr: SupportsInt) -> int:
-    if (block := _blocks.get(address := as_address(dptr))) is None:
+    if (block := block_at(address := as_address(dptr))) is None:
         raise GraphError(f"no graph has allocated memory at {address:#x}")
     if address in model.freed:
         raise GraphError(f"the graph has already freed the memory at {address:#x}")

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -16,6 +17,7 @@ from treadle.core.typing import GraphNodeType
 from treadle.errors import GraphError
 
 if TYPE_CHECKING:
+    from treadle.backends.interface import Marker
     from treadle.core.device import Device
 
 MAX_DEPTH = 64
@@ -37,6 +39,14 @@ class Operation(NamedTuple):
     is_enabled: bool = True
 
 
+class Turn:
+    """The use of a family's conditions and memory, which all its copies share."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.end: Marker | None = None
+
+
 class Family:
     """What a graph shares with the bodies of its conditional nodes."""
 
@@ -45,6 +55,7 @@ class Family:
         self.conditions: list[Condition] = []
         self.kept: dict[int, object] = {}
         """Memory that nodes may know only by its address, by its `id`."""
+        self.turn = Turn()
 
 
 class Model:
@@ -62,6 +73,8 @@ class Model:
         self.freed: dict[int, int] = {}
         """The node that freed each address that is free now."""
         self.reuses_memory = False
+        self.fault: str | None = None
+        """Why it cannot be run as it is."""
         self.views: WeakValueDictionary[int | None, Any] = WeakValueDictionary()
         """The objects that stand for its nodes, and under None for itself."""
 
@@ -74,16 +87,18 @@ class Model:
         return number
 
     def remove(self, number: int) -> None:
-        self.rewire(number, (), is_forward=True)
-        self.rewire(number, (), is_forward=False)
-        del self.operations[number], self.pred[number], self.succ[number]
-        self.freed = {address: node for address, node in self.freed.items() if node != number}
+        self.rewire(number, set(), set(self.succ[number]), is_forward=True)
+        self.rewire(number, set(), set(self.pred[number]), is_forward=False)
+        del self.pred[number], self.succ[number]
+        if self.operations.pop(number).type is GraphNodeType.MEM_FREE:
+            self.freed = {address: node for address, node in self.freed.items() if node != number}
 
-    def rewire(self, number: int, others: Collection[int], is_forward: bool) -> None:
-        """Set a node's successors, or its predecessors. A refusal changes nothing."""
+    def rewire(self, number: int, added: set[int], removed: set[int], is_forward: bool) -> None:
+        """Change a node's successors, or its predecessors. A refusal changes nothing."""
         ahead, behind = (self.succ, self.pred) if is_forward else (self.pred, self.succ)
-        added, removed = set(others) - ahead[number], ahead[number].difference(others)
-        if added and not added.isdisjoint(_reach([number], behind)):
+        # Either search would settle it, so the shorter one does.
+        searches = zip(_reach(added, ahead), _reach([number], behind), strict=False)
+        if any(later == number or earlier in added for later, earlier in searches):
             raise GraphError("the edge would close a cycle: a node cannot run after itself")
         if removed and self.reuses_memory:
             raise GraphError("the graph reuses freed memory, so it cannot lose an edge")
@@ -91,9 +106,10 @@ class Model:
             behind[other].add(number)
         for other in removed:
             behind[other].remove(number)
-        ahead[number] = set(others)
+        ahead[number] |= added
+        ahead[number] -= removed
 
-    def ancestry(self, numbers: Iterable[int]) -> set[int]:
+    def ancestry(self, numbers: Iterable[int]) -> Iterator[int]:
         """Some nodes, and all that run before them."""
         return _reach(numbers, self.pred)
 
@@ -119,10 +135,13 @@ class Model:
         self, depth: int = 0, keeps_numbers: bool = False, family: Family | None = None
     ) -> Model:
         """A copy that no later change touches. Without a family it is a graph of its own."""
+        if self.fault:
+            raise GraphError(self.fault)
         copy = Model(family or Family(self.family.device), depth, is_body=family is not None)
         if family is None:
             copy.family.conditions += self.family.conditions
             copy.family.kept |= self.family.kept
+            copy.family.turn = self.family.turn
         numbers = {}
         for number, operation in self.operations.items():
             if operation.bodies:
@@ -159,11 +178,12 @@ def _shape(operation: Operation) -> tuple[str | None, int]:
     return getattr(operation.action, "kind", None), len(operation.bodies)
 
 
-def _reach(numbers: Iterable[int], edges: dict[int, set[int]]) -> set[int]:
-    seen = set(numbers)
-    pending = list(seen)
-    while pending:
-        found = edges[pending.pop()] - seen
-        seen |= found
-        pending += found
-    return seen
+def _reach(numbers: Iterable[int], edges: dict[int, set[int]]) -> Iterator[int]:
+    """The nearest first."""
+    seen, pending = set[int](), [numbers]
+    for group in pending:
+        for number in group:
+            if number not in seen:
+                yield number
+                seen.add(number)
+                pending.append(edges[number])

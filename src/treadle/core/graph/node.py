@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, MutableSet
 from typing import TYPE_CHECKING, Any, SupportsInt, TypeVar
 
@@ -206,12 +207,16 @@ class Neighbours(MutableSet[GraphNode]):
 
     def update(self, *others: Iterable[GraphNode]) -> None:
         """Add several edges, or none if one is refused."""
-        self._become([*self, *(node for nodes in others for node in nodes)])
+        self._change(self._numbers_of(itertools.chain(*others)), set())
 
     def discard(self, value: GraphNode) -> None:
         """Remove an edge, if it is there."""
         if value in self:
-            self._become(node for node in self if node is not value)
+            self._change(set(), {value._number})
+
+    def clear(self) -> None:
+        """Remove every edge."""
+        self._change(set(), set(self._numbers))
 
     def __contains__(self, node: object) -> bool:
         return isinstance(node, GraphNode) and node._number in self._numbers
@@ -235,9 +240,15 @@ class Neighbours(MutableSet[GraphNode]):
         return (model.succ if self._is_forward else model.pred).get(self._node._number, set())
 
     def _become(self, nodes: Iterable[GraphNode]) -> None:
+        numbers = self._numbers_of(nodes)
+        self._change(numbers - self._numbers, self._numbers - numbers)
+
+    def _numbers_of(self, nodes: Iterable[GraphNode]) -> set[int]:
+        return {number_in(self._node._model, node) for node in nodes}
+
+    def _change(self, added: set[int], removed: set[int]) -> None:
         model = self._node._model
-        numbers = {number_in(model, node) for node in nodes}
-        model.rewire(number_in(model, self._node), numbers, self._is_forward)
+        model.rewire(number_in(model, self._node), added, removed, self._is_forward)
 
 
 def node_of(model: Model, number: int) -> Any:

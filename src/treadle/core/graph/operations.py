@@ -17,12 +17,13 @@ from treadle.core.callbacks import as_call
 from treadle.core.event import Event
 from treadle.core.graph.capture import Capture
 from treadle.core.graph.conditions import GraphCondition
+from treadle.core.graph.memory import block_at
 from treadle.core.graph.model import Family, Model, Operation
 from treadle.core.launching import Launchable, LaunchConfig
 from treadle.core.launching import launch as launch_on
 from treadle.core.storage import Storage
 from treadle.core.stream import Stream
-from treadle.core.typing import GraphCaptureModeType, GraphConditionalType, GraphNodeType
+from treadle.core.typing import GraphConditionalType, GraphNodeType
 from treadle.errors import GraphError
 
 Operand: TypeAlias = Buffer | Storage | HostArray | SupportsInt
@@ -34,7 +35,7 @@ def launch(
 ) -> Operation:
     """The launch is captured, so it is checked and bound as any other is."""
     device = model.family.device
-    capture = Capture(Model(Family(device)), GraphCaptureModeType.RELAXED)
+    capture = Capture(Model(Family(device)))
     capture.attach(stream := Stream._create(device, device._backend.default_queue), set())
     launch_on(stream, config, kernel, *args)
     (operation,) = capture.model.operations.values()
@@ -127,7 +128,9 @@ def _located(
     if not isinstance(operand, Buffer | Storage):
         if not (address := as_address(operand)) and size:
             raise ValueError(f"{name} is the null address")
-        return address, owner
+        if (block := block_at(address)) and size > block.view.size:
+            raise ValueError(f"{name} has {block.view.size} bytes, but {size} are asked for")
+        return address, block if owner is None else owner
     if owner is not None:
         raise ValueError(f"{name}_owner goes only with an address, since {name} is kept alive")
     device, view = model.family.device, operand._view

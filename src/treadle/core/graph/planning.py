@@ -15,7 +15,7 @@ from treadle.backends.graphs import (
     Wait,
     actions,
 )
-from treadle.core.graph.model import Model, Operation
+from treadle.core.graph.model import Model, Operation, Turn
 from treadle.core.typing import GraphNodeType
 from treadle.errors import GraphError
 
@@ -35,10 +35,12 @@ class _Planner:
 
     def plan(self, model: Model) -> Plan:
         steps: list[Step] = []
-        self._splice(model, steps, ())
+        self._splice(model, steps, (), {})
         return tuple(steps)
 
-    def _splice(self, model: Model, steps: list[Step], entry: tuple[int, ...]) -> tuple[int, ...]:
+    def _splice(
+        self, model: Model, steps: list[Step], entry: tuple[int, ...], ends: dict[Turn, int]
+    ) -> tuple[int, ...]:
         """Add a model's steps after some others, and give the last of them."""
         if not model.is_body:
             entry = self._reset(model.family.conditions, steps, entry)
@@ -47,7 +49,11 @@ class _Planner:
             operation = model.operations[number]
             after = tuple(sorted(positions[earlier] for earlier in model.pred[number])) or entry
             if operation.type is GraphNodeType.GRAPH and operation.bodies:
-                after = self._splice(operation.bodies[0], steps, after)
+                family = operation.bodies[0].family
+                if (family.conditions or family.kept) and family.turn in ends:
+                    after = tuple(sorted({*after, ends[family.turn]}))  # Copies share those.
+                after = self._splice(operation.bodies[0], steps, after, ends)
+                ends[family.turn] = len(steps)
             positions[number] = len(steps)
             steps.append(Step(self._action(operation), after, (operation.owners, model.family)))
         return tuple(at for number, at in positions.items() if not model.succ[number]) or entry
