@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import threading
+from multiprocessing.reduction import ForkingPickler
 
 import treadle as td
 from treadle.core import Buffer, DeviceMemoryResource, Event, host_launch
@@ -74,6 +75,10 @@ def echo(value):
     return value
 
 
+def put_and_end(pipe, *values):
+    pipe.send(values)
+
+
 def keep(name, value):
     kept[name] = value
 
@@ -104,6 +109,10 @@ def by_registry(handle, pickled):
 
 def export(byte):
     return filled(DeviceMemoryResource(td.Device(), {"ipc_enabled": True}), byte, 1 << 14)
+
+
+def pickled_export(byte):
+    return bytes(ForkingPickler.dumps(export(byte)))
 
 
 def fill_behind_gate(buffer, byte, event):

@@ -1,9 +1,13 @@
 """Pools, buffers and events in other processes."""
 
+import errno
 import gc
+import multiprocessing
 import os
 import pickle
+import sys
 import uuid
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import psutil
@@ -235,6 +239,8 @@ def test_killing_both_leaves_nothing(device, pool, run_script, tmp_path, monkeyp
             with td.Device({device.filter_string!r}) as device:
                 event = device.create_event({IPC})
                 guest = there.Guest(device, buffer=(buffer := there.export(7)), event=event)
+            if psutil.LINUX:
+                guest(there.echo, buffer)
             print(guest(there.on_kept, there.read, "buffer"), flush=True)
             guest.process.kill()
             psutil.Process().kill()
@@ -255,6 +261,79 @@ def test_a_forked_child_leaves_the_pool_alone(pool, in_child):
 
     in_child(child)
     assert read(buffer) == {1}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_a_forked_child_holds_what_it_inherits(pool, in_child, is_imported):
+    if not pool.is_host_accessible:
+        pytest.skip("a forked child cannot use the device")
+    buffer = filled(pool, 1)
+    if is_imported:
+        mapped = DeviceMemoryResource.from_allocation_handle(pool.device, pool.allocation_handle)
+        buffer = Buffer.from_ipc_descriptor(mapped, buffer.ipc_descriptor)
+    near, far = SPAWN.Pipe()
+
+    def work():
+        near.close()
+        far.recv()
+        far.send(buffer)
+        far.recv()
+        buffer.close()
+        far.send(None)
+        far.recv()
+
+    (child := multiprocessing.get_context("fork").Process(target=work, daemon=True)).start()
+    far.close()
+    buffer.close()
+    assert used(pool) and read(filled(pool, 2)) == {2}
+    near.send(None)
+    assert read(near.recv()) == {1}
+    near.send(None)
+    near.recv()
+    assert not used(pool)
+    near.send(None)
+    child.join()
+
+
+def test_what_comes_home_needs_no_living_sender(device, pool):
+    buffer, event, (near, far) = filled(pool, 1), device.create_event(IPC), SPAWN.Pipe()
+    (child := SPAWN.Process(target=there.put_and_end, args=(far, buffer, event))).start()
+    child.join()
+    home, same = near.recv()
+    assert (home, same.ipc_descriptor) == (buffer, event.ipc_descriptor)
+
+
+def test_a_stranger_needs_its_sender(device, pool):
+    sender = Guest(device)
+    message = sender(there.pickled_export, 7)
+    sender.end()
+    with pytest.raises(RuntimeError, match="ended before what it shared was received"):
+        pickle.loads(message)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere multiprocessing carries them")
+def test_messages_on_their_way_hold_no_descriptors(pool):
+    buffer, before = filled(pool, 1), open_handles(os.getpid())
+    messages = [ForkingPickler.dumps(buffer) for _ in range(20)]
+    assert open_handles(os.getpid()) < before + 8
+    assert all(pickle.loads(message) == buffer for message in messages)
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="pages cannot be taken in advance")
+def test_a_lack_of_shared_memory_is_found_by_the_allocation(pool, monkeypatch):
+    def refuse(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if not pool.is_host_accessible:
+        pytest.skip("the driver does the allocation")
+    for _ in "new", "reused":
+        with monkeypatch.context() as patch, pytest.raises(MemoryError, match="No space left"):
+            patch.setattr(os, "posix_fallocate", refuse)
+            pool.allocate(1 << 20, stream=0)
+        with pool.allocate(1 << 20, stream=0):
+            assert os.fstat(int(pool.allocation_handle)).st_blocks * 512 > 1 << 20
+        assert not used(pool)
 
 
 def test_bad_input(device, pool, guest):

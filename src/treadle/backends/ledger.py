@@ -22,6 +22,14 @@ class Entry(NamedTuple):
     serial: int
 
 
+class Hold(NamedTuple):
+    """A process's claim on a buffer."""
+
+    entry: Entry
+    cell: int
+    pid: int
+
+
 class Ledger:
     """A row for each buffer: its serial number, and then cells for the ids of its holders.
 
@@ -56,7 +64,7 @@ class Ledger:
         self._idle_rows.append(entry.offset)
         return True
 
-    def hold(self, entry: Entry) -> int:
+    def hold(self, entry: Entry) -> Hold:
         """Keep a buffer until `release` is given the result, or this process ends."""
         row = self._row(entry)
         cells = row[1:]
@@ -69,12 +77,19 @@ class Ledger:
         if self._row(entry)[0] != entry.serial:
             row[cell] = 0
             raise RuntimeError("the buffer was freed by the process that exported it")
-        return cell
+        return Hold(entry, cell, os.getpid())
 
-    def release(self, entry: Entry, cell: int) -> None:
-        """End a hold, which may be another process's."""
-        if (row := self._row(entry))[0] in (entry.serial, 0):
-            row[cell] = 0
+    def take_over(self, hold: Hold) -> Hold:
+        """Make a parent's hold this process's, with no moment in which the buffer is free."""
+        self._row(hold.entry)[hold.cell] = os.getpid()
+        return hold._replace(pid=os.getpid())
+
+    def release(self, hold: Hold) -> None:
+        """End a hold, which may be that of another process, even of one that has ended."""
+        if (row := self._row(hold.entry))[0] in (hold.entry.serial, 0) and row[
+            hold.cell
+        ] == hold.pid:
+            row[hold.cell] = 0
 
     def _row(self, entry: Entry) -> HostArray:
         return self.file.map(entry.offset, _ROW_BYTES).view(np.int64)

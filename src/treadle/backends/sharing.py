@@ -7,11 +7,13 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from treadle.backends.interface import Marker, Queue, View
-from treadle.backends.ledger import Entry, Ledger
+from treadle.backends.ledger import Entry, Hold, Ledger
 from treadle.backends.memory import Kind, Pool, PoolOptions, address_of
 from treadle.backends.pooling import Block
 from treadle.backends.processes import Handle, own_finalizer
@@ -23,6 +25,10 @@ _RECALLS = 4
 
 _overdue: deque[tuple[SharedPool, View]] = deque()
 """The buffers that their exporter has dropped and another process still holds."""
+inheritable: weakref.WeakSet[SharedPool] = weakref.WeakSet()
+"""The pools whose buffers a forked child can go on using."""
+_bequests: dict[int, list[tuple[Ledger, _Loan, Hold]]] = {}
+"""What each thread that is forking holds for its child."""
 
 
 class Ticket(NamedTuple):
@@ -67,7 +73,8 @@ class SharedPool(ABC):
         self._creator = None if is_mapped else os.getpid()
         self._tickets: dict[int, Ticket] = {}
         self._addresses: dict[Entry, int] = {}
-        self._imports: weakref.WeakValueDictionary[Entry, _Import] = weakref.WeakValueDictionary()
+        self._allocations: weakref.WeakValueDictionary[int, _Loan] = weakref.WeakValueDictionary()
+        self._imports: weakref.WeakValueDictionary[Entry, _Loan] = weakref.WeakValueDictionary()
         self._lock = threading.RLock()
 
     @property
@@ -83,15 +90,18 @@ class SharedPool(ABC):
         except MemoryError:
             recall()
             memory = self.pool.allocate(size, queue)
-        loan = own_finalizer(partial(self._take_back, memory))
-        return self.pool.memory.view_at(address_of(memory), size, loan)
+        address, keeper = address_of(memory), own_finalizer(partial(self._take_back, memory))
+        loan = self._allocations[address] = _Loan(Block(address, keeper), size)
+        return self.pool.memory.view_at(address, size, loan)
 
-    def export(self, view: View) -> Ticket:
+    def export(self, address: int, size: int) -> Ticket:
         """The ticket of bytes that `allocate` gave."""
         assert self.ledger
         with self._lock:
-            if (address := address_of(view)) not in self._tickets:
-                ticket = Ticket(self._locate(address), view.size, self.ledger.open())
+            if address not in self._tickets:
+                if self.is_mapped:
+                    raise RuntimeError("a forked child cannot export this buffer")
+                ticket = Ticket(self._locate(address), size, self.ledger.open())
                 self._tickets[address], self._addresses[ticket.entry] = ticket, address
             return self._tickets[address]
 
@@ -99,7 +109,7 @@ class SharedPool(ABC):
         """The bytes of a ticket of this pool, which may have come home to their exporter."""
         with self._lock:
             if (found := self._imports.get(ticket.entry)) is None:
-                found = self._imports[ticket.entry] = _Import(self._hold(ticket))
+                found = self._imports[ticket.entry] = _Loan(self._hold(ticket), ticket.size)
         return self.pool.memory.view_at(found.address, ticket.size, found)
 
     @abstractmethod
@@ -113,10 +123,24 @@ class SharedPool(ABC):
     def _hold(self, ticket: Ticket) -> Block:
         hold = None
         if ledger := self.ledger:
-            hold = own_finalizer(partial(ledger.release, ticket.entry, ledger.hold(ticket.entry)))
+            hold = own_finalizer(partial(ledger.release, ledger.hold(ticket.entry)))
         if self.is_mapped:
             return self._attach(ticket, hold)
         return Block(self._addresses[ticket.entry], hold)
+
+    def _bequeath(self) -> Iterator[tuple[Ledger, _Loan, Hold]]:
+        """Hold each buffer that this process uses, for a child that is about to inherit it."""
+        if not (ledger := self.ledger):
+            return
+        with self._lock:
+            loans = self._imports.copy()
+        for entry, loan in loans.items():
+            with suppress(RuntimeError):
+                yield ledger, loan, ledger.hold(entry)
+        for reference in self._allocations.valuerefs():
+            if own := reference():
+                with suppress(RuntimeError, MemoryError):
+                    yield ledger, own, ledger.hold(self.export(own.address, own.size).entry)
 
     def _take_back(self, memory: View) -> None:
         """Let `memory` be dropped, unless a process holds it."""
@@ -127,11 +151,11 @@ class SharedPool(ABC):
                 _overdue.append((self, memory))
 
 
-class _Import:
-    """A buffer that this process holds and has mapped, once however often it arrives."""
+class _Loan:
+    """A buffer that this process uses. An imported one is mapped once, however often it arrives."""
 
-    def __init__(self, block: Block) -> None:
-        self.address, self.owner = block.address, block.owner
+    def __init__(self, block: Block, size: int) -> None:
+        self.address, self.size, self.owners = block.address, size, [block.owner]
 
 
 def recall(count: int | None = None) -> None:
@@ -144,4 +168,21 @@ def recall(count: int | None = None) -> None:
         pool._take_back(memory)
 
 
-at_fork(after_in_child=_overdue.clear)
+def _before_fork() -> None:
+    _bequests[threading.get_ident()] = [b for pool in inheritable.copy() for b in pool._bequeath()]
+
+
+def _after_fork_in_child() -> None:
+    _overdue.clear()
+    for pool in inheritable:
+        pool._lock = threading.RLock()
+    for ledger, loan, hold in _bequests.get(threading.get_ident(), ()):
+        loan.owners.append(own_finalizer(partial(ledger.release, ledger.take_over(hold))))
+    _bequests.clear()
+
+
+at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _bequests.pop(threading.get_ident(), None),
+    after_in_child=_after_fork_in_child,
+)

@@ -148,7 +148,8 @@ class Buffer(Resource, DLPackExporter):
                 raise RuntimeError(
                     "the buffer cannot be shared: allocate it from a pool with ipc_enabled=True"
                 )
-            self._descriptor = cast("SharingResource", self.memory_resource)._export(self._memory)
+            resource = cast("SharingResource", self.memory_resource)
+            self._descriptor = resource._export(self.handle, self.size)
         return self._descriptor
 
     @property

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID, uuid4
 
 from treadle.backends.interface import Marker
-from treadle.backends.ledger import Ledger
+from treadle.backends.ledger import Hold, Ledger
 from treadle.backends.memory import Kind
 from treadle.backends.processes import Handle, SharedFile
 from treadle.backends.sharing import SharedPool, Ticket
@@ -120,16 +120,19 @@ class IPCEventDescriptor:
 class SharedEvent:
     """What the `Event`s of one descriptor have in common, within a process."""
 
-    def __init__(self, device: Device, marker: Marker, descriptor: IPCEventDescriptor) -> None:
+    def __init__(
+        self, device: Device, marker: Marker, signal: Signal, descriptor: IPCEventDescriptor
+    ) -> None:
         self.device, self.marker, self.descriptor = device, marker, descriptor
-        self.signal = Signal(descriptor._file)
+        self.signal = signal
         _events[descriptor._uuid] = self
 
     @staticmethod
     def create(device: Device, is_blocking: bool) -> SharedEvent:
         marker, name = device._backend.sharing.create_marker(is_blocking)
-        descriptor = IPCEventDescriptor(device, name, is_blocking, Signal().file)
-        return SharedEvent(device, marker, descriptor)
+        signal = Signal()
+        descriptor = IPCEventDescriptor(device, name, is_blocking, signal.file)
+        return SharedEvent(device, marker, signal, descriptor)
 
     @staticmethod
     def open(descriptor: IPCEventDescriptor) -> SharedEvent:
@@ -137,9 +140,9 @@ class SharedEvent:
             raise TypeError(f"expected an IPCEventDescriptor, not {type(descriptor).__name__}")
         if known := _events.get(descriptor._uuid):  # A driver cannot open its own.
             return known
-        device = descriptor._origin.find()
+        device, signal = descriptor._origin.find(), Signal(descriptor._file)
         marker = device._backend.sharing.open_marker(descriptor._name, descriptor._is_blocking)
-        return SharedEvent(device, marker, descriptor)
+        return SharedEvent(device, marker, signal, descriptor)
 
 
 def open_pool(
@@ -189,13 +192,13 @@ def _send_buffer(buffer: Buffer) -> tuple[Any, ...]:
 
 
 def _receive_buffer(
-    resource: SharingResource, descriptor: IPCBufferDescriptor, cell: int | None
+    resource: SharingResource, descriptor: IPCBufferDescriptor, hold: Hold | None
 ) -> Buffer:
     try:
         return Buffer.from_ipc_descriptor(resource, descriptor)
     finally:
-        if cell and (ledger := resource._shared_pool.ledger):
-            ledger.release(descriptor._ticket.entry, cell)
+        if hold and (ledger := resource._shared_pool.ledger):
+            ledger.release(hold)
 
 
 ForkingPickler.register(Buffer, _send_buffer)

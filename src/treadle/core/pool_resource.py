@@ -17,7 +17,6 @@ from treadle.errors import GraphError
 if TYPE_CHECKING:
     from uuid import UUID
 
-    from treadle.backends.interface import View
     from treadle.backends.sharing import SharedPool
     from treadle.core.ipc import IPCAllocationHandle, IPCBufferDescriptor
 
@@ -264,12 +263,10 @@ class SharingResource(PoolResource):
         self._is_owner, self._is_ipc_enabled, self._is_mapped = True, True, shared.is_mapped
         enrol(self)
 
-    def _export(self, memory: View) -> IPCBufferDescriptor:
+    def _export(self, address: int, size: int) -> IPCBufferDescriptor:
         from treadle.core.ipc import IPCBufferDescriptor
 
-        if (shared := self._shared_pool).is_mapped:
-            raise RuntimeError("a forked child cannot export the buffers that it inherited")
-        return IPCBufferDescriptor(self, shared.export(memory))
+        return IPCBufferDescriptor(self, self._shared_pool.export(address, size))
 
     def _import(self, descriptor: IPCBufferDescriptor, stream: StreamLike) -> Buffer:
         from treadle.core.ipc import IPCBufferDescriptor

@@ -13,7 +13,7 @@ from treadle.backends.memory import Kind, PoolOptions, address_of
 from treadle.backends.native.memory import pinned
 from treadle.backends.pooling import Block, BlockPool
 from treadle.backends.processes import Handle, SharedFile, own_finalizer
-from treadle.backends.sharing import SharedPool, Sharing, Ticket
+from treadle.backends.sharing import SharedPool, Sharing, Ticket, inheritable
 from treadle.backends.signals import Record
 
 if TYPE_CHECKING:
@@ -66,15 +66,18 @@ class _Arena:
         self.offsets: dict[int, int] = {}
         self._is_pinned = kind == "pinned"
         self._holes: dict[int, list[int]] = {}
-        self._capacity = self.memory.memory_info().total
 
     def reserve(self, size: int, wants_zeros: bool) -> Block:
-        if size > self._capacity:  # The system would agree, and kill whoever touched it all.
-            raise MemoryError(f"cannot allocate {size} bytes of shared host memory")
         try:
             offset = self._holes[size].pop()
         except LookupError:
             offset = self.file.extend(size)
+        else:
+            try:
+                self.file.commit(offset, size)
+            except MemoryError:
+                self._holes[size].append(offset)
+                raise
         block = self.block_at(offset, size)
         self.offsets[block.address] = offset
         freer = own_finalizer(partial(self._free, block.address, size))
@@ -100,6 +103,7 @@ class FilePool(SharedPool):
         pool = arena.memory.watch(BlockPool(arena.memory, arena.reserve, options))
         super().__init__(pool, arena.file.handle, ledger, is_mapped)
         self._arena = arena
+        inheritable.add(self)
 
     def _locate(self, address: int) -> bytes:
         return _PLACE.pack(self._arena.identity, self._arena.offsets[address])
