@@ -465,3 +465,15 @@ def test_another_library_launches_the_handle(driver):
     graph.launch()
     td.synchronize()
     assert seen == [1, 1]
+
+
+def test_arrays_are_exchanged_in_the_captured_stream(driver):
+    log = cell()
+    interface = log.__cuda_array_interface__
+    with building() as builder:
+        handle = builder.stream.handle
+        log.__dlpack__(stream=handle)
+        append[1, 1](td.from_cuda_array_interface(interface | {"stream": handle}), 1)
+        append[1, 1, td.external_stream(handle)](log, 2)
+    assert all(isinstance(node, KernelNode) for node in builder.graph_definition.nodes())
+    assert run(builder, log) == 12

@@ -261,8 +261,9 @@ def test_a_branch_must_be_finished(device):
     log = cell()
     with building() as builder:
         first, second = builder.if_else(builder.create_condition(1))
+    node = first.graph_definition.empty()
     append[1, 1, first.begin_building()](log, 1)
-    for use in (builder.complete, lambda: GraphDefinition().embed(builder)):
+    for use in (builder.complete, node.destroy, lambda: GraphDefinition().embed(builder)):
         with pytest.raises(GraphError, match="branch has not finished"):
             use()
     first.end_building()

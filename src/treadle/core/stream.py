@@ -79,10 +79,14 @@ class Stream(Resource):
     @staticmethod
     def _borrow(device: Device | None, handle: int, owner: object = None) -> Stream:
         """The stream of a handle. `device` settles whose default stream, and which back end."""
+        from treadle.core.current import current
         from treadle.core.device import Device, device_of
 
         if not 0 <= (handle := operator.index(handle)) < 2**64:
             raise ValueError(f"{handle} is not the handle of a stream")
+        for capture in current.captures or ():
+            if stream := capture.lender_of(handle):
+                return stream
         queue = Device(device)._backend.borrow_queue(handle)
         home = device_of(queue.device)
         if queue is queue.device.default_queue:

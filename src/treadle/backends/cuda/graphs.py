@@ -10,6 +10,7 @@ from treadle.backends.cuda.assembly import RELAY, Assembly
 from treadle.backends.cuda.driver import check, cu
 from treadle.backends.cuda.function import CudaFunction, Module
 from treadle.backends.cuda.mailbox import Sender
+from treadle.backends.cuda.queue import CudaQueue
 from treadle.backends.graphs import Graphs, Plan, Recorder, Replay
 from treadle.backends.memory import Finalizer
 
@@ -84,13 +85,26 @@ class CudaReplay(Replay):
         self._closer = lifetime.closing(self.device, cu.cuGraphExecDestroy, handle)
 
 
+class _RecordedQueue(CudaQueue):
+    """What an exchange of arrays finds by a recorder's handle. An event would spoil the capture."""
+
+    may_have_work = False
+
+    def mark(self, marker: Any) -> None:
+        """Nothing has run yet, and the graph orders its own work."""
+
+    def wait_for(self, marker: Any) -> None:
+        marker.wait("auto")
+
+
 class CudaRecorder(Recorder):
-    """A stream that the driver captures. No queue knows it, so no clean-up can spoil that."""
+    """A stream that the driver captures."""
 
     def __init__(self, device: CudaDevice) -> None:
         self._device = device
         with device.context:
             self.handle = int(check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        self._queue = device._queues[self.handle] = _RecordedQueue(device, self.handle, False, 0)
         self._closer = Finalizer(partial(lifetime.attempt, partial(_destroy, device, self.handle)))
 
     def start(self) -> None:

@@ -70,6 +70,11 @@ class Capture:
         while self.queues:
             self.queues.pop().detach()
 
+    def lender_of(self, handle: int) -> Stream | None:
+        """The captured stream that gave out a handle."""
+        lenders = (q for q in self.queues if q._recorder and q._recorder.handle == handle)
+        return next((queue._stream() for queue in lenders), None)
+
     def check_wait(self, backend: BackendDevice) -> None:
         if self.queues and backend is self.model.family.device._backend:
             raise GraphError(_WAIT)

@@ -87,6 +87,8 @@ class Model:
         return number
 
     def remove(self, number: int) -> None:
+        if self.fault:  # A capture's next node may follow this one.
+            raise GraphError(self.fault)
         self.rewire(number, set(), set(self.succ[number]), is_forward=True)
         self.rewire(number, set(), set(self.pred[number]), is_forward=False)
         del self.pred[number], self.succ[number]
