@@ -1,0 +1,113 @@
+"""A Python kernel, built for an OpenCL device."""
+
+from __future__ import annotations
+
+import math
+from threading import current_thread
+from typing import TYPE_CHECKING, Any
+
+from treadle.backends.code import Executable
+from treadle.backends.geometry import Geometry
+from treadle.backends.interface import Submit
+from treadle.backends.opencl import arguments, building, driver, emitter
+from treadle.backends.opencl.driver import cl
+from treadle.backends.opencl.function import NO_COOPERATION, Config, OpenCLFunction
+from treadle.backends.opencl.mailbox import Mailbox, Reader
+from treadle.backends.opencl.source import Target
+from treadle.backends.opencl.traits import WARP
+from treadle.compiler import ir
+from treadle.errors import LaunchError, UnsupportedError
+
+if TYPE_CHECKING:
+    from treadle.backends.opencl.device import OpenCLDevice
+    from treadle.backends.opencl.queue import OpenCLQueue
+
+STACK_BYTES = 4 << 20
+"""A CPU's driver keeps a whole block's local arrays on one thread's stack, and does not check."""
+
+
+class OpenCLExecutable(OpenCLFunction, Executable):
+    def __init__(self, program: ir.Program, device: OpenCLDevice) -> None:
+        self._local_bytes = ir.static_bytes(program, "local")
+        self._build(program, device, device.target)
+        if self._source.uses_sub_groups and not self._has_warps(program.block):
+            self._build(program, device, device.target._replace(sub_groups=""))
+        if program.is_cooperative:
+            raise UnsupportedError(NO_COOPERATION)
+        self.reader = Reader(program.name, self._source.sites)
+        self._has_mailbox = any(p.role == "mailbox" for p in self._source.parameters)
+
+    @property
+    def source(self) -> str:
+        return self._source.text
+
+    @property
+    def assembly(self) -> str:
+        binary = building.binary_of(self.program).rstrip(b"\0")
+        if b"\0" in binary:  # NVIDIA's is PTX.
+            raise UnsupportedError(
+                f"{self.device.hardware.name} gives its code only in binary: use stage='source'"
+            )
+        return binary.decode(errors="replace")
+
+    def configure(self, geometry: Geometry) -> Config:
+        size = self._local_bytes * math.prod(geometry.block)
+        if self.device.device_type == "cpu" and size > STACK_BYTES:
+            raise LaunchError(
+                f"a block's local arrays take {size} bytes, over the limit of {STACK_BYTES}: "
+                "use fewer threads"
+            )
+        return super().configure(geometry)
+
+    def submitter(self, queue: OpenCLQueue, config: Config) -> Submit:
+        device, kernel, reader, has_mailbox = (
+            self.device,
+            self.kernel,
+            self.reader,
+            self._has_mailbox,
+        )
+        global_size, local_size, shared_bytes = config
+        lock, launch, cl_queue = driver.lock, cl.enqueue_nd_range_kernel, queue.cl_queue
+        flush, mailboxes = cl_queue.flush, queue.mailboxes
+
+        def submit(values: tuple[Any, ...]) -> None:
+            with lock:
+                mailbox = None
+                try:
+                    if device.turn is not queue:
+                        queue.take_turn()
+                    if has_mailbox:
+                        mailbox = mailboxes.get(current_thread()) or device.mailboxes.open(queue)
+                        mailbox.readers[reader.number] = reader
+                        mailbox.launches += 1
+                    self._set_arguments(values, shared_bytes, mailbox)
+                    queue.last = launch(cl_queue, kernel, global_size, local_size)
+                    if mailbox:
+                        mailbox.last = queue.last
+                    flush()
+                except cl.Error as error:
+                    raise driver.error_of(error) from None
+
+        return submit
+
+    def _set_arguments(self, values: tuple[Any, ...], shared: int, mailbox: Mailbox | None) -> None:
+        """The first call learns which words arrive together, and puts code for that in its place."""
+        setter = arguments.setter(
+            self.device, self.kernel, self._source, self.reader.number, values
+        )
+        vars(self)["_set_arguments"] = setter
+        setter(values, shared, mailbox)
+
+    def _build(self, program: ir.Program, device: OpenCLDevice, target: Target) -> None:
+        self._source = source = emitter.emit(program, target)
+        self.cache_key = building.cache_key(device, source.text, source.options)
+        super().__init__(device, building.build(device, source.text, source.options), source.symbol)
+
+    def _has_warps(self, block: tuple[int, int, int]) -> bool:
+        """Whether the built kernel's sub-groups are as wide as its code takes them to be."""
+        try:
+            query = cl.kernel_sub_group_info.MAX_SUB_GROUP_SIZE_FOR_NDRANGE
+            width = self.kernel.get_sub_group_info(self.device.cl_device, query, block)
+        except (cl.Error, AttributeError):  # Before OpenCL 2.1, only a required width is known.
+            return self.device.target.sub_groups == "intel"
+        return bool(width == WARP)

@@ -1,0 +1,157 @@
+"""How a kernel's errors and printed lines reach the host. `source.py` has the layout.
+
+OpenCL lets the host read a buffer only while no kernel writes it. So a thread's launches in a queue
+share a mailbox only until the next wait or event there, and it is read once the last is done.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import threading
+import warnings
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from treadle.backends.interface import HostArray
+from treadle.backends.opencl import driver
+from treadle.backends.opencl.driver import cl
+from treadle.backends.opencl.source import LOG_WORDS, MAILBOX_BYTES
+from treadle.backends.records import Record, error_of, text_of
+
+if TYPE_CHECKING:
+    from treadle.backends.opencl.device import OpenCLDevice
+    from treadle.backends.opencl.queue import OpenCLQueue
+    from treadle.compiler import ir
+
+KEPT = 8
+"""So many emptied mailboxes wait to be used again."""
+CROWD = 32
+"""With more mailboxes in use than this, a launch empties those that it can."""
+
+_kernel_numbers = itertools.count()
+
+
+class Reader:
+    """Knows what a kernel's records mean."""
+
+    def __init__(self, name: str, sites: list[ir.Value]) -> None:
+        self.name = name
+        self.sites = [(site.attr, site.span, [arg.type for arg in site.args]) for site in sites]
+        self.number = next(_kernel_numbers)
+
+    def record(self, site: int, words: HostArray) -> Record:
+        report, span, types = self.sites[site]
+        return Record(report, span, types, words[: len(types)].tolist())
+
+
+class Mailbox:
+    queue: OpenCLQueue
+    author: threading.Thread
+
+    def __init__(self, device: OpenCLDevice) -> None:
+        self._memory = memory = device.memory
+        self.is_on_host = memory.has_svm and device.device_type == "cpu"
+        """Whether `words` are the buffer itself, and not a copy of it."""
+        self.words: HostArray
+        if self.is_on_host:
+            self.words = memory.allocate_pinned(MAILBOX_BYTES).view(np.uint64)
+            self.words[:] = 0
+            self.buffer = memory.addresses.locate(self.words.ctypes.data)[0]
+        else:
+            self.words = np.zeros(MAILBOX_BYTES // 8, np.uint64)
+            self.buffer = memory.buffer(MAILBOX_BYTES, cl.mem_flags.COPY_HOST_PTR, self.words)
+        self.header = self.words.data.cast("B")[:16].cast("I")
+        self.readers: dict[int, Reader] = {}
+        self.launches = 0
+        self.last: Any = None
+        """The event of the latest launch."""
+
+    @cached_property
+    def log(self) -> Any:
+        """The buffer for printed lines."""
+        zeros = np.zeros(LOG_WORDS, np.uint64)
+        return self._memory.buffer(zeros.nbytes, cl.mem_flags.COPY_HOST_PTR, zeros)
+
+
+class Mailboxes:
+    """All of one device's."""
+
+    def __init__(self, device: OpenCLDevice) -> None:
+        self._device = device
+        self._in_use: list[Mailbox] = []
+        self._spare: list[Mailbox] = []
+        self._reading = threading.RLock()  # So that no wait passes while another holds its error.
+
+    def open(self, queue: OpenCLQueue) -> Mailbox:
+        """An empty mailbox for this thread's launches in a queue. The caller has the lock."""
+        mailbox = self._spare.pop() if self._spare else Mailbox(self._device)
+        mailbox.queue, mailbox.author = queue, threading.current_thread()
+        queue.mailboxes[mailbox.author] = mailbox
+        self._in_use.append(mailbox)
+        return mailbox
+
+    def thin_out(self) -> None:
+        """Keep a program that records events and never waits from piling mailboxes up."""
+        if len(self._in_use) > CROWD and driver.is_done(self._in_use[0].last):
+            self.collect()
+
+    def collect(self) -> None:
+        """Write what finished kernels have printed, and post their errors."""
+        with self._reading:
+            for mailbox in self._in_use.copy():
+                if self._claim(mailbox):
+                    self._empty(mailbox)
+
+    @cached_property
+    def _cl_queue(self) -> Any:
+        """Apart from the users' queues, which may be held up."""
+        return cl.CommandQueue(self._device.cl_context)
+
+    def _claim(self, mailbox: Mailbox) -> bool:
+        with driver.lock:
+            if not driver.is_done(mailbox.last) or mailbox not in self._in_use:
+                return False
+            if mailbox.queue.mailboxes.get(mailbox.author) is mailbox:
+                del mailbox.queue.mailboxes[mailbox.author]
+            self._in_use.remove(mailbox)
+            return True
+
+    def _empty(self, mailbox: Mailbox) -> None:
+        driver.wait(mailbox.last)
+        if not mailbox.is_on_host:
+            cl.enqueue_copy(self._cl_queue, mailbox.words, mailbox.buffer)
+        has_failed, _, logged, is_full = mailbox.header
+        if has_failed:
+            site, kernel, *position = mailbox.words[2:10].tolist()
+            reader = mailbox.readers[kernel]
+            record = reader.record(site - 1, mailbox.words[10:])
+            error = error_of(record, reader.name, tuple(position[:3]), tuple(position[3:]))
+            mailbox.queue.post(mailbox.author, error)
+        text = self._take_lines(mailbox, min(logged, LOG_WORDS)) if logged else ""
+        if any(mailbox.header):
+            mailbox.words[:] = 0
+            if not mailbox.is_on_host:
+                cl.enqueue_copy(self._cl_queue, mailbox.buffer, mailbox.words)
+        mailbox.readers.clear()
+        mailbox.launches, mailbox.last = 0, None
+        del mailbox.queue, mailbox.author
+        if len(self._spare) < KEPT:
+            self._spare.append(mailbox)
+        if text and sys.stdout:
+            sys.stdout.write(text)
+        if is_full:
+            message = f"kernels printed over {LOG_WORDS >> 17} MiB between waits: lines were lost"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _take_lines(self, mailbox: Mailbox, count: int) -> str:
+        log, lines, at = np.empty(count, np.uint64), [], 0
+        cl.enqueue_copy(self._cl_queue, log, mailbox.log)
+        cl.enqueue_copy(self._cl_queue, mailbox.log, np.zeros_like(log))
+        while at < count and (site := int(log[at])):
+            record = mailbox.readers[int(log[at + 1])].record(site - 1, log[at + 2 :])
+            lines.append(text_of(record))
+            at += 2 + len(record.words)
+        return "".join(lines)

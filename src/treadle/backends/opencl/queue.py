@@ -1,0 +1,193 @@
+"""In-order command queues and their events, with the rules of CUDA's streams."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, cast
+
+from treadle.backends import failures, host_functions
+from treadle.backends.interface import HostArray, Marker, Queue, Submit, View
+from treadle.backends.opencl import copies, driver
+from treadle.backends.opencl.driver import cl
+from treadle.backends.opencl.errands import Errands
+
+if TYPE_CHECKING:
+    from treadle.backends.code import Configured
+    from treadle.backends.opencl.device import OpenCLDevice
+    from treadle.backends.opencl.mailbox import Mailbox
+
+KEPT_QUEUES = 16
+"""With more busy queues than this, another first looks for those that have become idle."""
+
+created: weakref.WeakValueDictionary[int, OpenCLQueue] = weakref.WeakValueDictionary()
+
+
+class OpenCLMarker(Marker):
+    """Holds the event of a command, or None."""
+
+    def __init__(self, queue: OpenCLQueue, is_timed: bool, is_blocking: bool) -> None:
+        self.queue = queue
+        self.is_timed = is_timed
+        self.is_blocking = is_blocking
+        self.event: Any = None
+        self.handle = id(self)
+
+    @property
+    def is_done(self) -> bool:
+        driver.refuse_after_fork()
+        return driver.is_done(self.event)
+
+    def synchronize(self, mode: str = "auto") -> None:
+        sleeps = self.is_blocking and mode == "auto"
+        self.queue.device.wait([self.event], "blocking" if sleeps else mode)
+        failures.raise_after_wait(self.queue)
+
+    def milliseconds_since(self, start: OpenCLMarker) -> float:
+        return float(self.event.profile.end - start.event.profile.end) / 1e6
+
+
+class OpenCLQueue(Queue):
+    """Every command is flushed at once, so it starts with no wait, and other queues can follow it."""
+
+    device: OpenCLDevice
+
+    def __init__(
+        self, device: OpenCLDevice, is_blocking: bool, priority: int, handle: int = 0
+    ) -> None:
+        super().__init__(device, handle, is_blocking, priority)
+        self.last: Any = None
+        """The event of the newest command, until that is seen to be done."""
+        self.mailboxes: dict[threading.Thread, Mailbox] = {}
+        """Where each thread's next launch reports."""
+        if not handle:
+            self.handle = self.cl_queue.int_ptr
+            created[self.handle] = self
+
+    @cached_property
+    def cl_queue(self) -> Any:
+        """PyOpenCL's queue."""
+        driver.refuse_after_fork()
+        timed = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self.device.cl_context, properties=timed)
+
+    def take_turn(self) -> None:
+        """Under the lock and before a command, unless the device's `turn` is already this queue."""
+        driver.refuse_after_fork()
+        device = self.device
+        if len(device.busy) > KEPT_QUEUES and self not in device.busy:
+            device.notice_idleness()
+        device.busy.add(self)
+        if self is device.default_queue:
+            self._bar(q.last for q in device.busy.copy() if q.is_blocking and q is not self)
+        elif self.is_blocking:
+            self._bar([device.default_queue.last])
+        device.turn = self
+
+    def enqueue(self, command: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """Call a function of PyOpenCL's that takes a queue and does not wait. Return the event."""
+        with driver.lock:
+            try:
+                if self.device.turn is not self:
+                    self.take_turn()
+                self.last = event = command(self.cl_queue, *arguments, **keywords)
+                self.cl_queue.flush()
+            except cl.Error as error:
+                raise driver.error_of(error) from None
+        return event
+
+    def end(self) -> Any:
+        """The event that the next command would have to wait for, or None."""
+        with driver.lock:
+            if self.device.turn is not self:
+                self.take_turn()
+            return self.last
+
+    def seal(self) -> Any:
+        """`end`, for a wait. Later launches report elsewhere, so it can read what these reported."""
+        with driver.lock:
+            self.mailboxes.clear()
+            return self.end()
+
+    def follow(self, events: Iterable[Any]) -> None:
+        """Hold later work back until commands of this device are done."""
+        with driver.lock:
+            self.end()
+            self._bar(events)
+
+    def submitter(self, kernel: Configured, wait: bool) -> Submit:
+        submit: Submit = cast(Any, kernel.function).submitter(self, kernel.config)
+
+        def submit_and_wait(arguments: tuple[Any, ...]) -> None:
+            submit(arguments)
+            self.wait()
+            failures.raise_after_launch(self)
+
+        return submit_and_wait if wait else submit
+
+    def copy(self, target: View, source: View) -> None:
+        copies.copy(self, target, source)
+
+    def clear(self, target: View) -> None:
+        self.device.memory.clear(target, self)
+
+    def upload(self, target: View, source: HostArray, wait: bool) -> None:
+        is_default = self is self.device.default_queue
+        if wait and is_default:
+            self.wait()  # An idle queue takes the source with one copy fewer.
+        if (copies.upload(self, target, source) or is_default) and wait:
+            self.wait()
+
+    def download(self, target: HostArray, source: View, wait: bool) -> None:
+        if wait or (view := self.device.memory.mapped(target)) is None:
+            self.fetch(target, source)
+            failures.raise_after_wait(self)
+        else:
+            copies.copy_fields(self, view, source)
+
+    def fetch(self, target: HostArray, source: View) -> None:
+        self.wait()  # Or the copy would wait in the driver, where Ctrl-C cannot reach it.
+        copies.download(self, target, source)
+
+    def call(self, function: Callable[[], object]) -> None:
+        self.errands.add(self, partial(host_functions.run, function))
+
+    def retain(self, view: View) -> None:
+        """Whatever is dropped already counts as used by all the work queued until then."""
+
+    def mark(self, marker: Any) -> None:
+        self.device.mailboxes.thin_out()
+        with driver.lock:
+            if marker.is_timed:
+                self.enqueue(cl.enqueue_marker)
+            marker.queue, marker.event = self, self.seal()
+
+    def wait_for(self, marker: Any) -> None:
+        if marker.queue.device is self.device:
+            self.follow([marker.event])
+        elif not marker.is_done:  # An event means nothing in another context.
+            self.errands.add(self, partial(driver.wait, marker.event))
+
+    def wait(self, mode: str = "auto") -> None:
+        """Wait for the work queued so far and tidy up behind it, but raise no kernel's error."""
+        self.device.wait([self.seal()], mode)
+
+    def synchronize(self, mode: str = "auto") -> None:
+        self.wait(mode)
+        failures.raise_after_wait(self)
+
+    def post(self, author: threading.Thread, error: BaseException) -> None:
+        """Keep the error of a kernel that ran here."""
+        failures.post(author, self, error)
+
+    @cached_property
+    def errands(self) -> Errands:
+        """What the host does in this queue's order."""
+        return Errands()
+
+    def _bar(self, events: Iterable[Any]) -> None:
+        if unfinished := [event for event in events if not driver.is_done(event)]:
+            self.last = cl.enqueue_barrier(self.cl_queue, wait_for=unfinished)
+            self.cl_queue.flush()
