@@ -4,45 +4,80 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from treadle.backends.interface import BackendDevice
 
 
 class Census(NamedTuple):
-    """A back end's devices, or why it has none."""
+    """A back end's devices, and why it has none or has left some out."""
 
     devices: tuple[BackendDevice, ...] = ()
     reason: str | None = None
 
 
-# The best first: the type of each back end's devices, and the module that has its `census()`
-# and `is_running()`.
-_BACKENDS = {"cuda": ("gpu", "cuda.discovery"), "native": ("cpu", "native.device")}
+class Kind(NamedTuple):
+    """The devices of one type in one back end."""
+
+    backend: str
+    device_type: str
+
+    def matches(self, backend: str, device_type: str) -> bool:
+        return backend in ("all", self.backend) and device_type in ("all", self.device_type)
+
+    def devices(self) -> list[BackendDevice]:
+        """In the driver's order. This starts the driver."""
+        return [d for d in census(self.backend).devices if d.device_type == self.device_type]
+
+
+SCORES = {
+    Kind("cuda", "gpu"): 550,
+    Kind("opencl", "gpu"): 500,
+    Kind("native", "cpu"): 350,
+    Kind("opencl", "cpu"): 300,
+    Kind("opencl", "accelerator"): 75,
+    Kind("opencl", "custom"): 0,
+}
+"""Every kind of device, the best first, on SYCL's scale."""
+
+# The module that has each back end's `census()` and `is_running()`.
+_MODULES = {"cuda": "cuda.discovery", "native": "native.device", "opencl": "opencl.discovery"}
+
+
+def census(backend: str) -> Census:
+    """What a back end has found. This starts its driver."""
+    if backend not in _MODULES:
+        return Census(reason=f"this version of treadle has no {backend} back end")
+    found: Census = _module(backend).census()
+    return found
+
+
+def each_device(backend: str = "all", device_type: str = "all") -> Iterator[BackendDevice]:
+    """The devices that match, the best first. A driver is started only when its turn comes."""
+    for kind in SCORES:
+        if kind.matches(backend, device_type):
+            yield from kind.devices()
 
 
 def find_devices(backend: str = "all", device_type: str = "all") -> tuple[BackendDevice, ...]:
     """The devices that match, the best first. Only drivers that could have one are started."""
-    return tuple(device for found in _ask(backend, device_type) for device in found.devices)
+    return tuple(each_device(backend, device_type))
 
 
 def running_devices() -> Iterator[BackendDevice]:
     """The devices whose driver some library has started, so that they may hold memory."""
-    for _, name in _BACKENDS.values():
-        if (module := import_module(f"{__name__}.{name}")).is_running():
-            yield from module.census().devices
+    for backend in _MODULES:
+        if _module(backend).is_running():
+            yield from census(backend).devices
 
 
 def explain_absence(backend: str, device_type: str = "all") -> str | None:
-    """Why the back ends that could match have no devices, or None if they all have some."""
-    if backend != "all" and backend not in _BACKENDS:
-        return f"this version of treadle has no {backend} back end"
-    return "; ".join(found.reason for found in _ask(backend, device_type) if found.reason) or None
+    """Why the back ends that could match have no more devices, or None if nothing is amiss."""
+    if backend != "all" and backend not in _MODULES:
+        return census(backend).reason
+    asked = dict.fromkeys(kind.backend for kind in SCORES if kind.matches(backend, device_type))
+    return "; ".join(filter(None, (census(name).reason for name in asked))) or None
 
 
-def _ask(backend: str, device_type: str) -> list[Census]:
-    return [
-        import_module(f"{__name__}.{module}").census()
-        for name, (kind, module) in _BACKENDS.items()
-        if backend in ("all", name) and device_type in ("all", kind)
-    ]
+def _module(backend: str) -> Any:
+    return import_module(f"{__name__}.{_MODULES[backend]}")

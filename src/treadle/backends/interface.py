@@ -208,6 +208,7 @@ class BackendDevice(ABC):
     memory: Memory
     code_formats: frozenset[str] = frozenset()
     """The formats of object code that `load` takes."""
+    aspects = frozenset({"fp16", "fp64", "atomic64"})
 
     @property
     def shares_host_memory(self) -> bool:

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from treadle.backends import find_devices
+from treadle.backends import each_device
 from treadle.backends.interface import BackendDevice, Queue
 from treadle.core import selection
 from treadle.core.context import Context
 from treadle.core.current import current, means_current, resolve_stream
 from treadle.core.event import Event, EventOptions
+from treadle.core.facts import DeviceFacts
 from treadle.core.options import as_options
 from treadle.core.stream import ForeignStream, Stream, StreamLike, StreamOptions
 from treadle.core.typing import BackendType, DeviceType, ObjectCodeFormatType, SyncMode
@@ -34,7 +35,7 @@ class ComputeCapability(NamedTuple):
     minor: int
 
 
-class Device:
+class Device(DeviceFacts):
     """Something that runs kernels. There is one object for each.
 
     `Device()` is the thread's current device, `Device(n)` counts all devices from the best, and a
@@ -66,7 +67,7 @@ class Device:
     @property
     def device_id(self) -> int:
         """The position among all devices, so that `Device(device_id)` is this one."""
-        return find_devices().index(self._backend)
+        return selection.position(self._backend)
 
     @property
     def id(self) -> int:
@@ -283,7 +284,7 @@ def initial_device() -> Device:
     """The device that a thread starts with: what TREADLE_DEVICE names, or else the best."""
     if selector := os.environ.get("TREADLE_DEVICE"):
         return device_of(selection.select(selector, origin="TREADLE_DEVICE="))
-    return device_of(find_devices()[0])
+    return device_of(next(each_device()))
 
 
 def get_devices(

@@ -183,16 +183,16 @@ ClusterSchedulingPolicyType.LOAD_BALANCING.__doc__ = "Wherever there is most roo
 
 
 class GraphCaptureModeType(Choice):
-    """What CUDA's driver forbids while it records another library's work in a graph."""
+    """cuda.core's modes of capture. All act as RELAXED, since capture itself allocates."""
 
     GLOBAL = "global"
     THREAD_LOCAL = "thread_local"
     RELAXED = "relaxed"
 
 
-GraphCaptureModeType.GLOBAL.__doc__ = "Calls that could wait, on any thread."
-GraphCaptureModeType.THREAD_LOCAL.__doc__ = "Calls that could wait, on the thread that captures."
-GraphCaptureModeType.RELAXED.__doc__ = "Only calls that would wait for the captured stream."
+GraphCaptureModeType.GLOBAL.__doc__ = "Acts as RELAXED."
+GraphCaptureModeType.THREAD_LOCAL.__doc__ = "Acts as RELAXED."
+GraphCaptureModeType.RELAXED.__doc__ = "Forbids only calls that would wait for the captured stream."
 
 
 class GraphConditionalType(Choice):

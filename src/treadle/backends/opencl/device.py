@@ -63,6 +63,11 @@ class OpenCLDevice(BackendDevice):
         self.identity = traits.identity_of(cl_device)
         self.limits = traits.limits_of(cl_device)
         self.target = traits.target_of(cl_device)
+        self.aspects = frozenset(
+            ["fp16"]
+            + ["fp64"] * self.target.has_float64
+            + ["atomic64"] * self.target.has_int64_atomics
+        )
         self._hardware = traits.hardware_of(cl_device)
         self.runs_at_flush = cl_device.platform.name == "Oclgrind"
         """Whether the caller of a flush runs the commands, so that none may wait for the host."""
@@ -70,8 +75,6 @@ class OpenCLDevice(BackendDevice):
         """The queues that may have work."""
         self.turn: OpenCLQueue | None = None
         """The busy queue that was last given work, and so can take more with no ado."""
-        self.interruptions = 0
-        """How many waits Ctrl-C has ended. A graph's loops stop when it changes."""
         self.releases = Releases(self)
         self.mailboxes = Mailboxes(self)
         self.memory = OpenCLMemory(self)
@@ -167,17 +170,18 @@ class OpenCLDevice(BackendDevice):
 
     def wait_for_all(self, mode: str = "auto") -> None:
         """Wait for the work now in every queue, and raise no kernel's error."""
-        self.wait([queue.seal() for queue in self.busy.copy()], mode)
+        self.wait({queue: queue.seal() for queue in self.busy.copy()}, mode)
 
-    def wait(self, events: list[Any], mode: str = "auto") -> None:
+    def wait(self, events: dict[OpenCLQueue, Any], mode: str = "auto") -> None:
         """Wait for commands, take what kernels reported, and free what their work was holding."""
         host_functions.refuse_to_wait()
         driver.refuse_after_fork()
         try:
-            for event in events:
+            for event in events.values():
                 driver.wait(event, mode)
         except KeyboardInterrupt:
-            self.interruptions += 1
+            for queue in events:
+                queue.interrupt()
             raise
         finally:
             self.notice_idleness()
@@ -208,7 +212,8 @@ def _shut_down() -> None:
         with suppress(KeyboardInterrupt, TreadleError):
             while _is_working(device) and time.monotonic() < deadline:
                 time.sleep(0.001)
-            device.interruptions += 1
+            for queue in device.busy.copy():
+                queue.interrupt()
             device.mailboxes.collect()
         if _is_working(device):
             _keep_for_ever(device)
