@@ -83,6 +83,10 @@ def keep(name, value):
     kept[name] = value
 
 
+def keep_unpickled(name, message):
+    kept[name] = pickle.loads(message)
+
+
 def forget(name):
     del kept[name]
     td.synchronize()

@@ -161,6 +161,17 @@ def test_an_event_orders_streams_both_ways(device, pool, guest):
     guest(there.forget, "event")
 
 
+def test_an_event_lives_while_another_process_has_it(device, pool, guest):
+    message = bytes(ForkingPickler.dumps(device.create_event(IPC)))
+    device.sync()
+    guest(there.keep_unpickled, "event", message)
+    device.create_event(IPC).sync()
+    guest(there.on_kept, Event.record, "event")
+    home = guest(there.on_kept, there.echo, "event")
+    guest(there.forget, "event")
+    device.default_stream.record(home).sync()
+
+
 def test_a_wait_is_for_the_record_that_was_the_latest(device, pool):
     event, slow, quick, waiter = device.create_event(IPC), *(device.create_stream() for _ in "abc")
     source, target = filled(pool, 0), filled(pool, 0)
@@ -222,7 +233,8 @@ def test_an_exporter_that_returns_leaves_its_data(device, pool, capfd):
 
 def test_killing_both_leaves_nothing(device, pool, run_script, tmp_path, monkeypatch):
     def segments():
-        return set(Path("/dev/shm").glob("*")) | set(scratch.rglob("*"))
+        shared = {path for path in Path("/dev/shm").glob("*") if not path.match("sem.*")}
+        return shared | set(scratch.rglob("*"))  # Semaphores are other programs'.
 
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))

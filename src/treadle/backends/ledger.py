@@ -76,7 +76,7 @@ class Ledger:
         row[cell] = os.getpid()
         if self._row(entry)[0] != entry.serial:
             row[cell] = 0
-            raise RuntimeError("the buffer was freed by the process that exported it")
+            raise RuntimeError("the buffer or event was freed by the process that exported it")
         return Hold(entry, cell, os.getpid())
 
     def take_over(self, hold: Hold) -> Hold:

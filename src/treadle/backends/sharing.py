@@ -7,7 +7,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -20,11 +20,11 @@ from treadle.backends.processes import Handle, own_finalizer
 from treadle.backends.signals import Record
 from treadle.compiler.cache import at_fork
 
-_RECALLS = 4
+RECALLS = 4
 """An allocation asks after so many overdue buffers, which is enough to keep their number down."""
 
-_overdue: deque[tuple[SharedPool, View]] = deque()
-"""The buffers that their exporter has dropped and another process still holds."""
+overdue: deque[Callable[[], object]] = deque()
+"""Each tries again to free what its exporter has dropped and another process still held."""
 inheritable: weakref.WeakSet[SharedPool] = weakref.WeakSet()
 """The pools whose buffers a forked child can go on using."""
 _bequests: dict[int, list[tuple[Ledger, _Loan, Hold]]] = {}
@@ -84,7 +84,7 @@ class SharedPool(ABC):
 
     def allocate(self, size: int, queue: Queue) -> View:
         """Bytes that go back to the pool once no process uses them."""
-        recall(_RECALLS)
+        recall(RECALLS)
         try:
             memory = self.pool.allocate(size, queue)
         except MemoryError:
@@ -148,7 +148,7 @@ class SharedPool(ABC):
             if self.ledger.try_close(ticket.entry):
                 del self._tickets[address], self._addresses[ticket.entry]
             else:
-                _overdue.append((self, memory))
+                overdue.append(partial(self._take_back, memory))
 
 
 class _Loan:
@@ -159,13 +159,13 @@ class _Loan:
 
 
 def recall(count: int | None = None) -> None:
-    """Free the overdue buffers that have been given up, asking after all or at most `count`."""
-    for _ in range(min(count or len(_overdue), len(_overdue))):
+    """Free what is overdue and has been given up, asking after all or at most `count`."""
+    for _ in range(min(count or len(overdue), len(overdue))):
         try:
-            pool, memory = _overdue.popleft()
+            retry = overdue.popleft()
         except IndexError:  # Another thread took the last.
             return
-        pool._take_back(memory)
+        retry()
 
 
 def _before_fork() -> None:
@@ -173,7 +173,7 @@ def _before_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    _overdue.clear()
+    overdue.clear()
     for pool in inheritable:
         pool._lock = threading.RLock()
     for ledger, loan, hold in _bequests.get(threading.get_ident(), ()):

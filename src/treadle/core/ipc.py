@@ -5,19 +5,21 @@ from __future__ import annotations
 import operator
 import os
 import weakref
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID, uuid4
 
 from treadle.backends.interface import Marker
-from treadle.backends.ledger import Hold, Ledger
+from treadle.backends.ledger import Entry, Hold, Ledger
 from treadle.backends.memory import Kind
-from treadle.backends.processes import Handle, SharedFile
-from treadle.backends.sharing import SharedPool, Ticket
+from treadle.backends.processes import Handle, SharedFile, own_finalizer
+from treadle.backends.sharing import RECALLS, SharedPool, Ticket, overdue, recall
 from treadle.backends.signals import Signal
 from treadle.compiler.cache import at_fork
 from treadle.core.buffer import Buffer
 from treadle.core.device import Device, get_devices
+from treadle.core.event import Event
 from treadle.core.resource import Closable
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 registry: weakref.WeakValueDictionary[UUID, SharingResource] = weakref.WeakValueDictionary()
 _events: weakref.WeakValueDictionary[UUID, SharedEvent] = weakref.WeakValueDictionary()
+_own_markers: dict[UUID, Marker] = {}
+"""The driver's events that were made here and may be in use. It cannot open its own."""
 
 
 class _Origin(NamedTuple):
@@ -109,6 +113,8 @@ class IPCEventDescriptor:
     def __init__(self, device: Device, name: bytes, is_blocking: bool, file: SharedFile) -> None:
         self._uuid, self._origin = uuid4(), _Origin.of(device)
         self._name, self._is_blocking, self._file = name, is_blocking, file
+        # Only a driver's event, which has a name, must be kept by its creator for the others.
+        self._entry = Ledger(file).open() if name else None
 
     def __eq__(self, other: object) -> bool:
         return self._uuid == other._uuid if type(other) is type(self) else NotImplemented
@@ -121,28 +127,44 @@ class SharedEvent:
     """What the `Event`s of one descriptor have in common, within a process."""
 
     def __init__(
-        self, device: Device, marker: Marker, signal: Signal, descriptor: IPCEventDescriptor
+        self, device: Device, descriptor: IPCEventDescriptor, marker: Marker | None
     ) -> None:
-        self.device, self.marker, self.descriptor = device, marker, descriptor
-        self.signal = signal
-        _events[descriptor._uuid] = self
+        self.device, self.descriptor = device, descriptor
+        self.signal, self.ledger = Signal(descriptor._file), Ledger(descriptor._file)
+        backend, uuid = device._backend, descriptor._uuid
+        if entry := descriptor._entry:
+            if marker:
+                _own_markers[uuid] = marker
+                self._keeper: object = own_finalizer(partial(_retire, self.ledger, entry, uuid))
+            else:
+                hold = own_finalizer(partial(self.ledger.release, self.ledger.hold(entry)))
+                self._keeper = backend.memory.view_at(0, 0, hold)  # Which outlasts queued work.
+        marker = marker or _own_markers.get(uuid)
+        self.marker = marker or backend.sharing.open_marker(
+            descriptor._name, descriptor._is_blocking
+        )
+        _events[uuid] = self
 
     @staticmethod
     def create(device: Device, is_blocking: bool) -> SharedEvent:
+        recall(RECALLS)
         marker, name = device._backend.sharing.create_marker(is_blocking)
-        signal = Signal()
-        descriptor = IPCEventDescriptor(device, name, is_blocking, signal.file)
-        return SharedEvent(device, marker, signal, descriptor)
+        descriptor = IPCEventDescriptor(device, name, is_blocking, Signal().file)
+        return SharedEvent(device, descriptor, marker)
 
     @staticmethod
     def open(descriptor: IPCEventDescriptor) -> SharedEvent:
         if not isinstance(descriptor, IPCEventDescriptor):
             raise TypeError(f"expected an IPCEventDescriptor, not {type(descriptor).__name__}")
-        if known := _events.get(descriptor._uuid):  # A driver cannot open its own.
-            return known
-        device, signal = descriptor._origin.find(), Signal(descriptor._file)
-        marker = device._backend.sharing.open_marker(descriptor._name, descriptor._is_blocking)
-        return SharedEvent(device, marker, signal, descriptor)
+        known = _events.get(descriptor._uuid)
+        return known or SharedEvent(descriptor._origin.find(), descriptor, None)
+
+
+def _retire(ledger: Ledger, entry: Entry, uuid: UUID) -> None:
+    if ledger.try_close(entry):
+        del _own_markers[uuid]
+    else:
+        overdue.append(partial(_retire, ledger, entry, uuid))
 
 
 def open_pool(
@@ -201,6 +223,20 @@ def _receive_buffer(
             ledger.release(hold)
 
 
+def _send_event(event: Event) -> tuple[Any, ...]:
+    [descriptor] = event.__reduce__()[1]
+    entry = descriptor._entry
+    return _receive_event, (descriptor, entry and Ledger(descriptor._file).hold(entry))
+
+
+def _receive_event(descriptor: IPCEventDescriptor, hold: Hold | None) -> Event:
+    event = Event.from_ipc_descriptor(descriptor)
+    if hold and event._shared:
+        event._shared.ledger.release(hold)
+    return event
+
+
 ForkingPickler.register(Buffer, _send_buffer)
+ForkingPickler.register(Event, _send_event)
 at_fork(after_in_child=registry.clear)
 at_fork(after_in_child=_events.clear)
