@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any, SupportsInt, TypeAlias, cast
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from treadle.backends.graphs import Branch, Copy, Fill, Record, Wait
 from treadle.backends.interface import HostArray, View
 from treadle.backends.memory import address_of
-from treadle.core.buffer import Buffer, as_address, as_size
+from treadle.core.buffer import Buffer, as_address, as_size, fill_pattern
 from treadle.core.callbacks import as_call
 from treadle.core.event import Event
 from treadle.core.graph.capture import Capture
@@ -45,12 +44,7 @@ def launch(
 def memset(
     model: Model, dst: Operand, value: Any, width: int, height: int, pitch: int, owner: object
 ) -> Operation:
-    if isinstance(value, Integral) and not isinstance(value, np.generic):
-        if not 0 <= int(value) <= 255:
-            raise OverflowError(f"an int fills with one byte, from 0 to 255, not {value}")
-        value = bytes([int(value)])
-    if (size := len(pattern := bytes(memoryview(value)))) not in (1, 2, 4):
-        raise ValueError(f"a fill pattern has 1, 2 or 4 bytes, not {size}")
+    size = len(pattern := fill_pattern(value))
     width, height, pitch = map(as_size, (width, height, pitch))
     if height > 1 and (pitch < width * size or pitch % size):
         raise ValueError(f"rows of {width} words of {size} bytes cannot be {pitch} bytes apart")
