@@ -10,10 +10,12 @@ import treadle as td
 from tests.compiler.programs import program_of
 from tests.native.test_code import AVX2, AVX512, NEON, assembly, every_target  # noqa: F401
 from tests.native.test_processors import HOST
-from treadle.backends.native import compiler, schedule, target
+from treadle.backends.native import compiler, target
 from treadle.backends.native.emitter import emit
 from treadle.backends.native.patterns import lane_patterns
 from treadle.compiler.cache import clear_all_caches
+from treadle.compiler.passes.resumable import resumable_if_needed
+from treadle.compiler.passes.waiting import waiting_loops
 
 ALL = 0xFFFFFFFF
 WARP = 32, 1, 1
@@ -162,11 +164,9 @@ def take_turns(turn):
     ("kernel", "threads", "is_resumable"),
     [(pass_on, 32, False), (pass_on, 64, True), (take_turns, 32, True)],
 )
-def test_one_warp_that_waits_as_one_is_left_as_it_is(monkeypatch, kernel, threads, is_resumable):
-    made, make_resumable = [], schedule.make_resumable
-    monkeypatch.setattr(schedule, "make_resumable", lambda *a: made.append(a) or make_resumable(*a))
-    schedule.schedule(program_of(kernel, INTS, block=(threads, 1, 1)), AVX2)
-    assert bool(made) == is_resumable
+def test_one_warp_that_waits_as_one_is_left_as_it_is(kernel, threads, is_resumable):
+    program = program_of(kernel, INTS, block=(threads, 1, 1))
+    assert (resumable_if_needed(program, waiting_loops(program)) is not program) == is_resumable
 
 
 def test_waiting_makes_progress_either_way():

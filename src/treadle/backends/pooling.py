@@ -63,15 +63,23 @@ class BlockPool(Pool):
                 f"and {self.used_mem_current} are in use"
             )
         capacity = size_class(size)
-        block = self._pop(capacity) or self._grow(capacity, is_zeroed)
+        block = self._reuse(capacity, queue) or self._grow(capacity, is_zeroed)
         self.used_mem_current += size
         if self.used_mem_current > self.used_mem_high:
             self.used_mem_high = self.used_mem_current
         lease = Finalizer(partial(self._put_back, block, size, capacity))
-        view = self.memory.view_at(block.address, size, lease)
+        view = self._view(block.address, size, lease)
         if is_zeroed and not block.is_zeroed:
             self.memory.clear(view, queue)
         return view
+
+    def _reuse(self, capacity: int, queue: Queue | None) -> Block | None:
+        """An idle block that a queue may use."""
+        return self._pop(capacity)
+
+    def _view(self, address: int, size: int, lease: object) -> View:
+        """The block comes back when this drops the lease."""
+        return self.memory.view_at(address, size, lease)
 
     def _pop(self, capacity: int) -> Block | None:
         try:

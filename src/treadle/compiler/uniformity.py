@@ -7,7 +7,7 @@ threads may reach its end at different moments.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from treadle.compiler import folding, ir
 from treadle.compiler.types import int32, int64
@@ -18,12 +18,16 @@ Stride = int | None
 class Uniformity:
     """The analysis over a warp or vector whose lanes lie along `axis`, or over the whole block."""
 
-    def __init__(self, program: ir.Program, axis: int | None = None) -> None:
+    def __init__(
+        self, program: ir.Program, axis: int | None = None, divergent: Iterable[ir.Construct] = ()
+    ) -> None:
         self.axis = axis
         self._is_by_warps = axis == 0 and program.block[0] % ir.WARP_SIZE == 0
         self.divergent: set[ir.Construct] = set()
         self._strides: dict[ir.Value, Stride] = {}
         self._enclosing: list[ir.Construct] = []
+        for construct in divergent:
+            self._diverge(construct)
         self._is_changing = True
         while self._is_changing:  # Starts from "all uniform", and only ever gives that up.
             self._is_changing = False

@@ -20,6 +20,8 @@ from treadle.backends.interface import (
 )
 from treadle.backends.memory import Kind
 
+OPENCL = 4
+"""DLPack's device type for OpenCL, whose capsules would need the exporter's context."""
 UNORDERED = -1
 """The stream by which a consumer says that it sees to the ordering itself."""
 
@@ -35,6 +37,8 @@ class DLPackExporter:
     def __dlpack_device__(self) -> tuple[int, int]:
         if self._kind == "device" or self._backend.shares_host_memory:
             return self._backend.dlpack_device
+        if self._backend.dlpack_device[0] == OPENCL:
+            return DLPACK_HOST
         return CUDA_MANAGED if self._kind == "managed" else CUDA_HOST, 0
 
     def __dlpack__(
@@ -51,7 +55,12 @@ class DLPackExporter:
         """
         view, home = self._view, self.__dlpack_device__()
         wanted = home if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
-        is_host_accessible = home[0] != CUDA
+        is_host_accessible = home[0] not in (CUDA, OPENCL)
+        if wanted[0] == OPENCL:
+            raise BufferError(
+                "DLPack cannot share an OpenCL device's memory: use copy_to_host(), or ask for a "
+                "copy on the host, as np.from_dlpack(x, device='cpu') does"
+            )
         must_copy = wanted != home and not is_host_accessible
         if wanted not in (home, DLPACK_HOST) or (must_copy and copy is False):
             why = " without a copy" if wanted == DLPACK_HOST else ""

@@ -128,6 +128,8 @@ class ObjectCode:
             if not device.can_load(self._code_type):
                 can_link = device.can_load(ObjectCodeFormatType.CUBIN)
                 remedy = "link it to a cubin first" if can_link else "it needs an NVIDIA GPU"
+                if self._code_type == ObjectCodeFormatType.OPENCL:
+                    remedy = "it needs an OpenCL device"
                 raise UnsupportedError(
                     f"{device.filter_string} cannot load {self._code_type} code: {remedy}"
                 )

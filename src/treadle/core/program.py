@@ -1,24 +1,26 @@
-"""Compiling CUDA C++, PTX and NVVM IR."""
+"""Compiling CUDA C++, PTX, NVVM IR and OpenCL C."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 from treadle.backends.cuda import flags, nvrtc, nvvm
 from treadle.backends.cuda.nvrtc import Compiled
 from treadle.compiler import disk_cache
 from treadle.compiler.cache import counters
+from treadle.core.device import Device
 from treadle.core.linker import Linker, LinkerOptions
 from treadle.core.object_code import ObjectCode
 from treadle.core.options import as_options
 from treadle.core.resource import Closable
 from treadle.core.tool import architecture, target_format
 from treadle.core.typing import CompilerBackendType, ObjectCodeFormatType, SourceCodeType
+from treadle.errors import UnsupportedError
 
 _Strings: TypeAlias = str | list[str] | tuple[str, ...]
 _Numbers: TypeAlias = int | list[int] | tuple[int, ...]
@@ -28,6 +30,7 @@ _LANGUAGES = {
     SourceCodeType.CXX: (CompilerBackendType.NVRTC, ("ptx", "cubin", "ltoir")),
     SourceCodeType.PTX: (CompilerBackendType.NVJITLINK, ("ptx", "cubin")),
     SourceCodeType.NVVM: (CompilerBackendType.NVVM, ("ptx", "ltoir")),
+    SourceCodeType.OPENCL: (CompilerBackendType.OPENCL, ("opencl",)),
 }
 
 # With any of these, a compile reads or writes something that the key of a cache does not hold.
@@ -39,8 +42,8 @@ _UNCACHED_OPTIONS = ("pre_include", "time", "fdevice_time_trace", "no_cache")
 class ProgramOptions:
     """NVRTC's options. None leaves its default, and for `arch` means the current device's.
 
-    A macro is a name, or a tuple of a name and a value. The compilers of PTX and NVVM IR take
-    the options that they have, and ignore the others.
+    A macro is a name, or a tuple of a name and a value. The compilers of PTX, NVVM IR and
+    OpenCL C take the options that they have, and ignore the others.
     """
 
     name: str | None = "default_program"
@@ -110,7 +113,10 @@ class _DiskStore:
 
 
 class Program(Closable):
-    """Source code in "c++", "ptx" or "nvvm". Compiling it needs no GPU and no driver."""
+    """Source code in "c++", "ptx", "nvvm" or "opencl".
+
+    OpenCL C is compiled by the current device's driver. The others need no GPU and no driver.
+    """
 
     def __init__(
         self,
@@ -122,12 +128,16 @@ class Program(Closable):
         if not isinstance(code, str | bytes | bytearray):
             raise TypeError(f"code is a str or bytes, not {type(code).__name__}")
         self._code = code.encode() if isinstance(code, str) else bytes(code)
-        if self._language == SourceCodeType.CXX and b"\0" in self._code.rstrip(b"\0"):
+        is_text = self._language in (SourceCodeType.CXX, SourceCodeType.OPENCL)
+        if is_text and b"\0" in self._code.rstrip(b"\0"):
             raise ValueError("the code holds a zero byte, where the compiler would stop reading")
         self._options = given = asdict(as_options(ProgramOptions, options))
         self._name: str = given["name"] or "default_program"
-        given["arch"] = architecture(given["arch"])
         given["define_macro"] = _macros(given["define_macro"])
+        if self._language == SourceCodeType.OPENCL:
+            given["arch"] = ""
+            return
+        given["arch"] = architecture(given["arch"])
         given["use_bundled_headers"] = _header_folder() if given["use_bundled_headers"] else None
 
     @property
@@ -143,7 +153,7 @@ class Program(Closable):
         *,
         cache: _Store | None = None,
     ) -> ObjectCode:
-        """Compile to "cubin", "ptx" or "ltoir", and write the compiler's warnings to `logs`.
+        """Compile to "cubin", "ptx", "ltoir" or "opencl", and write any warnings to `logs`.
 
         `name_expressions` are C++ names, such as "scale<float>", to instantiate and to find with
         `get_kernel`. `cache` is a mapping of bytes to bytes to use in place of the disk cache.
@@ -153,9 +163,11 @@ class Program(Closable):
         if isinstance(name_expressions, str):
             raise TypeError(f"name_expressions is a sequence, such as [{name_expressions!r}]")
         options: dict[str, Any] = self._options | {"link_time_optimization": target == "ltoir"}
+        store = _DiskStore() if cache is None else cache
         if self._language == SourceCodeType.CXX:
-            store = _DiskStore() if cache is None else cache
             compiled = self._compile_cxx(options, target, tuple(name_expressions), store)
+        elif self._language == SourceCodeType.OPENCL:
+            compiled = self._compile_opencl(store)
         elif self._language == SourceCodeType.PTX:
             compiled = self._assemble(options, target)
         else:
@@ -171,15 +183,39 @@ class Program(Closable):
     ) -> Compiled:
         source, command = self._code.decode(), flags.spell(flags.NVRTC, options)
         request = (source, self._name, command, target, names)
-        text = re.sub(r"\\\s*\n", "", " ".join([source, *options["define_macro"], *names]))
+        identity = [nvrtc.version(), request]
+        return self._cached(identity, names, store, lambda: nvrtc.compile_source(*request))
+
+    def _compile_opencl(self, store: _Store) -> Compiled:
+        if not (device := Device()).can_load(ObjectCodeFormatType.OPENCL):
+            raise UnsupportedError(
+                f"{device.filter_string} cannot compile OpenCL C: make an OpenCL device current"
+            )
+        from treadle.backends.opencl import flags, library
+
+        backend = cast(Any, device._backend)
+        source = flags.with_preamble(self._code.rstrip(b"\0").decode(), self._name, self._options)
+        command = flags.command_line(self._options)
+
+        def build() -> Compiled:
+            return Compiled(*library.compile_source(backend, source, command), {})
+
+        return self._cached([backend.identity, source, command], (), store, build)
+
+    def _cached(
+        self, identity: object, names: Sequence[str], store: _Store, build: Callable[[], Compiled]
+    ) -> Compiled:
+        options = self._options
+        text = " ".join([self._code.decode(), *options["define_macro"], *names])
+        text = re.sub(r"\\\s*\n", "", text)
         is_cached = not (
             re.search(_UNCACHED_TEXT, text) or any(map(options.get, _UNCACHED_OPTIONS))
         )
-        key = bytes.fromhex(disk_cache.key_of("program 1", json.dumps([nvrtc.version(), request])))
+        key = bytes.fromhex(disk_cache.key_of("program 1", json.dumps(identity)))
         if is_cached and (stored := store.get(key)):
             header, _, code = stored.partition(b"\n")
             return Compiled(code, *json.loads(header))
-        compiled = nvrtc.compile_source(*request)
+        compiled = build()
         counters.compilations += 1
         if is_cached:
             store[key] = json.dumps(compiled[1:]).encode() + b"\n" + compiled.code

@@ -32,7 +32,7 @@ class Dialect(NamedTuple):
     def spell(self, key: str, type_: ScalarType, *operands: str, **fields: object) -> str:
         template = self.find(key, type_)
         assert template is not None, f"no spelling of {key} for {type_}"
-        return fill(template, *operands, T=type_name(type_), **fields)
+        return fill(template, *operands, **{"T": type_name(type_), **fields})
 
     def definitions_for(self, code: str) -> list[str]:
         named, found = _words(code), []
@@ -48,6 +48,17 @@ def type_name(type_: ScalarType) -> str:
     if type_ is ir.address:
         return "address"
     return "bool" if type_.kind == "b" else f"{type_.kind}{type_.bits}"
+
+
+def read_support(path: str) -> dict[tuple[str, ...], str]:
+    """The paragraphs of a file after its first, by the names that open their comments."""
+    with open(path, encoding="ascii") as file:
+        _, *paragraphs = file.read().strip().split("\n\n")
+    return {names_of(text): text for text in paragraphs}
+
+
+def names_of(paragraph: str) -> tuple[str, ...]:
+    return tuple(paragraph.splitlines()[0][2:].partition(":")[0].split())
 
 
 def fill(template: str, *operands: str, **fields: object) -> str:

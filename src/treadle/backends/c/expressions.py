@@ -39,6 +39,19 @@ SPELLINGS = {
     "floordiv": "{0} / {1}",
     "mod": "{0} % {1}",
     "wrap": "{0} < 0 ? {0} + {1} : {0}",
+    "total add": "({T})((u32){0} + (u32){1})",
+    "total sub": "({T})((u32){0} - (u32){1})",
+    "total mul": "({T})((u32){0} * (u32){1})",
+    "total neg": "({T})(0 - (u32){0})",
+    "total add.i64": "(i64)((u64){0} + {1})",
+    "total sub.i64": "(i64)((u64){0} - {1})",
+    "total mul.i64": "(i64)((u64){0} * {1})",
+    "total neg.i64": "(i64)(0 - (u64){0})",
+    "neg.f16": "(f16)({0} ^ 0x8000)",
+    "fabs.f16": "(f16)({0} & 0x7fff)",
+    "copysign.f16": "(f16)({0} & 0x7fff | {1} & 0x8000)",
+    "literal": "{0}",
+    "literal.u32": "{0}u",
     "loop": "for (;;)",
     # What an atomic makes of the old item, where no instruction does it.
     "after add": "({T})((u64){0} + {1})",
@@ -57,12 +70,11 @@ SPELLINGS = {
     "after inc": "{0} < {1} ? {0} + 1 : 0",
     "after dec": "min({0} - 1, {1})",
 }
-"""What the dialects share. Each adds a "total" form of the operators that C leaves undefined."""
+"""What the dialects share. Each adds a "total" form of the other operators that C leaves undefined."""
 
 _MODULAR = frozenset({"add", "sub", "mul", "and", "or", "xor", "not", "select"})
 """The low bits of their results follow from the low bits of their operands."""
 _ORDERED = frozenset({"min", "max", "floordiv", "mod", "wrap", "shr", *folding.COMPARISONS})
-_SUFFIXES = {"u32": "u", "i64": "LL", "u64": "ULL"}
 
 
 def _fits(value: ir.Value, type_: ScalarType) -> bool:
@@ -124,11 +136,13 @@ class Expressions:
         if type_ is boolean:
             return "true" if number else "false"
         if type_.kind != "f":
-            number, suffix = folding.wrapped(number, type_), _SUFFIXES.get(name, "")
+            number = folding.wrapped(number, type_)
             if type_.bits < 32:
                 return f"({name}){number}"
-            return f"({number + 1}{suffix} - 1)" if number == type_.min < 0 else f"{number}{suffix}"
-        if type_ is float16 or not math.isfinite(number):
+            is_least = number == type_.min < 0  # Its digits alone are too large for the type.
+            text = (self.dialect.find("literal", type_) or "").format(number + is_least)
+            return f"({text} - 1)" if is_least else text
+        if type_ is float16 or not math.isfinite(number) or self.dialect.find("as bits", type_):
             bits = f"({type_name(sized('u', type_.bits))}){ir.bits_of(value):#x}"
             return self.dialect.spell("bitcast", type_, bits)
         if type_ is not float32:

@@ -30,17 +30,18 @@ def access(code: Code, value: ir.Value, is_waiting: bool) -> str:
     place = code.operand(base), code.operand(offset, code.held(offset))
     if op == "prefetch":
         return code.spell(op, type_, *place)
-    pointer = code.spell("pointer", type_, *place, space=space)
+    item = code.type_of(items[-1] if items else value) if type_ is ir.address else type_name(type_)
+    pointer = code.spell("pointer", type_, *place, space=space, T=item)
     operands = [code.operand(item) for item in items]
     if op == "atomic":
         return _atomic(code, value, pointer, operands)
     if op == "load" and (kind == "cv" or (is_waiting and space != "local")):
         op, kind = "volatile load", ""
     if not is_aligned:
-        return code.spell(f"unaligned {op}", type_, *place, *operands)
+        return code.spell(f"unaligned {op}", type_, *place, *operands, space=space)
     if kind and space == "global":
         return code.spell(f"hinted {op}", type_, pointer, *operands, hint=kind)
-    return code.spell(op, type_, pointer, *operands)
+    return code.spell(op, type_, pointer, *operands, space=space)
 
 
 def copy(code: Code, value: ir.Value) -> str:
@@ -60,7 +61,10 @@ def _atomic(code: Code, value: ir.Value, pointer: str, operands: list[str]) -> s
     type_, (space, _, kind) = value.type, value.attr
     kind = kind if type_.kind == "f" else kind.removeprefix("nan")
     if space != "local" and code.dialect.find(f"atomic {kind}", type_):
-        return code.spell(f"atomic {kind}", type_, pointer, *operands)
+        return code.spell(f"atomic {kind}", type_, pointer, *operands, space=space)
     following = code.spell(f"after {kind}", type_, "old", *operands)
     key = "local update" if space == "local" else "atomic update"
-    return code.spell(key, type_, pointer, following, word=type_name(sized("u", type_.bits)))
+    word, listed = type_name(sized("u", type_.bits)), ", ".join(operands)
+    return code.spell(
+        key, type_, pointer, following, word=word, kind=kind, space=space, operands=listed
+    )

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 import re
-from contextlib import nullcontext
+from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple, cast
 
 from treadle.backends.c import memory
 from treadle.backends.c.checks import gather_checks, watchful_loops
-from treadle.backends.c.dialect import Dialect, type_name
+from treadle.backends.c.dialect import Dialect
 from treadle.backends.c.reports import Reports
 from treadle.backends.c.text import identifier
 from treadle.backends.c.variables import Code
 from treadle.compiler import ir
 from treadle.compiler.passes.waiting import has_divergent_barrier, waiting_loops
 from treadle.compiler.types import ScalarType, int32, uint32
+from treadle.errors import Span
 
 _INDICES = frozenset({"thread_idx", "block_idx", "grid_dim", "global_idx"})
 
@@ -36,22 +37,27 @@ class Printed(NamedTuple):
 
 def print_program(program: ir.Program, dialect: Dialect) -> Printed:
     """The source of a specialised program, which this changes on the way."""
-    gather_checks(program)
-    return _Printer(program, dialect).function()
+    return Printer(program, dialect).function()
 
 
-class _Printer:
+def checks_in(body: ir.Body) -> list[ir.Value]:
+    return [value for value in ir.operations(body) if value.op in ("index", "check")]
+
+
+class Printer:
     def __init__(self, program: ir.Program, dialect: Dialect) -> None:
+        gather_checks(program)
         self.program = program
         self.code = Code(program, dialect)
         self.reports = Reports(self.code)
         self.operations = list(ir.operations([program.root]))
         self.ops = {value.op for value in self.operations}
-        self.checks = [value for value in self.operations if value.op in ("index", "check")]
+        self.checks = checks_in([program.root])
         self.waiting = waiting_loops(program)
         self.watchful = watchful_loops(program, self.waiting) if self.checks else set()
         self.labels: dict[ir.Construct, str] = {}
         self.loops: list[ir.Loop] = []
+        self.has_mailbox = not self.ops.isdisjoint(("index", "check", "print", "grid_barrier"))
         self.barrier_manner = ""
         if has_divergent_barrier(program):  # Then a count may meet a plain barrier.
             self.barrier_manner = "counted " if "barrier_count" in self.ops else "divergent "
@@ -59,21 +65,33 @@ class _Printer:
     def function(self) -> Printed:
         code, program, root = self.code, self.program, self.program.root
         symbol = f"{identifier(program.name)}_kernel"
-        params = [code.declaration(p, f"{identifier(p.attr or 'p')}_") for p in program.params]
-        if has_mailbox := not self.ops.isdisjoint(("index", "check", "print", "grid_barrier")):
-            params.append(code.spell("hidden parameters", ir.void))
-        listed, threads = ",".join(f"\n    {param}" for param in params), math.prod(program.block)
+        listed = ",".join(f"\n    {param}" for param in self.parameters())
+        threads = math.prod(program.block)
         heading = code.spell("kernel", ir.void, name=symbol, params=listed, threads=threads)
         with code.block(heading, root.span):
             self.prologue()
-            with (
-                self.reports.failing_exit(self.checks, root.span) if self.checks else nullcontext()
-            ):
-                self.body(root.bodies[0], root)
+            self.main()
         function = "\n".join(code.lines)
         text = "\n\n".join((*code.dialect.definitions_for(function), function)) + "\n"
         types = list(map(code.held, program.params))
-        return Printed(text, symbol, types, self.reports.sites, has_mailbox, code.expressions.fuses)
+        sites, fuses = self.reports.sites, code.expressions.fuses
+        return Printed(text, symbol, types, sites, self.has_mailbox, fuses)
+
+    def parameters(self) -> list[str]:
+        hidden = [self.code.spell("hidden parameters", ir.void)] if self.has_mailbox else []
+        return [*map(self.parameter, self.program.params), *hidden]
+
+    def parameter(self, param: ir.Value) -> str:
+        return self.code.declaration(param, f"{identifier(param.attr or 'p')}_")
+
+    def main(self) -> None:
+        root = self.program.root
+        with self.reports.failing_exit(self.checks, root.span, lambda: "return;"):
+            self.body(root.bodies[0], root)
+
+    def ending(self) -> str:
+        """The statement that ends a thread."""
+        return "return;"
 
     def prologue(self) -> None:
         code, span = self.code, self.program.root.span
@@ -110,8 +128,7 @@ class _Printer:
         else:
             with code.block(""):
                 self.body(construct.bodies[0], construct)
-        if construct in self.labels:
-            code.add(f"{self.labels[construct]}:;")
+        self.land(construct)
 
     def branch(self, branch: ir.If) -> None:
         def is_empty(arm: ir.Body) -> bool:
@@ -137,22 +154,27 @@ class _Printer:
             code.add(code.spell("unroll", ir.void))
         with code.block(code.spell("watchful loop" if is_watchful else "loop", ir.void), loop.span):
             if is_watchful:
-                code.add(f"{code.spell('watch', ir.void)};", loop.span)
+                code.add(f"if ({code.spell('has failed', ir.void)}) {self.ending()}", loop.span)
             self.body(loop.bodies[0], loop)
         self.loops.pop()
 
-    def jump(self, jump: ir.Jump, owner: ir.Construct) -> None:
-        code, target = self.code, jump.target
+    def assign(self, pairs: Iterable[tuple[ir.Value, ir.Value]], span: Span | None) -> None:
+        """Give phis their values, all at once."""
+        code = self.code
         moves: dict[str, str] = {}
-        for phi, arg in zip(jump.phis, jump.args, strict=True):
+        for phi, arg in pairs:
             if phi is not arg:
                 name, value = code.texts[phi], code.operand(arg, code.held(phi))
                 if not moves.keys().isdisjoint(re.findall(r"\w+", value)):  # Parameters swap.
-                    code.add(f"const {type_name(code.held(phi))} next_{name} = {value};")
+                    code.add(f"const {code.type_of(phi)} next_{name} = {value};")
                     value = f"next_{name}"
                 moves[name] = value
         for name, value in moves.items():
-            code.add(f"{name} = {value};", owner.span)
+            code.add(f"{name} = {value};", span)
+
+    def jump(self, jump: ir.Jump, owner: ir.Construct) -> None:
+        code, target = self.code, jump.target
+        self.assign(zip(jump.phis, jump.args, strict=True), owner.span)
         if isinstance(jump, ir.Repeat) or (target is owner and not isinstance(owner, ir.Loop)):
             return
         if target is self.program.root:
@@ -160,8 +182,14 @@ class _Printer:
         elif self.loops and target is self.loops[-1]:
             code.add("break;", owner.span)
         else:
-            label = self.labels.setdefault(target, f"after{len(self.labels)}")
-            code.add(f"goto {label};", owner.span)
+            code.add(self.leaving(target), owner.span)
+
+    def leaving(self, construct: ir.Construct) -> str:
+        return f"goto {self.labels.setdefault(construct, f'after{len(self.labels)}')};"
+
+    def land(self, construct: ir.Construct) -> None:
+        if construct in self.labels:
+            self.code.add(f"{self.labels[construct]}:;")
 
     def pure(self, value: ir.Value, user: ir.Statement | None) -> None:
         code, held = self.code, self.code.held(value)
@@ -175,7 +203,8 @@ class _Printer:
     def expression(self, value: ir.Value, held: ScalarType) -> str:
         code, op = self.code, value.op
         if op in _INDICES:
-            return code.spell(op, held, axis="xyz"[value.attr], size=self.program.block[value.attr])
+            n = value.attr
+            return code.spell(op, held, axis="xyz"[n], n=n, size=self.program.block[n])
         if op == "dynamic_shared_bytes":
             return code.spell(op, held)
         if op == "map_shared":
@@ -201,4 +230,5 @@ class _Printer:
             operands = [code.operand(arg) for arg in value.args]
             if op == "shuffle":
                 operands[2] = code.operand(value.args[2], int32)
-            code.define(value, code.spell(key, value.type, *operands))
+            type_ = value.args[1].type if op == "match" else value.type
+            code.define(value, code.spell(key, type_, *operands))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from treadle.backends.c.dialect import type_name
@@ -16,21 +16,29 @@ class Reports:
     def __init__(self, code: Code) -> None:
         self.code = code
         self.sites: list[ir.Value] = []
+        self._exits = 0
 
     @contextmanager
-    def failing_exit(self, checks: list[ir.Value], span: Span | None) -> Iterator[None]:
-        """Surround a kernel's body with the one exit that all its failures take."""
+    def failing_exit(
+        self, checks: list[ir.Value], span: Span | None, passing: Callable[[], str]
+    ) -> Iterator[None]:
+        """Surround code with the one exit that all its failures take. The others go `passing`."""
+        if not checks:
+            yield
+            return
+        self._exits += 1
         code, words = self.code, [f"word{n}" for n in range(max(len(op.args) for op in checks))]
         code.add(f"i64 site, {', '.join(f'{word} = 0' for word in words)};")
         with code.block(""):
             yield
-        code.add("return;", span)
-        code.add(f"failed: {code.spell('fail', ir.void, words=', '.join(words))};", span)
+        code.add(passing(), span)
+        code.add(f"{self._exit}: {code.spell('fail', ir.void, words=self._listed(words))};", span)
 
     def print(self, value: ir.Value) -> None:
         code = self.code
-        words = "".join(f", {code.expressions.word(arg)}" for arg in value.args)
-        code.define(value, code.spell("print", ir.void, site=self._site(value), words=words))
+        words, site = self._listed(map(code.expressions.word, value.args)), self._site(value)
+        text = code.spell("print", ir.void, site=site, words=words, count=len(value.args))
+        code.define(value, text)
 
     def check(self, value: ir.Value) -> None:
         code, test = self.code, value.args[0]
@@ -46,6 +54,14 @@ class Reports:
                 code.add(f"if ({test}) {{ {self._failure(value)} }}", value.span)
             code.add(self._failure(group[-1]), group[-1].span)
 
+    @property
+    def _exit(self) -> str:
+        return "failed" if self._exits == 1 else f"failed{self._exits}"
+
+    def _listed(self, words: Iterable[str]) -> str:
+        spell = self.code.spell
+        return "".join(spell("reported word", ir.void, word, n=n) for n, word in enumerate(words))
+
     def _site(self, value: ir.Value) -> int:
         self.sites.append(value)
         return len(self.sites) - 1
@@ -56,7 +72,7 @@ class Reports:
             f"word{n} = {self.code.expressions.word(arg, is_cold=True)}; "
             for n, arg in enumerate(value.args[first:], first)
         )
-        return f"site = {self._site(value)}; {moves}goto failed;"
+        return f"site = {self._site(value)}; {moves}goto {self._exit};"
 
     def _is_out_of_bounds(self, value: ir.Value) -> str:
         code, cast, (position, extent) = self.code, self.code.expressions.cast, value.args[:2]

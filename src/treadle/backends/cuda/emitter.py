@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from treadle.backends.c import expressions
-from treadle.backends.c.dialect import Dialect
+from treadle.backends.c.dialect import Dialect, read_support
 from treadle.backends.c.printer import Printed, print_program
 from treadle.backends.c.warps import define_absent_lanes
 from treadle.compiler import ir
@@ -36,18 +36,12 @@ its `log2`, `log10` and `exp10` miss exact results such as log2(8), its `cbrt` d
 them, its `hypot` gives infinity for some finite ones, and its fast `pow` takes no negative base."""
 
 _INTEGERS = {
-    "total add": "({T})((u32){0} + (u32){1})",
-    "total sub": "({T})((u32){0} - (u32){1})",
-    "total mul": "({T})((u32){0} * (u32){1})",
-    "total neg": "({T})(0 - (u32){0})",
-    "total add.i64": "(i64)((u64){0} + {1})",
-    "total sub.i64": "(i64)((u64){0} - {1})",
-    "total mul.i64": "(i64)((u64){0} * {1})",
-    "total neg.i64": "(i64)(0 - (u64){0})",
     "total floordiv": "floor_div<{T}>({0}, {1})",
     "total mod": "floor_mod<{T}>({0}, {1})",
     "total shl": "shift_left<{T}>({0}, {1})",
     "total shr": "shift_right<{T}>({0}, {1})",
+    "literal.i64": "{0}LL",
+    "literal.u64": "{0}ULL",
     "widen": "widen({0})",
     "bitcast": "as<{T}>({0})",
     **{
@@ -74,9 +68,6 @@ _FLOATS = {
     "unfused mul.f64": "__dmul_rn({0}, {1})",
     **{f"{op}.f16": f"{op}_f16({{0}}, {{1}})" for op in ("add", "sub", "mul")},
     "fma.f16": "fma_f16({0}, {1}, {2})",
-    "neg.f16": "(f16)({0} ^ 0x8000)",
-    "fabs.f16": "(f16)({0} & 0x7fff)",
-    "copysign.f16": "(f16)({0} & 0x7fff | {1} & 0x8000)",
     "from f16": "from_f16({0})",
     "to f16": "to_f16({0})",
     "saturate f32.i32": "__float2int_rz({0})",
@@ -95,6 +86,7 @@ _MEMORY = {
     "local": "__align__({alignment}) char {name}[{size}]",
     "zeroed local": "__align__({alignment}) char {name}[{size}] = { }",
     "opaque local": '__align__({alignment}) char {name}[{size}]; asm("" :: "l"({name}) : "memory")',
+    "address": "address",
     "dynamic_shared_bytes": "({T})dynamic_shared_bytes()",
     "pointer": "({T}*)({0} + {1})",
     "load": "*{0}",
@@ -166,19 +158,13 @@ _THREADS = {
 
 _REPORTS = {
     "hidden parameters": "Launch launch",
-    "fail": "fail(launch, site, {words})",
+    "fail": "fail(launch, site{words})",
+    "reported word": ", {0}",
     "cold word": "cold({0})",
     "print": "print(launch, {site}{words})",
     "watchful loop": "for (u32 pass = 1;; pass++)",
-    "watch": "if (has_failed(launch, pass)) return",
+    "has failed": "has_failed(launch, pass)",
 }
-
-
-def _support() -> dict[tuple[str, ...], str]:
-    """The paragraphs of support.cuh, by the names that open their comments."""
-    with open(os.path.join(os.path.dirname(__file__), "support.cuh"), encoding="ascii") as file:
-        _, *paragraphs = file.read().strip().split("\n\n")
-    return {tuple(text.splitlines()[0][2:].partition(":")[0].split()): text for text in paragraphs}
 
 
 CUDA = Dialect(
@@ -190,7 +176,7 @@ CUDA = Dialect(
     | _ATOMICS
     | _THREADS
     | _REPORTS,
-    _support(),
+    read_support(os.path.join(os.path.dirname(__file__), "support.cuh")),
 )
 
 

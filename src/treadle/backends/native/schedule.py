@@ -13,9 +13,9 @@ from treadle.backends.native.target import Target
 from treadle.backends.native.teams import is_team
 from treadle.compiler import ir
 from treadle.compiler.passes.dead_code import remove_dead_code
-from treadle.compiler.passes.resumable import make_resumable
+from treadle.compiler.passes.resumable import resumable_if_needed
 from treadle.compiler.passes.simplify import Simplifier
-from treadle.compiler.passes.waiting import has_divergent_barrier, waiting_loops, waits_as_one
+from treadle.compiler.passes.waiting import waiting_loops
 from treadle.compiler.types import int64
 from treadle.compiler.verifier import verify
 
@@ -52,8 +52,7 @@ class Schedule(NamedTuple):
 
 def schedule(program: ir.Program, target: Target) -> Schedule:
     waiting = waiting_loops(program)
-    if (waiting and not waits_as_one(program, waiting)) or has_divergent_barrier(program):
-        verify(program := make_resumable(program, waiting))
+    program = resumable_if_needed(program, waiting)
     values = list(ir.operations([program.root]))
     has_warps = any(value.op in ir.WARP for value in values)
     keeps_order = bool(waiting) or has_warps or any(value.op == "print" for value in values)

@@ -78,9 +78,10 @@ class _Writer:
 
     def add(self, position: int, parameter: Parameter, spilled: tuple[Parameter, ...]) -> None:
         role, word = parameter.role, parameter.word
-        cause = self.holders[word] if word >= 0 else _CAUSES.get(role, "")
         if parameter.compute:
             cause = "words"
+        else:
+            cause = self.holders[word] if word >= 0 else _CAUSES.get(role, "")
         if role == "spilled":
             self.lines[""].append(f"spilled = spill([{', '.join(map(self.packed, spilled))}])")
         if role == "buffer":

@@ -99,7 +99,7 @@ def upload(queue: OpenCLQueue, target: View, source: HostArray) -> bool:
 
 
 def download(queue: OpenCLQueue, target: HostArray, source: View) -> None:
-    """Copy to the host from an idle queue. Only the target's items are written, and their fields."""
+    """Copy to the host from an idle queue. Only the fields of the target's items are written."""
     if not target.size:
         return
     if address_of(source) < MADE_UP:

@@ -19,7 +19,7 @@ AFTER_FORK = (
     "use multiprocessing's 'spawn' or 'forkserver' method, or Device('cpu') in the child"
 )
 SPIN_SECONDS = 0.0005
-"""Work this short is waited for without sleeping. Longer spinning would take a CPU device's core."""
+"""Work this short is waited for without sleeping. Spinning takes a core from a CPU device."""
 LONGEST_NAP = 0.005
 NAP_SHARE = 0.01
 """A nap lasts this share of the wait so far, which bounds how late a wait can end."""

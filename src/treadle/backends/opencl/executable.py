@@ -11,7 +11,7 @@ from treadle.backends.geometry import Geometry
 from treadle.backends.interface import Submit
 from treadle.backends.opencl import arguments, building, driver, emitter
 from treadle.backends.opencl.driver import cl
-from treadle.backends.opencl.function import NO_COOPERATION, Config, OpenCLFunction
+from treadle.backends.opencl.function import Config, OpenCLFunction
 from treadle.backends.opencl.mailbox import Mailbox, Reader
 from treadle.backends.opencl.source import Target
 from treadle.backends.opencl.traits import WARP
@@ -32,8 +32,6 @@ class OpenCLExecutable(OpenCLFunction, Executable):
         self._build(program, device, device.target)
         if self._source.uses_sub_groups and not self._has_warps(program.block):
             self._build(program, device, device.target._replace(sub_groups=""))
-        if program.is_cooperative:
-            raise UnsupportedError(NO_COOPERATION)
         self.reader = Reader(program.name, self._source.sites)
         self._has_mailbox = any(p.role == "mailbox" for p in self._source.parameters)
 
@@ -91,7 +89,7 @@ class OpenCLExecutable(OpenCLFunction, Executable):
         return submit
 
     def _set_arguments(self, values: tuple[Any, ...], shared: int, mailbox: Mailbox | None) -> None:
-        """The first call learns which words arrive together, and puts code for that in its place."""
+        """The first call learns which words arrive together, and puts that code in its place."""
         setter = arguments.setter(
             self.device, self.kernel, self._source, self.reader.number, values
         )

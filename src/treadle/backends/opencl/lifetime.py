@@ -29,7 +29,7 @@ class Releases:
         self.collect()
 
     def collect(self) -> None:
-        """Drop the owners that have fallen due, unless their finalizers could not use the device."""
+        """Drop the owners that are due, unless their finalizers could not use the device."""
         if not self._waiting or driver.is_forked or host_functions.is_running():
             return
         due = []  # Dropped after the loop, since their finalizers may come back here.

@@ -60,7 +60,7 @@ class OpenCLMemory(Memory):
 
     @contextmanager
     def pin(self, array: HostArray) -> Iterator[View]:
-        """Where kernels cannot use the array in place, they get a copy that comes back at the end."""
+        """Where kernels cannot use the array in place, they get a copy, until the end."""
         queue, is_copy = self._device.default_queue, False
         if (view := self.mapped(array)) is None:
             low, high = byte_bounds(array)
@@ -119,7 +119,7 @@ class OpenCLMemory(Memory):
             pool.trim(0)
 
     def memory_info(self) -> MemoryInfo:
-        """OpenCL does not tell what others use, so all that our pools do not hold counts as free."""
+        """OpenCL does not tell what others use, so all but our pools counts as free."""
         pools = (pool for pool in self._pools.copy() if isinstance(pool, DevicePool))
         return MemoryInfo(self._total - sum(p.reserved_mem_current for p in pools), self._total)
 

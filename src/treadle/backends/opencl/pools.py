@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from treadle.backends.interface import Queue, View
-from treadle.backends.memory import Finalizer, Opaque, PoolOptions, bytes_at
+from treadle.backends.memory import Opaque, PoolOptions, bytes_at
 from treadle.backends.opencl import driver
-from treadle.backends.pooling import Block, BlockPool, size_class
+from treadle.backends.pooling import Block, BlockPool
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
 
+_CANDIDATES = 4
+"""So many idle blocks are tried before the pool grows."""
+
+
+class _Freed(NamedTuple):
+    """The owner of an idle block."""
+
+    owner: object
+    users: list[tuple[int, Any]]
+    """The handle and the last event of each queue that had work when the block was freed."""
+
 
 class DevicePool(BlockPool):
-    """Any queue that had work when a block was freed may be using it. Others leave the block alone
-    until that work is done, so reuse makes neither the host nor a queue wait."""
+    """A queue leaves a block alone while another may be using it, so that reuse needs no wait."""
 
     def __init__(
         self, device: OpenCLDevice, reserve: Callable[[int, bool], Block], options: PoolOptions
@@ -25,26 +34,21 @@ class DevicePool(BlockPool):
         super().__init__(device.memory, reserve, options)
         self._device = device
 
-    def _take(self, size: int, queue: Queue | None, is_zeroed: bool) -> View:
-        queue = queue or self._device.default_queue
-        capacity = size_class(size)
-        block = self._reuse(capacity, queue) or self._grow(capacity, is_zeroed)
-        self.used_mem_current += size
-        lease = Finalizer(partial(self._put_back, block, size, capacity))
-        view = bytes_at(block.address, size, lease).view(Opaque)
-        if is_zeroed:
-            self.memory.clear(view, queue)
-        return view
-
-    def _reuse(self, capacity: int, queue: Any) -> Block | None:
-        if (block := self._pop(capacity)) is None:
-            return None
-        owner, users = block.owner
-        if all(handle == queue.handle or driver.is_done(event) for handle, event in users):
-            return Block(block.address, owner)
-        self._idle[capacity].insert(0, block)
+    def _reuse(self, capacity: int, queue: Queue | None) -> Block | None:
+        driver.refuse_after_fork()
+        own = queue and queue.handle
+        for _ in range(_CANDIDATES):
+            if (block := self._pop(capacity)) is None:
+                break
+            owner, users = cast(_Freed, block.owner)
+            if all(handle == own or driver.is_done(event) for handle, event in users):
+                return Block(block.address, owner)
+            self._idle[capacity].insert(0, block)
         return None
+
+    def _view(self, address: int, size: int, lease: object) -> View:
+        return bytes_at(address, size, lease).view(Opaque)
 
     def _put_back(self, block: Block, size: int, capacity: int) -> None:
         users = [(queue.handle, queue.last) for queue in self._device.busy.copy()]
-        super()._put_back(Block(block.address, (block.owner, users)), size, capacity)
+        super()._put_back(Block(block.address, _Freed(block.owner, users)), size, capacity)

@@ -42,7 +42,7 @@ class OpenCLMarker(Marker):
 
     def synchronize(self, mode: str = "auto") -> None:
         sleeps = self.is_blocking and mode == "auto"
-        self.queue.device.wait([self.event], "blocking" if sleeps else mode)
+        self.queue.device.wait({self.queue: self.event}, "blocking" if sleeps else mode)
         failures.raise_after_wait(self.queue)
 
     def milliseconds_since(self, start: OpenCLMarker) -> float:
@@ -50,7 +50,7 @@ class OpenCLMarker(Marker):
 
 
 class OpenCLQueue(Queue):
-    """Every command is flushed at once, so it starts with no wait, and other queues can follow it."""
+    """Every command is flushed at once, so that it starts and other queues can follow it."""
 
     device: OpenCLDevice
 
@@ -62,6 +62,8 @@ class OpenCLQueue(Queue):
         """The event of the newest command, until that is seen to be done."""
         self.mailboxes: dict[threading.Thread, Mailbox] = {}
         """Where each thread's next launch reports."""
+        self.interruptions = 0
+        """A graph's loops in this queue stop when it changes."""
         if not handle:
             self.handle = self.cl_queue.int_ptr
             created[self.handle] = self
@@ -106,7 +108,7 @@ class OpenCLQueue(Queue):
             return self.last
 
     def seal(self) -> Any:
-        """`end`, for a wait. Later launches report elsewhere, so it can read what these reported."""
+        """`end`, for a wait. Later launches report elsewhere, so that the reports can be read."""
         with driver.lock:
             self.mailboxes.clear()
             return self.end()
@@ -172,11 +174,18 @@ class OpenCLQueue(Queue):
 
     def wait(self, mode: str = "auto") -> None:
         """Wait for the work queued so far and tidy up behind it, but raise no kernel's error."""
-        self.device.wait([self.seal()], mode)
+        self.device.wait({self: self.seal()}, mode)
 
     def synchronize(self, mode: str = "auto") -> None:
         self.wait(mode)
         failures.raise_after_wait(self)
+
+    def interrupt(self) -> None:
+        """Ctrl-C has ended a wait. Stop the loops here, and in the queues that this one follows."""
+        default = self.device.default_queue
+        for queue in self.device.busy.copy():
+            is_followed = self.is_blocking and queue.is_blocking and default in (self, queue)
+            queue.interruptions += queue is self or is_followed
 
     def post(self, author: threading.Thread, error: BaseException) -> None:
         """Keep the error of a kernel that ran here."""

@@ -13,7 +13,7 @@ MAILBOX_BYTES = 16 + 8 * FAILURE_WORDS
 """Four uint32 come first: whether the record is taken, the number of the latest launch that
 failed, the words in the log, and whether lines did not fit. A new mailbox is all zeros."""
 LOG_WORDS = 2 << 20
-"""The uint64 of a log, which starts as zeros. A line is its site + 1, its kernel and its operands."""
+"""The uint64 of a log, which starts as zeros. A line is its site + 1, kernel and operands."""
 
 
 class Target(NamedTuple):

@@ -14,7 +14,9 @@ from itertools import groupby
 
 from treadle.compiler import ir
 from treadle.compiler.builder import Builder
+from treadle.compiler.passes.waiting import has_divergent_barrier, waits_as_one
 from treadle.compiler.types import ScalarType, boolean, int32, uint32
+from treadle.compiler.verifier import verify
 
 _LOCAL = ir.Access("local")
 _WARP_WAITS = ir.WARP.keys() - {"active_lanes"}
@@ -25,8 +27,11 @@ _AT_BARRIER, _AT_SYNCWARP, _SPINNING = -1, -2, -3
 _AT_WIDER_BARRIER = {"cluster_barrier": -4, "grid_barrier": -5}
 
 
-def make_resumable(program: ir.Program, waiting: set[ir.Loop]) -> ir.Program:
-    return _Rewriter(program, waiting).run()
+def resumable_if_needed(program: ir.Program, waiting: set[ir.Loop]) -> ir.Program:
+    """The program itself if lockstep serves it, and else its resumable form."""
+    if (waiting and not waits_as_one(program, waiting)) or has_divergent_barrier(program):
+        verify(program := _Rewriter(program, waiting).run())
+    return program
 
 
 class _Rewriter:
