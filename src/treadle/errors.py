@@ -68,6 +68,10 @@ class UnsupportedError(TreadleError):
     """The device lacks a feature."""
 
 
+class PartitionError(UnsupportedError, ValueError):
+    """A device cannot be split in the way that was asked for."""
+
+
 class GraphError(TreadleError, RuntimeError, ValueError):
     """A graph cannot be built, or changed, in the way that was asked."""
 

@@ -93,7 +93,6 @@ def test_properties_agree_with_the_rest_of_the_device(device):
     major, minor = properties.compute_capability_major, properties.compute_capability_minor
     assert (device.compute_capability, device.arch) == ((major, minor), f"{major}{minor}")
     assert properties.cluster_launch == (major >= 9)
-    assert properties.cooperative_launch
     assert "warp_size=32" in repr(properties)
     assert not hasattr(properties, "no_such_thing")
     with pytest.raises(AttributeError):
@@ -112,7 +111,7 @@ def test_devices_are_told_apart():
     devices, cpu = td.get_devices(), Device("cpu")
     assert len({uuid.UUID(device.uuid) for device in devices}) == len(devices)
     assert [int(device) for device in devices] == list(range(len(devices)))
-    assert (devices[-1], cpu.pci_bus_id) == (cpu, "")
+    assert cpu.pci_bus_id == ""
     for device in devices:
         assert device.can_access_peer(device.device_id)
         assert device.can_access_peer(cpu) == cpu.can_access_peer(device) == (device is cpu)

@@ -52,7 +52,7 @@ def test_without_cuda_the_default_is_the_cpu_and_asking_says_why(
     machine(*state)
     assert in_threads(1, lambda _: td.Device()) == [td.Device("cpu")]
     assert td.get_devices("cuda") == ()
-    for name in ("cuda", "gpu", "cuda:gpu:0", 1):
+    for name in ("cuda", "gpu", "cuda:gpu:0", 99):
         with pytest.raises(td.UnsupportedError, match=advice):
             td.Device(name)
 

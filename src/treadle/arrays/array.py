@@ -330,7 +330,7 @@ class Array(Methods):
             return str(self)
         items = items_text(self, separator=", ", prefix="Array(")
         shape = "" if self.size and "..." not in items else f"shape={self.shape}, "
-        return f"Array({items}, {shape}dtype={self.dtype}, device={self.device.filter_string!r})"
+        return f"Array({items}, {shape}dtype={self.dtype}, device={self.device._label!r})"
 
     def _sibling(self, view: View) -> Array:
         return Array(view, self._backend)
@@ -471,7 +471,7 @@ def _take_from_resource(device: Device, stream: StreamLike, is_zeroed: bool, siz
     buffer = device.allocate(size or 1, stream=device.default_stream if is_early else stream)
     if not (isinstance(buffer, Buffer) and buffer.device is device and buffer.size >= size):
         raise ValueError(
-            f"{device.memory_resource!r} was asked for {size} bytes on {device.filter_string}, "
+            f"{device.memory_resource!r} was asked for {size} bytes on {device._label}, "
             f"and gave {buffer!r}"
         )
     if is_zeroed:

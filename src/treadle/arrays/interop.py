@@ -33,7 +33,7 @@ def asarray(
     if copy is False:
         raise ValueError(
             f"copy=False, but the {type(obj).__name__} must be copied to become an Array of "
-            f"{view.dtype if dtype is None else np.dtype(dtype)} on {target.filter_string}"
+            f"{view.dtype if dtype is None else np.dtype(dtype)} on {target._label}"
         )
     result = empty_like(source, dtype, device=target)
     result[...] = source

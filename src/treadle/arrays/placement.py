@@ -31,8 +31,8 @@ def placed(objs: Sequence[Any], stream: Stream | None = None) -> tuple[Stream, S
     devices = list(dict.fromkeys([stream.device, *devices] if stream else devices))
     if len(devices) > 1:
         raise ValueError(
-            f"the arrays are on different devices, {devices[0].filter_string} and "
-            f"{devices[1].filter_string}; asarray(x, device=...) moves one"
+            f"the arrays are on different devices, {devices[0]._label} and "
+            f"{devices[1]._label}; asarray(x, device=...) moves one"
         )
     chosen = devices[0]._stream_for(stream) if devices else chosen
     return chosen, [_on(chosen, source, stream) for source in sources]

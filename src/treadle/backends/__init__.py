@@ -27,6 +27,8 @@ class Kind(NamedTuple):
 
     def devices(self) -> list[BackendDevice]:
         """In the driver's order. This starts the driver."""
+        if not _module(self.backend).may_have(self.device_type):
+            return []
         return [d for d in census(self.backend).devices if d.device_type == self.device_type]
 
 
@@ -36,11 +38,10 @@ SCORES = {
     Kind("native", "cpu"): 350,
     Kind("opencl", "cpu"): 300,
     Kind("opencl", "accelerator"): 75,
-    Kind("opencl", "custom"): 0,
 }
 """Every kind of device, the best first, on SYCL's scale."""
 
-# The module that has each back end's `census()` and `is_running()`.
+# The module that has each back end's `census()`, `may_have(device_type)` and `is_running()`.
 _MODULES = {"cuda": "cuda.discovery", "native": "native.device", "opencl": "opencl.discovery"}
 
 

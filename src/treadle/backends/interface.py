@@ -8,7 +8,7 @@ it may touch its items, since the host may be unable to.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from treadle.backends.code import Configured, Executable
+    from treadle.backends.facts import Facts
     from treadle.backends.graphics import Registration
     from treadle.backends.graphs import Graphs
     from treadle.backends.loading import Library
@@ -31,11 +32,14 @@ View: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
 Submit: TypeAlias = Callable[[tuple[Any, ...]], None]
 """Queues one launch, given its arguments."""
 Feature: TypeAlias = Literal[
-    "tensor maps", "OpenGL interop", "managed-memory hints", "managed-memory discards"
-]
+    "tensor maps", "OpenGL interop", "managed-memory hints", "managed-memory discards",
+    "NVML readings",
+]  # fmt: skip
 """What only some devices have, as an error names it."""
+Partition: TypeAlias = int | tuple[int, ...] | str
+"""The compute units of every sub-device, those of each, or the affinity domain of each."""
 
-HOST, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+HOST, CUDA, OPENCL, CUDA_HOST, CUDA_MANAGED = 1, 2, 4, 3, 13
 """DLPack's device types. The last two are pinned and managed memory."""
 DLPACK_HOST = (HOST, 0)
 """DLPack's device type and number for ordinary host memory."""
@@ -44,6 +48,13 @@ PER_THREAD_HANDLE = 2
 """CUDA's names for its two default streams, which every back end uses. 0 is the first as well."""
 EXIT_SECONDS = 1.0
 """At exit, queued work has this long to finish."""
+
+
+def partition_property(partition: Partition) -> str:
+    """The value of `core.typing.PartitionProperty` for a partition."""
+    if isinstance(partition, str):
+        return "partition_by_affinity_domain"
+    return "partition_equally" if isinstance(partition, int) else "partition_by_counts"
 
 
 class Limits(NamedTuple):
@@ -96,6 +107,11 @@ class Marker(ABC):
     @abstractmethod
     def is_done(self) -> bool:
         """Whether the work before this point has finished."""
+
+    @property
+    def status(self) -> str:
+        """A value of `core.typing.EventStatusType`."""
+        return "complete" if self.is_done else "submitted"
 
     @abstractmethod
     def synchronize(self, mode: str = "auto") -> None:
@@ -208,7 +224,8 @@ class BackendDevice(ABC):
     memory: Memory
     code_formats: frozenset[str] = frozenset()
     """The formats of object code that `load` takes."""
-    aspects = frozenset({"fp16", "fp64", "atomic64"})
+    parent: BackendDevice | None = None
+    """The device that a sub-device was split from."""
 
     @property
     def shares_host_memory(self) -> bool:
@@ -219,6 +236,11 @@ class BackendDevice(ABC):
     @abstractmethod
     def hardware(self) -> Hardware:
         """The device's name and size."""
+
+    @property
+    @abstractmethod
+    def facts(self) -> Facts:
+        """All else that the device tells about itself, which may take a while to read."""
 
     @property
     @abstractmethod
@@ -276,6 +298,10 @@ class BackendDevice(ABC):
     def can_access(self, peer: BackendDevice) -> bool:
         """Whether kernels here can be given the use of another device's memory."""
         return peer is self
+
+    def split(self, partition: Partition) -> Sequence[BackendDevice]:
+        """New sub-devices, by a partition that `facts` allows."""
+        raise UnsupportedError(f"{self.hardware.name} has no sub-devices")
 
     @abstractmethod
     def make_current(self) -> None:

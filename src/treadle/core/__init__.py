@@ -32,6 +32,17 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         PinnedMemoryResourceOptions,
     )
     from treadle.core.program import Program, ProgramOptions
+    from treadle.core.selectors import (
+        get_num_devices,
+        has_accelerator_devices,
+        has_cpu_devices,
+        has_gpu_devices,
+        select_accelerator_device,
+        select_cpu_device,
+        select_default_device,
+        select_device_with_aspects,
+        select_gpu_device,
+    )
     from treadle.core.tensor_map import TensorMapDescriptor
     from treadle.core.tensor_map_options import TensorMapDescriptorOptions
 
@@ -52,6 +63,9 @@ _LOADED_ON_USE = {
     "managed": "ManagedBuffer",
     "locations": "Host",
     "graphics": "GraphicsResource",
+    "selectors": "get_num_devices has_accelerator_devices has_cpu_devices has_gpu_devices "
+    "select_accelerator_device select_cpu_device select_default_device select_device_with_aspects "
+    "select_gpu_device",
     "tensor_map": "TensorMapDescriptor",
     "tensor_map_options": "TensorMapDescriptorOptions",
 }
@@ -66,7 +80,9 @@ __all__ = [
     "MemoryResource", "NVRTCError", "ObjectCode", "PER_THREAD_DEFAULT_STREAM",
     "PinnedMemoryResource", "PinnedMemoryResourceOptions", "Program", "ProgramOptions", "Stream",
     "StreamOptions", "TensorMapDescriptor", "TensorMapDescriptorOptions", "get_devices",
-    "host_launch", "launch", "use_stream",
+    "get_num_devices", "has_accelerator_devices", "has_cpu_devices", "has_gpu_devices",
+    "host_launch", "launch", "select_accelerator_device", "select_cpu_device",
+    "select_default_device", "select_device_with_aspects", "select_gpu_device", "use_stream",
 ]  # fmt: skip
 
 

@@ -145,6 +145,4 @@ def _check_reach(memory: Buffer | Storage, device: Device) -> None:
 
 
 def _out_of_reach(what: str, home: Device, device: Device) -> LaunchError:
-    return LaunchError(
-        f"the {what} is on {home.filter_string}, and the stream on {device.filter_string}"
-    )
+    return LaunchError(f"the {what} is on {home._label}, and the stream on {device._label}")

@@ -274,7 +274,7 @@ class Buffer(Resource, DLPackExporter):
 
     def __repr__(self) -> str:
         kind = "" if self._kind == "device" else f"{self._kind} "
-        return f"<Buffer of {self.size} {kind}bytes on {self.device.filter_string}>"
+        return f"<Buffer of {self.size} {kind}bytes on {self.device._label}>"
 
     def _give_up(self, is_stream_valid: bool) -> None:
         self._is_closed = True

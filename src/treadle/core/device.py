@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from treadle.backends import each_device
+from treadle.backends import SCORES, Kind, each_device
 from treadle.backends.interface import BackendDevice, Queue
 from treadle.core import selection
 from treadle.core.context import Context
@@ -20,9 +20,11 @@ from treadle.core.stream import ForeignStream, Stream, StreamLike, StreamOptions
 from treadle.core.typing import BackendType, DeviceType, ObjectCodeFormatType, SyncMode
 
 if TYPE_CHECKING:
+    from treadle.core import system
     from treadle.core.buffer import Buffer
     from treadle.core.graph.builder import GraphBuilder
     from treadle.core.memory import MemoryResource
+    from treadle.core.partitions import Origin
     from treadle.core.properties import DeviceProperties
 
 _devices: dict[BackendDevice, Device] = {}
@@ -43,12 +45,14 @@ class Device(DeviceFacts):
     The properties can also be read in numba.cuda's capitals, as in `device.WARP_SIZE`.
     """
 
-    __slots__ = ("_backend", "_default_stream", "_default_pool", "_memory_resource")
+    __slots__ = ("_backend", "_default_stream", "_default_pool", "_memory_resource", "_origin")
     _backend: BackendDevice
     _default_stream: Stream
     _default_pool: MemoryResource | None
     _memory_resource: MemoryResource | None
     """None while it is the default pool, to which arrays have a shorter way."""
+    _origin: Origin | None
+    """None but for a sub-device."""
 
     def __new__(cls, device_id: Device | int | str | None = None) -> Device:
         if device_id is None:
@@ -66,13 +70,13 @@ class Device(DeviceFacts):
 
     @property
     def device_id(self) -> int:
-        """The position among all devices, so that `Device(device_id)` is this one."""
-        return selection.position(self._backend)
+        """The position among all devices, so that `Device(device_id)` is this one, or its root."""
+        return selection.position(self._root._backend)
 
     @property
     def id(self) -> int:
         """The position among the devices of its back end, as `select_device` takes it."""
-        return get_devices(backend=self.backend).index(self)
+        return selection.position(self._root._backend, self.backend)
 
     @property
     def name(self) -> str:
@@ -103,8 +107,18 @@ class Device(DeviceFacts):
 
     @property
     def filter_string(self) -> str:
-        """The string that selects this device."""
-        return selection.filter_string(self._backend)
+        """The string that selects this device. For a sub-device it is a ValueError."""
+        return self.get_filter_string()
+
+    @property
+    def default_selector_score(self) -> int:
+        """How good the device is taken to be. Of several that match, the highest is chosen."""
+        return SCORES[Kind(self._backend.backend, self._backend.device_type)]
+
+    @property
+    def parent_device(self) -> Device | None:
+        """The device that this one was split from, if it is a sub-device."""
+        return self._origin.parent if self._origin else None
 
     @property
     def compute_capability(self) -> ComputeCapability:
@@ -149,6 +163,41 @@ class Device(DeviceFacts):
     def default_stream(self) -> Stream:
         """The stream that work goes to unless another is named."""
         return self._default_stream
+
+    def get_filter_string(
+        self, include_backend: bool = True, include_device_type: bool = True
+    ) -> str:
+        """A string that selects this device, with or without its first two parts."""
+        if self._origin:
+            raise ValueError(f"{self!r} is a sub-device, which no filter string selects")
+        return selection.filter_string(self._backend, include_backend, include_device_type)
+
+    def print_device_info(self) -> None:
+        """Print what tells the device from others."""
+        rows = {
+            "Name": self.name,
+            "Driver version": self.driver_version,
+            "Vendor": self.vendor,
+            "Sub-device" if self._origin else "Filter string": self._label,
+        }
+        print(*(f"    {title:16}{text}" for title, text in rows.items()), sep="\n")
+
+    def create_sub_devices(self, *, partition: int | Sequence[int] | str) -> tuple[Device, ...]:
+        """Split the device. The same partition gives the same sub-devices again.
+
+        An int gives as many as fit of that many compute units each, a sequence one for each of its
+        counts but 0, and an affinity domain, such as "numa" or "L2_cache", one for each of those.
+        """
+        from treadle.core.partitions import sub_devices
+
+        return sub_devices(self, partition)
+
+    def to_system_device(self) -> system.Device:
+        """The same GPU as NVML monitors it. They are matched by UUID, since their orders differ."""
+        self._backend.require("NVML readings")
+        from treadle.core import system
+
+        return system.Device(uuid=self.uuid)
 
     def can_access_peer(self, peer: Device | int | str) -> bool:
         """Whether kernels on this device can be given the use of another's memory."""
@@ -237,10 +286,23 @@ class Device(DeviceFacts):
         raise AttributeError(f"'Device' object has no attribute {name!r}", name=name, obj=self)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin:
+            from treadle.core.partitions import sub_device
+
+            return sub_device, self._origin[:3]
         return Device, (self.filter_string,)
 
     def __repr__(self) -> str:
-        return f"<Device {self.filter_string}, {self.name}>"
+        return f"<Device {self._label}, {self.name}>"
+
+    @property
+    def _label(self) -> str:
+        """What messages call the device: its filter string, and for a sub-device a number too."""
+        return self._origin.label if self._origin else self.filter_string
+
+    @property
+    def _root(self) -> Device:
+        return self._origin.parent._root if self._origin else self
 
     def _select(self) -> None:
         stream = current.peek()
@@ -274,7 +336,7 @@ def device_of(backend: BackendDevice) -> Device:
     if backend not in _devices:
         device = object.__new__(Device)
         device._backend = backend
-        device._default_pool = device._memory_resource = None
+        device._default_pool = device._memory_resource = device._origin = None
         device._default_stream = Stream._create(device, backend.default_queue)
         _devices.setdefault(backend, device)  # Of two threads that get here, the first wins.
     return _devices[backend]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from treadle.core.graph.capture import CaptureQueue, Place
     from treadle.core.ipc import IPCEventDescriptor, SharedEvent
     from treadle.core.stream import StreamLike
+    from treadle.core.typing import EventStatusType
 
 
 class EventOptions(Options):
@@ -102,6 +103,18 @@ class Event(Resource):
         """Whether the work before the event has finished."""
         self._check_live()
         return (not self._shared or self._shared.signal.latest.poll()) and self._marker.is_done
+
+    @property
+    def execution_status(self) -> EventStatusType:
+        """How far the work before the event has come. Asking never waits."""
+        from treadle.core.typing import EventStatusType
+
+        self._check_open()
+        if self._place:
+            return EventStatusType.UNKNOWN_STATUS
+        if self._shared and not self._shared.signal.latest.poll():
+            return EventStatusType.SUBMITTED
+        return EventStatusType(self._marker.status)
 
     def query(self) -> bool:
         """`is_done`, as numba.cuda spells it."""

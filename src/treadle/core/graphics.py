@@ -194,7 +194,7 @@ class GraphicsResource(Resource):
     def __repr__(self) -> str:
         state = "closed " if self._is_closed else "mapped " if self.is_mapped else ""
         kind = "image" if self._is_image else "buffer"
-        return f"<GraphicsResource, {state}OpenGL {kind} on {self._device.filter_string}>"
+        return f"<GraphicsResource, {state}OpenGL {kind} on {self._device._label}>"
 
     def _check_open(self) -> None:
         if self._is_closed:

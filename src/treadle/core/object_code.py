@@ -131,7 +131,7 @@ class ObjectCode:
                 if self._code_type == ObjectCodeFormatType.OPENCL:
                     remedy = "it needs an OpenCL device"
                 raise UnsupportedError(
-                    f"{device.filter_string} cannot load {self._code_type} code: {remedy}"
+                    f"{device._label} cannot load {self._code_type} code: {remedy}"
                 )
             # Of two threads that get here the first wins, so both see the same variables.
             self._libraries.setdefault(device, device._backend.load(self._code))

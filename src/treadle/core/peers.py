@@ -70,7 +70,7 @@ class PeerSet(MutableSet[Device]):
         return self
 
     def __contains__(self, value: object) -> bool:
-        return any(value in (peer, peer.device_id, peer.filter_string) for peer in self)
+        return any(value in (peer, peer.device_id, peer._label) for peer in self)
 
     def __iter__(self) -> Iterator[Device]:
         return iter(sorted(map(device_of, self._resource._pool.peers), key=int))
@@ -79,7 +79,7 @@ class PeerSet(MutableSet[Device]):
         return len(self._resource._pool.peers)
 
     def __repr__(self) -> str:
-        return f"<peers {{{', '.join(peer.filter_string for peer in self)}}}>"
+        return f"<peers {{{', '.join(peer._label for peer in self)}}}>"
 
     @classmethod
     def _from_iterable(cls, it: Iterable[Any]) -> set[Any]:

@@ -136,7 +136,7 @@ class PoolResource(BuiltinResource, Resource):
             del self._open_pool
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} on {self._device.filter_string}>"
+        return f"<{type(self).__name__} on {self._device._label}>"
 
     @property
     def _pool(self) -> Pool:

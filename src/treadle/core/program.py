@@ -189,7 +189,7 @@ class Program(Closable):
     def _compile_opencl(self, store: _Store) -> Compiled:
         if not (device := Device()).can_load(ObjectCodeFormatType.OPENCL):
             raise UnsupportedError(
-                f"{device.filter_string} cannot compile OpenCL C: make an OpenCL device current"
+                f"{device._label} cannot compile OpenCL C: make an OpenCL device current"
             )
         from treadle.backends.opencl import flags, library
 

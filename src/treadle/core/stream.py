@@ -211,7 +211,7 @@ class Stream(Resource):
 
     def __repr__(self) -> str:
         name = "default" if self is self.device.default_stream else f"{id(self):#x}"
-        return f"<Stream {name} on {self.device.filter_string}>"
+        return f"<Stream {name} on {self.device._label}>"
 
 
 StreamLike: TypeAlias = Stream | ForeignStream | int | None

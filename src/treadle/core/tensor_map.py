@@ -92,8 +92,7 @@ class TensorMapDescriptor:
         view = tensor if isinstance(tensor, StridedMemoryView) else StridedMemoryView(tensor)
         if (device := _device_for(view, self._device)) is not self._device:
             raise ValueError(
-                f"the array is on {device.filter_string}, and the tensor map on "
-                f"{self._device.filter_string}"
+                f"the array is on {device._label}, and the tensor map on {self._device._label}"
             )
         old = self._tiling
         if view.strides == (1,):
@@ -112,7 +111,7 @@ class TensorMapDescriptor:
     def __repr__(self) -> str:
         return (
             f"<TensorMapDescriptor of {self._data_type}{list(self._tiling.shape)} in boxes of "
-            f"{self._tiling.box} on {self._device.filter_string}>"
+            f"{self._tiling.box} on {self._device._label}>"
         )
 
     def _encode(self, tiling: Tiling, view: StridedMemoryView) -> None:

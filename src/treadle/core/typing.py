@@ -7,6 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:  # `__getattr__` loads these on first use.
+    from treadle.core.device_enums import (
+        EventStatusType,
+        FpConfig,
+        GlobalMemCacheType,
+        LocalMemType,
+        MemoryOrder,
+        MemoryScope,
+        PartitionProperty,
+    )
     from treadle.core.graphics import GraphicsRegisterFlag
     from treadle.core.tensor_map_options import (
         TensorMapDataType,
@@ -21,13 +30,20 @@ __all__ = [
     "ClusterSchedulingPolicyType",
     "CompilerBackendType",
     "DeviceType",
+    "EventStatusType",
+    "FpConfig",
+    "GlobalMemCacheType",
     "GraphCaptureModeType",
     "GraphConditionalType",
     "GraphMemoryType",
     "GraphNodeType",
     "GraphicsRegisterFlag",
+    "LocalMemType",
     "ManagedMemoryLocationType",
+    "MemoryOrder",
+    "MemoryScope",
     "ObjectCodeFormatType",
+    "PartitionProperty",
     "SourceCodeType",
     "SyncMode",
     "TensorMapDataType",
@@ -41,8 +57,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'treadle.core.typing' has no attribute {name!r}")
-    home = "tensor_map_options" if name.startswith("TensorMap") else "graphics"
-    return getattr(import_module(f"treadle.core.{home}"), name)
+    homes = {"TensorMap": "tensor_map_options", "Graphics": "graphics", "": "device_enums"}
+    home = next(homes[start] for start in homes if name.startswith(start))
+    return globals().setdefault(name, getattr(import_module(f"treadle.core.{home}"), name))
 
 
 class Choice(StrEnum):
@@ -65,8 +82,8 @@ class BackendType(Choice):
 
 BackendType.ALL.__doc__ = "Any back end."
 BackendType.CUDA.__doc__ = "NVIDIA's driver."
-BackendType.HIP.__doc__ = "AMD's HIP runtime."
-BackendType.LEVEL_ZERO.__doc__ = "Intel's Level Zero driver."
+BackendType.HIP.__doc__ = "AMD's HIP runtime, for which treadle has no back end yet."
+BackendType.LEVEL_ZERO.__doc__ = "Intel's Level Zero driver, for which treadle has no back end yet."
 BackendType.OPENCL.__doc__ = "An OpenCL driver."
 BackendType.NATIVE.__doc__ = "treadle's own compiler and threads, on the CPU."
 

@@ -261,7 +261,7 @@ class Kernel(Jitted):
 
         if (latest := self._latest.get(device._backend)) is None:
             raise RuntimeError(
-                f"{self.__name__} has not been compiled for {device.filter_string}: "
+                f"{self.__name__} has not been compiled for {device._label}: "
                 f"launch it, or call {self.__name__}.specialize(*args)"
             )
         return AnyBlock(*latest, self._max_threads)

@@ -32,6 +32,7 @@ from treadle.errors import CUDAError
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
+    from treadle.backends.facts import Facts
     from treadle.backends.graphics import Registration
     from treadle.backends.graphs import Graphs
     from treadle.backends.loading import Library
@@ -89,6 +90,12 @@ class CudaDevice(BackendDevice):
     @property
     def hardware(self) -> Hardware:
         return self._hardware
+
+    @cached_property
+    def facts(self) -> Facts:
+        from treadle.backends.cuda.facts import facts_of
+
+        return facts_of(self)
 
     @property
     def context_handle(self) -> int:
@@ -244,6 +251,8 @@ class CudaDevice(BackendDevice):
         self._destroy_dropped()
 
     def _missing_for(self, feature: Feature) -> str | None:
+        if feature == "NVML readings":
+            return None
         if feature == "OpenGL interop":
             status, address, _ = cu.cuGetProcAddress(b"cuGraphicsGLRegisterBuffer", 12000, 0)
             return None if not status and address else "a driver with OpenGL's calls"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 
 from treadle.backends import Census
 from treadle.compiler.cache import compile_lock
+from treadle.errors import CUDAError
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.device import CudaDevice
@@ -39,11 +40,16 @@ def census() -> Census:
         return _census()
 
 
+def may_have(device_type: str) -> bool:
+    """Only the census can tell."""
+    return True
+
+
 def is_running() -> bool:
     """Whether any library has started the driver in this process. Asking does not start it."""
     try:
         return not ctypes.CDLL(LIBRARY).cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
-    except OSError:
+    except (OSError, AttributeError):
         return False
 
 
@@ -56,9 +62,14 @@ def gpus() -> tuple[CudaDevice, ...]:
 def _census() -> Census:
     if reason := _obstacle():
         return Census(reason=reason)
-    from treadle.backends.cuda.device import all_devices
+    try:
+        from treadle.backends.cuda.device import all_devices
 
-    return Census(all_devices())
+        return Census(all_devices())
+    except (ImportError, OSError) as error:
+        return Census(reason=f"cuda-bindings does not load ({error}): reinstall it")
+    except (CUDAError, RuntimeError) as error:  # The bindings raise the second for a missing call.
+        return Census(reason=f"NVIDIA's driver cannot describe its GPUs ({error}): run nvidia-smi")
 
 
 def _obstacle() -> str | None:
@@ -66,6 +77,8 @@ def _obstacle() -> str | None:
         library = ctypes.CDLL(LIBRARY)
     except OSError:
         return f"CUDA needs an NVIDIA GPU and its driver, and {LIBRARY} was not found: install it"
+    if not (hasattr(library, "cuDriverGetVersion") and hasattr(library, "cuInit")):
+        return f"the {LIBRARY} that was found is not NVIDIA's driver: take it off the library path"
     number = ctypes.c_int()
     status = library.cuDriverGetVersion(ctypes.byref(number))
     if not status:

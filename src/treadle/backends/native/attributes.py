@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from treadle.backends.interface import BackendDevice
-
-_L2_SIZE = "/sys/devices/system/cpu/cpu0/cache/index2/size"
+from treadle.backends.native.topology import data_caches
 
 
 def attribute(cpu: BackendDevice, name: str) -> int:
@@ -48,11 +47,7 @@ def _kilohertz() -> int:
 
 
 def _l2_bytes() -> int:
-    try:
-        with open(_L2_SIZE) as file:
-            return int(file.read().strip().removesuffix("K")) << 10
-    except OSError:
-        return 0
+    return next((cache.size for cache in data_caches(0) if cache.level == 2), 0)
 
 
 _MEASURED: dict[str, Callable[[], int]] = {"CLOCK_RATE": _kilohertz, "L2_CACHE_SIZE": _l2_bytes}

@@ -25,6 +25,7 @@ from treadle.compiler.cache import Cache, counters
 from treadle.compiler.printer import format_program
 
 if TYPE_CHECKING:
+    from treadle.backends.native.device import NativeDevice
     from treadle.backends.native.emitter import Module
 
 Call: TypeAlias = tuple[Callable[..., None], bytes, Any, Callable[[int], None]]
@@ -51,7 +52,7 @@ def _emit(program: ir.Program) -> Module:
     return emitter.emit(program, target.host())
 
 
-def compile_program(program: ir.Program) -> NativeExecutable:
+def compile_program(program: ir.Program, device: NativeDevice) -> NativeExecutable:
     reporting = sites(program)
     numbers = site_numbers(reporting)
     text = format_program(program), str([numbers[id(site.attr)] for site in reporting])
@@ -69,7 +70,7 @@ def compile_program(program: ir.Program) -> NativeExecutable:
             counters.compilations += 1
         library = target.Library(code, *(teams.ENTRIES if is_team else ["kernel"]))
         _libraries.put(key, loaded := (library, Layout(*layout)))
-    parts = key, source, *loaded, attributes, _RecordReader(program, loaded[1], reporting)
+    parts = device, key, source, *loaded, attributes, _RecordReader(program, loaded[1], reporting)
     if program.is_cooperative:
         return CooperativeExecutable(*parts)
     return ClusterExecutable(*parts) if is_team else NativeExecutable(*parts)
@@ -78,6 +79,7 @@ def compile_program(program: ir.Program) -> NativeExecutable:
 class NativeExecutable(Executable):
     def __init__(
         self,
+        device: NativeDevice,
         cache_key: str,
         source: str | ir.Program,
         library: target.Library,
@@ -91,7 +93,7 @@ class NativeExecutable(Executable):
         self._layout = layout
         self._attributes = attributes
         self._take_records = take_records
-        self._launch = runtime.entries().launch
+        self._launch = runtime.entries(device).launch
 
     @property
     def source(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from treadle.backends.interface import (
     Hardware,
     Limits,
     Marker,
+    Partition,
     Queue,
 )
 from treadle.backends.native import queue as queues
@@ -23,7 +25,9 @@ from treadle.backends.native.memory import NativeMemory
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
+    from treadle.backends.facts import Facts
     from treadle.backends.graphs import Graphs
+    from treadle.backends.native.topology import Cores
     from treadle.backends.sharing import Sharing
     from treadle.compiler import ir
 
@@ -55,9 +59,29 @@ class NativeDevice(BackendDevice):
     priorities = range(-5, 1)  # They are advice, and the system's scheduler takes none.
 
     def __init__(self) -> None:
+        self.busy_blocking: set[queues.ThreadQueue] = set()
+        """The queues with work that the default queue waits for."""
         self.default_queue = queues.InlineQueue(self)
         self.memory = NativeMemory()
         self._per_thread = threading.local()
+
+    @property
+    def threads(self) -> int:
+        """How many run a launch, its caller among them."""
+        return thread_count()
+
+    @cached_property
+    def cores(self) -> Cores:
+        """Those that sub-devices share out."""
+        from treadle.backends.native.topology import usable_cores
+
+        return usable_cores(self.threads)
+
+    @cached_property
+    def facts(self) -> Facts:
+        from treadle.backends.native.facts import facts_of
+
+        return facts_of(self)
 
     @property
     def hardware(self) -> Hardware:
@@ -66,7 +90,7 @@ class NativeDevice(BackendDevice):
         return Hardware(
             name=f"CPU ({host().cpu})",
             compute_capability=(9, 0),
-            multiprocessor_count=thread_count(),
+            multiprocessor_count=self.threads,
             max_threads_per_multiprocessor=self.limits.max_threads_per_block,
             vector_bytes=host().register_bits // 8,
         )
@@ -101,13 +125,28 @@ class NativeDevice(BackendDevice):
 
         return attribute(self, name)
 
+    def can_access(self, peer: BackendDevice) -> bool:
+        return isinstance(peer, NativeDevice)
+
+    def split(self, partition: Partition) -> Sequence[NativeDevice]:
+        from treadle.backends.native.groups import split
+
+        return split(self, partition)
+
+    def on_own_cores(self, function: Callable[..., None]) -> Callable[..., None]:
+        """An entry of the runtime, made to run on this device's cores."""
+        return function
+
+    def adopt_thread(self) -> None:
+        """Keep the calling thread, which is a queue's, on this device's cores."""
+
     def make_current(self) -> None:
         """Other libraries have no such state for the CPU."""
 
     def compile(self, program: ir.Program) -> Executable:
         from treadle.backends.native.compiler import compile_program
 
-        return compile_program(program)
+        return compile_program(program, self)
 
     def create_queue(self, is_blocking: bool, priority: int = 0) -> Queue:
         return queues.ThreadQueue(self, is_blocking, priority)
@@ -126,11 +165,11 @@ class NativeDevice(BackendDevice):
         return queues.NativeMarker(self.default_queue)
 
     def order_after_all(self, queue: Queue) -> None:
-        for other in queues.busy_queues() - {queue}:
+        for other in queues.busy_queues(self) - {queue}:
             queue.wait_for(other.record())
 
     def synchronize(self, mode: str = "auto") -> None:
-        queues.drain_all(mode)
+        queues.drain_all(mode, self)
         failures.raise_after_device_wait(self)
 
     def set_profiling(self, is_on: bool) -> None:
@@ -143,6 +182,11 @@ CPU = NativeDevice()
 def census() -> Census:
     """The CPU is always there."""
     return Census((CPU,))
+
+
+def may_have(device_type: str) -> bool:
+    """Whether the census could hold such a device."""
+    return device_type == CPU.device_type
 
 
 def is_running() -> bool:

@@ -30,6 +30,7 @@ from treadle.backends.interface import Queue
 from treadle.backends.memory import address_of
 from treadle.backends.native import runtime
 from treadle.backends.native.compiler import NativeExecutable
+from treadle.backends.native.device import NativeDevice
 from treadle.compiler.cache import compile_lock
 
 _END, _LAUNCH, _COPY, _FILL, _CALL_C, _CALL_PYTHON, _JUMP = range(7)
@@ -39,13 +40,15 @@ _ZERO = ctypes.c_uint32()
 
 class NativeGraphs(Graphs):
     def instantiate(self, plan: Plan, uses_priorities: bool) -> Replay:
-        return NativeReplay(plan)
+        with compile_lock:
+            return NativeReplay(plan, runtime.entries(cast(NativeDevice, self.device)).replay)
 
 
 class NativeReplay(Replay):
     """Events belong to queues, so the plan is cut at them, and each stretch is one launch."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, replay: Callable[..., None]) -> None:
+        self._replay = replay
         self.update(plan)
 
     def launch(self, queue: Queue) -> None:
@@ -62,7 +65,7 @@ class NativeReplay(Replay):
         actions = (step.action for step in plan if step.action)
         for is_event, group in itertools.groupby(actions, lambda a: isinstance(a, Record | Wait)):
             stretch = list(group)
-            parts += stretch if is_event else [_Assembler(plan).launchable(stretch)]
+            parts += stretch if is_event else [_Assembler(plan).launchable(stretch, self._replay)]
         self._parts = parts
 
 
@@ -73,11 +76,10 @@ class _Assembler:
         self._kept: list[object] = [plan]
         self._most_words = 0
 
-    def launchable(self, actions: Iterable[Action]) -> Configured:
+    def launchable(self, actions: Iterable[Action], replay: Callable[..., None]) -> Configured:
         """What a queue takes for a kernel. In the place of its reader, this keeps itself alive."""
         steps = b"".join((*self._steps(actions), _step(_END)))
-        with compile_lock:
-            config = runtime.entries().replay, steps, self._most_words, self
+        config = replay, steps, self._most_words, self
         return Configured(cast(Any, None), config, cast(Any, None), lambda: None)
 
     def _steps(self, actions: Iterable[Action]) -> list[bytes]:

@@ -13,7 +13,16 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from treadle.backends.interface import HostArray, MemoryInfo, Queue, View
-from treadle.backends.memory import Finalizer, Kind, Memory, Pool, PoolOptions, address_of, bytes_at
+from treadle.backends.memory import (
+    Finalizer,
+    Kind,
+    Memory,
+    Opaque,
+    Pool,
+    PoolOptions,
+    address_of,
+    bytes_at,
+)
 from treadle.backends.native import leftovers
 from treadle.backends.pooling import HOST_DEFAULTS, Block, BlockPool
 
@@ -45,6 +54,10 @@ class NativeMemory(Memory):
 
     def mapped(self, array: HostArray) -> View:
         return array
+
+    def can_reach(self, view: View) -> bool:
+        """The CPU and its sub-devices have the same memory."""
+        return not isinstance(view, Opaque)
 
     def is_pinned(self, array: HostArray) -> bool:
         low, high = byte_bounds(array)

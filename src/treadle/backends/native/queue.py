@@ -45,7 +45,6 @@ POLL_SECONDS = 0.05
 created: weakref.WeakValueDictionary[int, ThreadQueue] = weakref.WeakValueDictionary()
 """The live queues that have threads, by handle."""
 _busy: set[ThreadQueue] = set()
-_busy_blocking: set[ThreadQueue] = set()
 
 
 class Task:
@@ -95,6 +94,11 @@ class NativeMarker(Marker):
         leftovers.collect()
         return is_done
 
+    @property
+    def status(self) -> str:
+        is_running = self.task.queue and self.task.queue.is_running
+        return "complete" if self.is_done else "running" if is_running else "submitted"
+
     def synchronize(self, mode: str = "auto") -> None:
         host_functions.refuse_to_wait()
         _wait([self.task], mode)
@@ -110,13 +114,15 @@ class InlineQueue(Queue):
 
     def __init__(self, device: NativeDevice) -> None:
         super().__init__(device, DEFAULT_HANDLE, is_blocking=True, priority=0)
+        self._ahead = device.busy_blocking
 
     def submitter(self, kernel: Configured, wait: bool) -> Submit:
         launch, code, shape, reader = kernel.config
+        ahead = self._ahead
 
         def submit(arguments: tuple[Any, ...]) -> None:
-            if _busy_blocking:
-                _drain(_busy_blocking)
+            if ahead:
+                _drain(ahead)
             try:
                 launch(code, shape, arguments, 0, reader)
             except KernelFailure as failure:
@@ -127,11 +133,11 @@ class InlineQueue(Queue):
         return submit
 
     def copy(self, target: View, source: View) -> None:
-        _drain(_busy_blocking)
+        _drain(self._ahead)
         _copy(target, source)
 
     def clear(self, target: View) -> None:
-        _drain(_busy_blocking)
+        _drain(self._ahead)
         target.fill(0)
 
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
@@ -145,15 +151,15 @@ class InlineQueue(Queue):
         self.copy(target, source)
 
     def call(self, function: Callable[[], object]) -> None:
-        _drain(_busy_blocking)
+        _drain(self._ahead)
         host_functions.run(function)
 
     def retain(self, view: View) -> None:
-        for queue in _busy_blocking.copy():
+        for queue in self._ahead.copy():
             queue.retain(view)
 
     def mark(self, marker: Any) -> None:
-        _drain(_busy_blocking)
+        _drain(self._ahead)
         marker.place_now(self)
 
     def wait_for(self, marker: Any) -> None:
@@ -167,16 +173,18 @@ class InlineQueue(Queue):
 
     def synchronize(self, mode: str = "auto") -> None:
         host_functions.refuse_to_wait()
-        _drain(_busy_blocking, mode)
+        _drain(self._ahead, mode)
         _conclude_wait(self)
 
 
 class ThreadQueue(Queue):
     """A created queue. It has a thread for as long as it has work."""
 
+    device: NativeDevice
+
     def __init__(self, device: NativeDevice, is_blocking: bool, priority: int) -> None:
         super().__init__(device, id(self), is_blocking, priority)
-        self._memberships = (_busy, _busy_blocking) if is_blocking else (_busy,)
+        self._memberships = (_busy, device.busy_blocking) if is_blocking else (_busy,)
         self._tasks: deque[Task] = deque()  # The first is the one that runs.
         self._cancel = ctypes.c_int64()
         self.reset()
@@ -262,10 +270,13 @@ class ThreadQueue(Queue):
         self.changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._staged_bytes = 0
+        self.is_running = False
+        """Whether a task is under way, other than a wait for another queue."""
         while self._tasks:
             self._tasks.pop().finish()
 
     def _hold(self, task: Task) -> None:
+        self.is_running = False
         while not (task.wait(POLL_SECONDS) or self._cancel.value):
             pass
 
@@ -288,6 +299,7 @@ class ThreadQueue(Queue):
 
     @leftovers.barred()
     def _serve(self) -> None:
+        self.device.adopt_thread()
         while True:
             with self.changed:
                 if self._thread is not threading.current_thread():
@@ -296,11 +308,12 @@ class ThreadQueue(Queue):
                     self._thread = None
                     return
                 self._cancel.value = 0
+                self.is_running = True
             self._run(self._tasks[0])
             with self.changed:
                 self._tasks.popleft().finish()
                 if not self._tasks:
-                    self._staged_bytes = 0
+                    self._staged_bytes, self.is_running = 0, False
                     for members in self._memberships:
                         members.discard(self)
                 self.changed.notify_all()
@@ -315,15 +328,16 @@ class ThreadQueue(Queue):
                 failures.post(task.author, self, error)
 
 
-def busy_queues() -> set[ThreadQueue]:
-    """The queues that have work now."""
-    return _busy.copy()
+def busy_queues(device: NativeDevice) -> set[ThreadQueue]:
+    """A device's queues that have work now."""
+    return {queue for queue in _busy.copy() if queue.device is device}
 
 
-def drain_all(mode: str) -> None:
-    """Wait for the work in every queue."""
+def drain_all(mode: str, device: NativeDevice | None = None) -> None:
+    """Wait for the work in every queue of a device, or of the CPU and all its sub-devices."""
     host_functions.refuse_to_wait()
-    _drain(_busy, mode)
+    if _busy:
+        _drain(busy_queues(device) if device else _busy, mode)
     leftovers.collect()
 
 
@@ -390,8 +404,8 @@ def _shut_down() -> None:
 def _leave_work_to_parent() -> None:
     for queue in created.values():
         queue.reset()
+        queue.device.busy_blocking.clear()
     _busy.clear()
-    _busy_blocking.clear()
 
 
 at_fork(after_in_child=_leave_work_to_parent)

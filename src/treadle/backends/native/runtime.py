@@ -1,4 +1,4 @@
-"""Loads `runtime.ll` and `replay.ll`, and sets up their pool of workers for this process."""
+"""Loads `runtime.ll` and `replay.ll`, and sets up a pool of workers for a device."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.backends.native import target
-from treadle.backends.native.device import thread_count
+from treadle.backends.native.device import CPU, NativeDevice
 from treadle.compiler import disk_cache
 from treadle.compiler.cache import at_fork
 
@@ -77,10 +77,15 @@ def _object_code() -> bytes:
     return code
 
 
-@functools.cache
-def entries() -> Entries:
+def entries(device: NativeDevice = CPU) -> Entries:
     """Call this under the compile lock."""
-    workers = thread_count() - 1
+    return _load(device)
+
+
+@functools.cache
+def _load(device: NativeDevice) -> Entries:
+    """Each device has a copy of the runtime, whose globals are its workers."""
+    workers = device.threads - 1
     mailboxes = ctypes.create_string_buffer(_MAILBOX_BYTES * (workers + 1))  # One to align them.
     constants = {
         "workers": workers,
@@ -110,4 +115,5 @@ def entries() -> Entries:
     # Workers outlive the interpreter's own shutdown, so their code and data must too.
     _python_function("Py_IncRef", None, py_object)((library, mailboxes, methods))
     create = _python_function("PyCFunction_NewEx", py_object, c_void_p, c_void_p, c_void_p)
-    return Entries(*(create(ctypes.addressof(method), None, None) for method in methods))
+    functions = (create(ctypes.addressof(method), None, None) for method in methods)
+    return Entries(*map(device.on_own_cores, functions))

@@ -17,12 +17,15 @@ from treadle.backends import failures, host_functions
 from treadle.backends.interface import (
     DEFAULT_HANDLE,
     EXIT_SECONDS,
+    OPENCL,
     PER_THREAD_HANDLE,
     BackendDevice,
+    Feature,
     Hardware,
+    Partition,
     Queue,
 )
-from treadle.backends.opencl import driver, traits
+from treadle.backends.opencl import discovery, driver, traits
 from treadle.backends.opencl import queue as queues
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.lifetime import Releases
@@ -34,12 +37,11 @@ from treadle.errors import TreadleError, UnsupportedError
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
+    from treadle.backends.facts import Facts
     from treadle.backends.graphs import Graphs
     from treadle.backends.loading import Library
     from treadle.backends.sharing import Sharing
     from treadle.compiler import ir
-
-DLPACK_OPENCL = 4
 
 _ordinals = itertools.count()
 _started: set[OpenCLDevice] = set()
@@ -58,16 +60,11 @@ class OpenCLDevice(BackendDevice):
     def __init__(self, cl_device: Any, parent: OpenCLDevice | None = None) -> None:
         self.cl_device = cl_device
         self.parent = parent
-        self.device_type = traits.type_of(cl_device)
-        self.dlpack_device = (DLPACK_OPENCL, next(_ordinals))
+        self.device_type = discovery.type_of(cl_device)
+        self.dlpack_device = (OPENCL, next(_ordinals))
         self.identity = traits.identity_of(cl_device)
         self.limits = traits.limits_of(cl_device)
         self.target = traits.target_of(cl_device)
-        self.aspects = frozenset(
-            ["fp16"]
-            + ["fp64"] * self.target.has_float64
-            + ["atomic64"] * self.target.has_int64_atomics
-        )
         self._hardware = traits.hardware_of(cl_device)
         self.runs_at_flush = cl_device.platform.name == "Oclgrind"
         """Whether the caller of a flush runs the commands, so that none may wait for the host."""
@@ -97,6 +94,12 @@ class OpenCLDevice(BackendDevice):
         return self._hardware
 
     @cached_property
+    def facts(self) -> Facts:
+        from treadle.backends.opencl.facts import facts_of
+
+        return facts_of(self.cl_device)
+
+    @cached_property
     def uuid(self) -> bytes:
         """Made from the device's place among its platform's. A sub-device has its parent's."""
         if self.parent:
@@ -105,10 +108,6 @@ class OpenCLDevice(BackendDevice):
         position = raw.platform.get_devices().index(raw)
         name = f"{position}.{raw.name}.{raw.platform.name}.{platform.node()}"
         return uuid.uuid5(uuid.NAMESPACE_DNS, name).bytes
-
-    @property
-    def context_handle(self) -> int:
-        return int(self.cl_context.int_ptr)
 
     @cached_property
     def primitives(self) -> frozenset[str]:
@@ -128,6 +127,11 @@ class OpenCLDevice(BackendDevice):
 
     def attribute(self, name: str) -> int:
         return self._attributes[name]
+
+    def split(self, partition: Partition) -> list[OpenCLDevice]:
+        from treadle.backends.opencl.facts import split
+
+        return [OpenCLDevice(part, self) for part in split(self.cl_device, partition)]
 
     def make_current(self) -> None:
         """OpenCL has no such state."""
@@ -195,6 +199,9 @@ class OpenCLDevice(BackendDevice):
                 if driver.is_done(queue.last):
                     self.busy.discard(queue)
                     queue.last = self.turn = None
+
+    def _missing_for(self, feature: Feature) -> str:
+        return "an NVIDIA GPU, through the CUDA back end"
 
     @cached_property
     def _attributes(self) -> dict[str, int]:

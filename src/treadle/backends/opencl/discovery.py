@@ -11,6 +11,7 @@ from treadle.backends import Census
 from treadle.compiler.cache import compile_lock
 
 OLDEST = (1, 2)
+_TYPE_BITS = {"gpu": 4, "cpu": 2, "accelerator": 8}
 NO_PACKAGE = 'PyOpenCL is not installed: install treadle\'s opencl extra (pip install ".[opencl]")'
 NO_DRIVER = (
     "no OpenCL driver was found: install your GPU's, or PoCL for the CPU (on Debian and Ubuntu, "
@@ -25,6 +26,12 @@ def census() -> Census:
         return _census()
 
 
+def may_have(device_type: str) -> bool:
+    """Whether the drivers list such a device. Unlike the census, this loads no back end."""
+    with compile_lock:
+        return any(type_of(device) == device_type for device in _survey()[0])
+
+
 def is_running() -> bool:
     """Whether there are devices yet. No other library can have memory at one of their addresses."""
     return bool(_census.cache_info().currsize)
@@ -36,21 +43,40 @@ def version_in(text: str) -> tuple[int, int]:
     return (int(match[1]), int(match[2])) if match else (0, 0)
 
 
+def type_of(device: Any) -> str:
+    """A simulator may claim to be of every type, and then counts as a GPU."""
+    return next((name for name, bit in _TYPE_BITS.items() if device.type & bit), "custom")
+
+
 @cache
 def _census() -> Census:
+    listed, reasons = _survey()
+    devices = []
+    for device in listed:
+        from treadle.backends.opencl.device import OpenCLDevice
+        from treadle.backends.opencl.driver import cl
+
+        try:
+            devices.append(OpenCLDevice(device))
+        except cl.Error as error:
+            reasons += (f"{device.name.strip()} is broken ({error}): reinstall its driver",)
+    return Census(tuple(devices), "; ".join(reasons) or (None if devices else NO_DRIVER))
+
+
+@cache
+def _survey() -> tuple[tuple[Any, ...], tuple[str, ...]]:
+    """PyOpenCL's devices that treadle can use, and the reasons for those that it cannot."""
     try:
-        import pyopencl as cl
-    except (ImportError, OSError) as error:
+        from treadle.backends.opencl.driver import cl  # From here on, forks are noticed.
+    except Exception as error:  # A build for another NumPy can raise nearly anything.
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == "pyopencl"
         broken = f"PyOpenCL does not load ({error}): reinstall it"
-        return Census(reason=NO_PACKAGE if is_absent else broken)
-    from treadle.backends.opencl.device import OpenCLDevice
-
+        return (), (NO_PACKAGE if is_absent else broken,)
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
         is_absent = error.code == cl.status_code.PLATFORM_NOT_FOUND_KHR
-        return Census(reason=NO_DRIVER if is_absent else f"OpenCL failed to start: {error}")
+        return (), (NO_DRIVER if is_absent else f"OpenCL failed to start: {error}",)
     devices, reasons = [], []
     for platform in platforms:
         name = "an OpenCL platform"
@@ -67,13 +93,15 @@ def _census() -> Census:
                 if flaw := _flaw(device):
                     reasons.append(f"{device.name.strip()} {flaw}")
                 else:
-                    devices.append(OpenCLDevice(device))
+                    devices.append(device)
             except cl.Error as error:
                 reasons.append(f"a device of {name} is broken ({error}): reinstall its driver")
-    return Census(tuple(devices), "; ".join(reasons) or (None if devices else NO_DRIVER))
+    return tuple(devices), tuple(reasons)
 
 
 def _flaw(device: Any) -> str | None:
+    if type_of(device) == "custom":
+        return "has only fixed functions"
     if not device.available:
         return "is not available"
     if not device.compiler_available:

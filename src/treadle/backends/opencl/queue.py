@@ -40,6 +40,14 @@ class OpenCLMarker(Marker):
         driver.refuse_after_fork()
         return driver.is_done(self.event)
 
+    @property
+    def status(self) -> str:
+        driver.refuse_after_fork()
+        code = 0 if self.event is None else self.event.command_execution_status
+        return (
+            "unknown_status" if code < 0 else {0: "complete", 1: "running"}.get(code, "submitted")
+        )
+
     def synchronize(self, mode: str = "auto") -> None:
         sleeps = self.is_blocking and mode == "auto"
         self.queue.device.wait({self.queue: self.event}, "blocking" if sleeps else mode)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends.interface import Hardware, Limits
-from treadle.backends.opencl.discovery import version_in
+from treadle.backends.opencl.discovery import type_of, version_in
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.source import Target
 
@@ -14,11 +14,6 @@ if TYPE_CHECKING:
 
 WARP = 32
 _INTEL_SUB_GROUP_SIZES = 0x4108
-
-
-def type_of(device: Any) -> str:
-    kinds = ("gpu", "cpu", "accelerator")
-    return next((k for k in kinds if device.type & getattr(cl.device_type, k.upper())), "custom")
 
 
 def identity_of(device: Any) -> str:
@@ -51,14 +46,14 @@ def target_of(device: Any) -> Target:
         has_exact_division=bool(device.single_fp_config & exact),
         max_parameter_bytes=device.max_parameter_size,
         sub_groups="intel"
-        if has_intel and WARP in _intel_sizes(device)
+        if has_intel and WARP in intel_sub_group_sizes(device)
         else "khr"
         if has_khr
         else "",
     )
 
 
-def _intel_sizes(device: Any) -> list[int]:
+def intel_sub_group_sizes(device: Any) -> list[int]:
     """The sub-group sizes that a kernel may require. PyOpenCL has no name for the query."""
     import ctypes
 

@@ -198,7 +198,7 @@ class GraphBuilder(Resource):
         return self.stream.__cuda_stream__()
 
     def __repr__(self) -> str:
-        return f"<GraphBuilder {id(self):#x} on {self.device.filter_string}>"
+        return f"<GraphBuilder {id(self):#x} on {self.device._label}>"
 
     @property
     def _recording(self) -> CaptureQueue:

@@ -62,9 +62,7 @@ class GraphDefinition(Anchor):
 
     def __repr__(self) -> str:
         count = len(self._model.operations)
-        return (
-            f"<GraphDefinition of {count} node{'s' * (count != 1)} on {self.device.filter_string}>"
-        )
+        return f"<GraphDefinition of {count} node{'s' * (count != 1)} on {self.device._label}>"
 
 
 def definition_of(model: Model) -> GraphDefinition:

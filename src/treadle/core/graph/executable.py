@@ -146,7 +146,7 @@ class Graph(Resource):
             vars(self).pop(name, None)
 
     def __repr__(self) -> str:
-        return f"<Graph {id(self):#x} on {self._device.filter_string}>"
+        return f"<Graph {id(self):#x} on {self._device._label}>"
 
     def _current_replay(self) -> Replay:
         self._check_open()

@@ -164,7 +164,7 @@ class GraphMemoryResource(MemoryResource):
         return self._device._backend.shares_host_memory
 
     def __repr__(self) -> str:
-        return f"<GraphMemoryResource on {self._device.filter_string}>"
+        return f"<GraphMemoryResource on {self._device._label}>"
 
     @property
     def _pool(self) -> Pool:

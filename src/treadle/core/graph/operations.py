@@ -130,9 +130,7 @@ def _located(
     device, view = model.family.device, operand._view
     home = operand._home(device.default_stream) if isinstance(operand, Buffer) else operand.device
     if home is not device and not device._backend.memory.can_reach(view):
-        raise GraphError(
-            f"{name} is on {home.filter_string}, and the graph on {device.filter_string}"
-        )
+        raise GraphError(f"{name} is on {home._label}, and the graph on {device._label}")
     if not view.flags.forc:
         raise ValueError(f"the items of {name} are not adjacent")
     if name == "dst" and not view.flags.writeable:
