@@ -12,6 +12,13 @@ from tests.language.support import kernel_of
 
 
 @pytest.fixture
+def device(device):
+    if not device.properties.cooperative_launch:
+        pytest.skip("needs cooperative launches")
+    return device
+
+
+@pytest.fixture
 def launch(device):
     def run(kernel, *args, **options):
         if options.get("cluster") and device.compute_capability < (9, 0):

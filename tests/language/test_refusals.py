@@ -101,7 +101,7 @@ td.shared.array(i, td.int8)  # the shape of a shared array must be known when th
 td.shared.array(-1, td.int8)  # cannot be negative
 td.shared.array(1, str)  # is not supported
 td.shared.array(1, td.int8, alignment=3)  # must be a power of two
-td.shared.array(2**20, td.int8)[i] = 1  # bytes of shared arrays are over the limit
+td.shared.array(2**30, td.int8)[i] = 1  # bytes of shared arrays are over the limit
 td.local.array(2**62, td.int64)[i] = 1  # bytes of local arrays are over the limit
 td.local.array(2**63 - 1, td.int64).view(td.int8)  # can be viewed only as numbers of the same size
 td.const.array_like(a)[1:][0] = 1  # a constant array cannot be written

@@ -70,7 +70,7 @@ SPELLINGS = {
     "after inc": "{0} < {1} ? {0} + 1 : 0",
     "after dec": "min({0} - 1, {1})",
 }
-"""What the dialects share. Each adds a "total" form of the other operators that C leaves undefined."""
+"""What the dialects share. Each adds a "total" form of the rest that C leaves undefined."""
 
 _MODULAR = frozenset({"add", "sub", "mul", "and", "or", "xor", "not", "select"})
 """The low bits of their results follow from the low bits of their operands."""

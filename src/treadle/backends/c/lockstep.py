@@ -130,7 +130,7 @@ class LockstepPrinter(Printer):
                 code.add(f"active = {flag};", construct.span)
                 # A vote of the whole block costs as much as the meeting that it would spare.
                 is_skipped = self._vote(construct) == "warp"
-                with code.block(f"if ({code.spell('warp any', ir.void)})" * is_skipped):
+                with code.block(f"if ({code.spell('warp any', ir.void)})" if is_skipped else ""):
                     self._walk(arm, construct)
         else:
             tests = [f"if ({code.operand(self.meetings.shadow(test))})" for test in construct.args]

@@ -13,7 +13,7 @@ _MAX_ZEROED = 512
 
 
 def array_name(array: ir.Allocation) -> str:
-    return f"{array.space}{array.number}"
+    return f"{array.space}{array.number}".replace("-", "_")
 
 
 def declaration(dialect: Dialect, array: ir.Allocation, can_fail: bool) -> str:

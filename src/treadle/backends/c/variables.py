@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 
 from treadle.backends.c.dialect import Dialect, type_name
@@ -47,12 +48,13 @@ class Code(Lines):
         self.texts: dict[ir.Value, str] = {}
         self.expressions = Expressions(dialect, self.texts.__getitem__, program)
         self.operand, self.held = self.expressions.operand, self.expressions.held
+        self._numbers = itertools.count()
         self._spaces = address_spaces(program)
         self.uses = Counter(arg for user in ir.walk([program.root]) for arg in user.args)
 
     def name(self, value: ir.Value, stem: str = "v") -> str:
         """A new variable. The number keeps it apart from every other name."""
-        self.texts[value] = f"{stem}{len(self.texts)}"
+        self.texts[value] = f"{stem}{next(self._numbers)}"
         return self.texts[value]
 
     def declaration(self, value: ir.Value, stem: str = "v") -> str:
