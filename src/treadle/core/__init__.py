@@ -91,6 +91,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name in ("graph", "system", "utils"):
+        return _import_module(f"treadle.core.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'treadle.core' has no attribute {name!r}")
     home = _import_module(f"treadle.core.{_HOMES[name]}")

@@ -9,6 +9,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from treadle.compiler.cache import at_fork
 from treadle.core.system import exceptions
 
 _REMEDIES = {
@@ -34,6 +35,9 @@ def library() -> Any:
     except pynvml.NVMLError as error:
         raise _translated("nvmlInit", error) from None
     return pynvml
+
+
+at_fork(after_in_child=library.cache_clear)  # Each process starts NVML for itself.
 
 
 def get(name: str) -> Any:
