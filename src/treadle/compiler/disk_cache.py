@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from _blake2 import blake2s  # What hashlib exports, without the milliseconds of loading OpenSSL.
 from contextlib import suppress
+from typing import NamedTuple
 
 MAX_BYTES = 256 << 20
 
@@ -18,6 +20,14 @@ _DISK_BLOCK = 4096
 _CHECKSUM_BYTES = 32
 # An entry, or the draft of one that a killed process left behind.
 _OWN_FILE = r"[0-9a-f]+\.treadle(\.[0-9a-f]+)?"
+
+
+class Entry(NamedTuple):
+    """A file of the cache."""
+
+    last_use_ns: int
+    size: int
+    path: str
 
 
 def folder() -> str:
@@ -67,6 +77,38 @@ def store(key: str, data: bytes) -> None:
             os.remove(draft)
 
 
+def entries() -> list[Entry]:
+    """The cache's own files. Unlike a compile, this raises if the folder cannot be read."""
+    try:
+        shards = set(os.listdir(folder())) & {f"{digit:x}" for digit in range(_SHARDS)}
+    except FileNotFoundError:
+        return []
+    paths = (os.path.join(folder(), shard) for shard in sorted(shards))
+    return [entry for path in filter(os.path.isdir, paths) for entry in _entries_in(path)]
+
+
+def clear() -> list[Entry]:
+    """Remove the cache's own files, and return them. Processes that use it just compile again."""
+    found = entries()
+    for entry in found:
+        with suppress(FileNotFoundError):
+            os.remove(entry.path)
+    return found
+
+
+def find_obstacle() -> str | None:
+    """Why nothing can be stored, or None."""
+    import tempfile
+
+    try:
+        os.makedirs(folder(), exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder(), buffering=0) as file:
+            file.write(bytes(_DISK_BLOCK))
+    except OSError as error:
+        return error.strerror
+    return None
+
+
 def _path(key: str) -> str:
     return os.path.join(folder(), key[0], f"{key}.treadle")
 
@@ -75,17 +117,21 @@ def _checksum(key: str, data: bytes) -> bytes:
     return blake2s(f"{key}\n".encode() + data).digest()
 
 
-def _evict(shard: str) -> None:
-    """Delete the least recently used entries of a shard until it is within its bound."""
-    entries = []
+def _entries_in(shard: str) -> list[Entry]:
+    found = []
     for name in filter(re.compile(_OWN_FILE).fullmatch, os.listdir(shard)):
         path = os.path.join(shard, name)
-        with suppress(OSError):  # Another process may be evicting too.
-            status = os.stat(path)
-            entries.append((status.st_mtime_ns, max(status.st_size, _DISK_BLOCK), path))
+        with suppress(OSError):  # Another process may be evicting.
+            if stat.S_ISREG((status := os.lstat(path)).st_mode):
+                found.append(Entry(status.st_mtime_ns, status.st_size, path))
+    return found
+
+
+def _evict(shard: str) -> None:
+    """Delete the least recently used entries of a shard until it is within its bound."""
     room = MAX_BYTES // _SHARDS
-    for _, size, path in sorted(entries, reverse=True):
-        room -= size
+    for _, size, path in sorted(_entries_in(shard), reverse=True):
+        room -= max(size, _DISK_BLOCK)
         if room < 0:
             with suppress(OSError):
                 os.remove(path)

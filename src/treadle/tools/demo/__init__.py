@@ -1,5 +1,6 @@
 """`treadle demo`: run a few kernels, check and time them beside NumPy, and draw a picture."""
 
+import argparse
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -7,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from rich import box
-from rich.console import Console
 from rich.table import Column, Table
 
 import treadle as td
 from treadle.tools.demo import picture
 from treadle.tools.demo.exhibits import Exhibit, make_exhibits
+from treadle.tools.terminal import make_console, printable
 
 T = TypeVar("T")
 
@@ -26,11 +27,21 @@ class Outcome(NamedTuple):
     numpy_seconds: float
 
 
-def run(output: str) -> bool:
-    """Print the table and write the picture to `output`. True if every result was right."""
-    console = Console(markup=False, highlight=False)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        default="treadle-demo.png",
+        metavar="FILE",
+        help="where to write the picture (default: %(default)s)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Print the table and write the picture. The status is 0 if every result was right."""
+    console = make_console()
     device = td.Device()
-    console.print(f"treadle {td.__version__} on {device.name} ({device.filter_string})")
+    console.print(f"treadle {td.__version__} on {printable(device.name)} ({device.filter_string})")
 
     figures = [Column(name, justify="right") for name in ("treadle", "NumPy", "speed-up")]
     table = Table("kernel", "uses", *figures, "result", box=box.SIMPLE_HEAD)
@@ -49,9 +60,9 @@ def run(output: str) -> bool:
         )
     console.print(table)
 
-    picture.write_png(output, picture.paint(outcomes["Julia set"].results[0]))
-    console.print(f"The Julia set is in {output}", soft_wrap=True)
-    return all(outcome.is_right for outcome in outcomes.values())
+    picture.write_png(arguments.output, picture.paint(outcomes["Julia set"].results[0]))
+    console.print(f"The Julia set is in {printable(arguments.output)}", soft_wrap=True)
+    return 0 if all(outcome.is_right for outcome in outcomes.values()) else 1
 
 
 def measure(exhibit: Exhibit) -> Outcome:
