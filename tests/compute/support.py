@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 
 import treadle as td
 from treadle import compute as tc
+from treadle.compute.styles import style_of
 
 GUARD_BYTES, POISON = 256, 0x5A
 
@@ -42,6 +43,10 @@ class Output:
 
 def is_cpu():
     return td.Device().device_type == "cpu"
+
+
+def style():
+    return style_of(td.Device()._backend)
 
 
 def sizes_around(*edges):

@@ -8,12 +8,12 @@ import treadle as td
 from tests.compute.support import (
     Outer,
     Output,
-    is_cpu,
     random_items,
     random_runs,
     run_starts,
     selected,
     sizes_around,
+    style,
 )
 from treadle import compute as tc
 from treadle.compute.compaction import CompactPlan
@@ -23,7 +23,7 @@ LARGE = pytest.param(True, marks=pytest.mark.heavy, id="large")
 
 
 def tile_of(dtype, outputs=1):
-    return CompactPlan(is_cpu(), np.dtype(dtype), None, ("",) * outputs, 1).tile
+    return CompactPlan(style(), np.dtype(dtype), None, ("",) * outputs, 1).tile
 
 
 def sizes(rng, is_large, dtype, outputs=1):

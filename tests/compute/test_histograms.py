@@ -64,7 +64,7 @@ def test_sizes():
         assert even(samples, 77, 0, 1000) == np.bincount(kept * 77 // 1000, minlength=77).tolist()
 
 
-@pytest.mark.parametrize("bins", [1, 256, 257, 8223, 8224, 57_855, 57_856, 70_000])
+@pytest.mark.parametrize("bins", [1, 256, 257, 4111, 4112, 8223, 8224, 57_855, 57_856, 70_000])
 def test_bin_counts_around_what_shared_memory_holds(bins):
     samples = np.random.default_rng(bins).integers(-3, bins + 3, 9 * bins if is_cpu() else 9000)
     samples = samples.astype(np.int32)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treadle as td
-from tests.compute.support import PACKED, Outer, Output, is_cpu, random_items, sizes_around
+from tests.compute.support import PACKED, Outer, Output, is_cpu, random_items, sizes_around, style
 from treadle import compute as tc
 from treadle.compute.sorting.comparators import ranking_for
 from treadle.compute.sorting.merge import MOST_ALWAYS_MERGED
@@ -16,7 +16,7 @@ INT32 = np.dtype(np.int32)
 
 
 def plan_of_pairs():
-    return MergePlan.of(is_cpu(), INT32, INT32)
+    return MergePlan.of(style(), INT32, INT32)
 
 
 def sorted_pairs(keys, op):
@@ -82,7 +82,7 @@ def test_in_place_after_any_number_of_passes(rng):
 
 
 def test_structs_by_two_fields(rng):
-    keys = random_items(rng, MergePlan.of(is_cpu(), Outer.dtype).tile + 70, Outer.dtype)
+    keys = random_items(rng, MergePlan.of(style(), Outer.dtype).tile + 70, Outer.dtype)
     out = Output(len(keys), Outer.dtype)
     tc.merge_sort(
         d_in_keys=td.to_device(keys),

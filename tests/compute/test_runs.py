@@ -8,13 +8,13 @@ from tests.compute.support import (
     Outer,
     Output,
     Span,
-    is_cpu,
     join,
     random_items,
     random_runs,
     run_starts,
     sizes_around,
     spans,
+    style,
     unit_spans,
 )
 from treadle import compute as tc
@@ -25,7 +25,7 @@ LARGE = pytest.param(True, marks=pytest.mark.heavy, id="large")
 
 
 def many_keys(rng, is_large):
-    tile = ScanPlan.of(is_cpu(), np.dtype("i8, i8"), False).tile
+    tile = ScanPlan.of(style(), np.dtype("i8, i8"), False).tile
     for count in sizes_around(32, tile) * (not is_large):
         yield random_runs(rng, count, 3)
     for usual_length in 1, 40, 10**9:

@@ -9,12 +9,12 @@ from tests.compute.support import (
     Span,
     add,
     add_outers,
-    is_cpu,
     join,
     random_items,
     scanned_outers,
     sizes_around,
     spans,
+    style,
     unit_spans,
 )
 from treadle import compute as tc
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("device")
 
 
 def tile_of(dtype):
-    return ScanPlan.of(is_cpu(), np.dtype(dtype), False).tile
+    return ScanPlan.of(style(), np.dtype(dtype), False).tile
 
 
 def sizes(dtype):

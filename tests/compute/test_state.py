@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import treadle as td
 from tests.compute.calls import NAMES, Call
-from tests.compute.support import Output, is_cpu, items_of, run_starts, selected, transformed
+from tests.compute.support import Output, items_of, run_starts, selected, style, transformed
 from treadle import compute as tc
 from treadle.compute.compaction import CompactPlan
 
@@ -47,7 +47,7 @@ def test_a_new_array_of_a_new_length_compiles_nothing(name, built):
 
 
 def several_tiles():
-    return 2 * CompactPlan(is_cpu(), np.dtype("i4"), None, ("",), 1).tile + 37
+    return 2 * CompactPlan(style(), np.dtype("i4"), None, ("",), 1).tile + 37
 
 
 def visiting(visits):

@@ -113,7 +113,7 @@ def test_numpy_arrays_are_done_on_return():
 
 def test_torch_tensors():
     torch = pytest.importorskip("torch")
-    place = "cuda" if not is_cpu() and torch.cuda.is_available() else "cpu"
+    place = "cuda" if td.Device().backend == "cuda" and torch.cuda.is_available() else "cpu"
     x = torch.arange(1500, dtype=torch.int32, device=place)
     out, total = torch.zeros_like(x), torch.zeros((), dtype=torch.int32, device=place)
     tc.unary_transform(d_in=x, d_out=out, op=double, num_items=1500)

@@ -16,6 +16,7 @@ from treadle.compiler.frontend.builtin import context, macro
 from treadle.compute.access import read, write
 from treadle.compute.items import cast, zero
 from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.styles import Style
 from treadle.compute.warps import fold_lanes, lane
 from treadle.lang.indices import blockIdx, grid, threadIdx
 
@@ -38,11 +39,12 @@ def multiply_add(x: Any, y: Any, total: Any) -> Any:
 
 
 class DotPlan(Plan):
-    def __init__(self, is_cpu: bool, is_along: bool, is_shared: bool) -> None:
-        self.is_cpu = is_cpu
+    def __init__(self, style: Style, is_along: bool, is_shared: bool) -> None:
+        self.is_cpu = style.is_cpu
+        self.lanes = style.lanes if is_along else 32
         self.is_shared = is_shared
         """Whether `a` is the same for all the results of a row."""
-        self.threads = 32 if is_cpu else 256
+        self.threads = self.lanes if style.is_cpu else 256
         self.kernel = dots_along if is_along else dots_across
 
 
@@ -55,17 +57,18 @@ def _row(a: Any, b: Any, out: Any, row: int, piece: int) -> tuple[Any, ...]:
 
 def dots_along(plan: DotPlan, a: Any, b: Any, out: Any, piece: int) -> None:
     """A warp shares the terms of a sum."""
-    if (warp := blockIdx.x * (plan.threads // 32) + threadIdx.x // 32) >= out.size:
+    if (warp := blockIdx.x * (plan.threads // plan.lanes) + threadIdx.x // 32) >= out.size:
         return
     row, column = divmod(warp, out.shape[3])
     a, b, out, first, last = _row(a, b, out, row, piece)
     x, y, total = at(a, column), at(b, column), zero(out.dtype)
-    whole = first + (last - first & -32)
-    for k in range(first, whole, 32):
+    whole = first + (last - first & -plan.lanes)
+    for k in range(first, whole, plan.lanes):
         total = multiply_add(read(x, k + lane), read(y, k + lane), total)
     if whole + lane < last:
         total = multiply_add(read(x, whole + lane), read(y, whole + lane), total)
-    total = fold_lanes(total, 32, operator.add)
+    if plan.lanes > 1:
+        total = fold_lanes(total, 32, operator.add)
     if lane == 0:
         write(out, column, total)
 

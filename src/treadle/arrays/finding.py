@@ -14,6 +14,7 @@ from treadle.compute.jobs import Job
 from treadle.compute.operands import ENDLESS
 from treadle.compute.operators import holds
 from treadle.compute.plans import Plan, ceil_div, run_width
+from treadle.compute.styles import Style
 from treadle.compute.warps import ALL, clamped, lane, place
 from treadle.lang import atomic
 from treadle.lang.barriers import syncwarp, threadfence
@@ -45,9 +46,8 @@ def _index(index: int) -> int:
 
 
 class FindPlan(Plan):
-    threads = 32
-
-    def __init__(self, is_cpu: bool, dtype: Dtype) -> None:
+    def __init__(self, style: Style, dtype: Dtype) -> None:
+        self.threads, self.may_wait, is_cpu = style.lanes, style.may_wait, style.is_cpu
         self.width = 1 if is_cpu else min(8, run_width(dtype))
         self.rows = 8 if is_cpu else 16 // self.width
         self.batch = 32 * self.width * self.rows
@@ -56,9 +56,9 @@ class FindPlan(Plan):
 
 def find(job: Job, test: Any, source: Array, sink: Array, finish: Any) -> None:
     """`sink[0] = finish(index)`, for the index of the first item that passes, or -1."""
-    plan, count = FindPlan.of(job.is_cpu, source.dtype), source.size
+    plan, count = FindPlan.of(job.style, source.dtype), source.size
     warps = min(ceil_div(count, plan.chunk) or 1, job.processors * (1 if job.is_cpu else 32))
-    shared = job.take_zeros(POSITION, 3) if warps > 1 else job.take(POSITION, 3)
+    shared = (job.take_zeros if warps > 1 else job.take)(job.atomic_type(count), 3)
     job.operators += id(finish.__code__)
     job.launch(find_in_chunks, warps, plan, source, sink, shared, count, test, finish)
 
@@ -73,14 +73,14 @@ def find_in_chunks(
     )  # Unlike a shuffle's result, it is plainly one for all lanes.
     while found == ENDLESS:
         if not is_alone:
-            if ballot_sync(ALL, True) != ALL:  # The test has failed in some lane.
+            if plan.threads > 1 and ballot_sync(ALL, True) != ALL:  # The test failed in some lane.
                 return
             if lane == 0:
-                own = fetch_add(shared, _TICKETS, 1) * plan.chunk
-                write(ticket, 0, own if own < count - read_hinted(shared, _LEAD, "cv") else count)
-            syncwarp()
+                own = int(fetch_add(shared, _TICKETS, 1)) * plan.chunk
+                write(ticket, 0, own if own < count - _lead(plan, shared) else count)
+            _meet(plan)
             start = read(ticket, 0)
-            syncwarp()
+            _meet(plan)
         if start >= count:
             break
         found = _first_match(plan, source, start, clamped(count - start, plan.chunk), test)
@@ -97,8 +97,23 @@ def find_in_chunks(
         write(sink, 0, finish(count - lead if lead else -1))
 
 
+def _meet(plan: FindPlan) -> None:
+    if plan.threads > 1:
+        syncwarp()
+
+
+def _lead(plan: FindPlan, shared: Any) -> Any:
+    """Where blocks may not wait, only an atomic is sure to see what another has written."""
+    return read_hinted(shared, _LEAD, "cv") if plan.may_wait else fetch_add(shared, _LEAD, 0)
+
+
 def _first_match(plan: FindPlan, source: Any, start: int, length: int, test: Any) -> Any:
     """Its index, or ENDLESS."""
+    if plan.threads == 1:
+        for at in range(start, start + length):
+            if holds(test, read(source, at)):
+                return at
+        return ENDLESS
     whole = length - length % plan.batch
     for at in range(start, start + whole, plan.batch):
         runs: Any = ()

@@ -19,8 +19,9 @@ from treadle.compute.iterators import ConstantIterator
 from treadle.compute.jobs import Job
 from treadle.compute.mapping import copy
 from treadle.compute.operators import apply
-from treadle.compute.plans import ceil_div, floor_power_of_two
+from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
 from treadle.compute.reduction import LONGEST_PIECE, SHORTEST_PIECE, ReducePlan, fold_piece
+from treadle.compute.styles import Style
 from treadle.compute.warps import ALL, clamped, fold_run, lane, place
 from treadle.core.storage import Storage
 from treadle.lang.barriers import syncwarp
@@ -56,18 +57,18 @@ class Fold(NamedTuple):
 class FoldPlan(ReducePlan):
     def __init__(
         self,
-        is_cpu: bool,
+        style: Style,
         dtype: Dtype,
         source: Dtype,
         commutes: bool,
         kernel: Any,
         row: int | None,
     ) -> None:
-        super().__init__(is_cpu, dtype, source, may_reorder=False)
-        self.is_cpu, self.commutes = is_cpu, commutes
+        super().__init__(style, dtype, source, may_reorder=False)
+        self.is_cpu, self.commutes = style.is_cpu, commutes
         self.row = row
         """For `fold_columns`, if `inner` is 1: the length of every row, or 0 for any."""
-        self.threads = 32 if is_cpu and kernel is not fold_columns else 256
+        self.threads = style.lanes if style.is_cpu and kernel is not fold_columns else 256
         self.strip = strip_of(dtype)
         self.shared_bytes = staging_bytes(self.strip, dtype) if kernel is fold_strips else 0
 
@@ -102,7 +103,7 @@ def fold(job: Job, reduction: Reduction, items: Array, extents: Extents) -> Arra
         job.operators ^= hash(name)
         source: Storage = items
         for kernel, blocks, plan, cut, left in _stages(
-            job.is_cpu, extents, working, items._view.dtype, commutes
+            job.style, extents, working, items._view.dtype, commutes
         ):
             totals = job.take(working, left)
             job.launch(kernel, blocks, plan, source, results, totals, cut, how)
@@ -113,17 +114,17 @@ def fold(job: Job, reduction: Reduction, items: Array, extents: Extents) -> Arra
 
 @memoized(1024)
 def _stages(
-    is_cpu: bool, extents: Extents, dtype: Dtype, source: Dtype, commutes: bool
+    style: Style, extents: Extents, dtype: Dtype, source: Dtype, commutes: bool
 ) -> tuple[tuple[Any, int, FoldPlan, tuple[int, ...], int], ...]:
     """For each launch: the kernel, its blocks, plan and cut, and how many totals it leaves."""
     outer, length, inner = extents
-    group, row, count = 1, None, outer * length * inner
+    group, row, count, is_cpu = 1, None, outer * length * inner, style.is_cpu
     if inner == 1 and (length >= (64 if is_cpu else 32) or outer <= FEW):
         piece = LONGEST_PIECE
         if not is_cpu and length > 2 * SHORTEST_PIECE:
             piece = min(piece, max(SHORTEST_PIECE, floor_power_of_two(32 * count // BUSY_THREADS)))
         pieces = ceil_div(length, piece)
-        kernel, threads = fold_rows, 32 * outer * pieces
+        kernel, threads = fold_rows, style.lanes * outer * pieces
     else:
         if commutes and inner < 32 and length > FEW:
             group = 32  # So many rows count as one, which then fills its vectors.
@@ -134,19 +135,19 @@ def _stages(
         pieces = ceil_div(rows, piece)
         if is_cpu and suits_strips(extents):
             strips = ceil_div(group * inner, strip_of(dtype))
-            kernel, threads = fold_strips, 32 * outer * pieces * strips
+            kernel, threads = fold_strips, style.lanes * outer * pieces * strips
         else:
             kernel, threads = fold_columns, outer * pieces * group * inner
             if is_cpu and inner == 1:
                 row = length if length <= UNROLLED else 0
-    plan = FoldPlan.of(is_cpu, dtype, source, commutes, kernel, row)
+    plan = FoldPlan.of(style, dtype, source, commutes, kernel, row)
     stage = kernel, ceil_div(threads, plan.threads), plan, (*extents, group, piece, pieces)
     if (left := pieces * group) == 1:
         return ((*stage, 0),)
     rest = Extents(outer, left, inner)
     if not is_cpu and inner < 32:  # Then `fold_columns` leaves each column's totals as a row.
         rest = Extents(outer * inner, left, 1)
-    later = _stages(is_cpu, rest, dtype, dtype, commutes)
+    later = _stages(style, rest, dtype, dtype, commutes)
     return (*stage, outer * left * inner), *later
 
 
@@ -191,12 +192,12 @@ def fold_rows(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how
         return fold_run(run, shape.width, step)
 
     outer, length, _, _, piece, pieces = cut
-    warp = blockIdx.x * (plan.threads // 32) + threadIdx.x // 32
+    warp = blockIdx.x * ceil_div(plan.threads, 32) + threadIdx.x // 32
     if (row := warp // pieces) >= outer:
         return
     first = (warp - row * pieces) * piece
     start, count = row * length + first, clamped(min(length - first, piece), LONGEST_PIECE)
-    if not plan.commutes:
+    if plan.is_serial or not plan.commutes:
         total = fold_piece(plan, item, 0, count, how.op)
     else:
         shape, step, total = plan.unordered, _stepper(plan, how), zero(plan.dtype)
@@ -299,18 +300,22 @@ def fold_strips(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, h
     end = length * inner if turn == pieces - 1 else (first + piece) * width
     while (present := min(columns, end - row * width - left)) > 0:
         if row > first and (row + _BATCH) * width <= end:
-            each_column(columns, add_batch)
+            each_column(plan, columns, add_batch)
             row += _BATCH
         else:
-            each_column(present, add_row)
+            each_column(plan, present, add_row)
             row += 1
     each_column(
-        columns, lambda n: _leave(how, sink, totals, part * width + left + n, read(held, n))
+        plan, columns, lambda n: _leave(how, sink, totals, part * width + left + n, read(held, n))
     )
 
 
-def each_column(count: int, visit: Any) -> None:
+def each_column(plan: Plan, count: int, visit: Any) -> None:
     """For a CPU: whole vectors, then scalar code, since masks are slow to run and to compile."""
+    if plan.threads == 1:
+        for n in range(count):
+            visit(n)
+        return
     for base in range(0, count & -32, 32):
         visit(base + lane)
     syncwarp()

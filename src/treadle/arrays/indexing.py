@@ -387,7 +387,7 @@ def _checked(job: Job, given: Array, axis: int, length: int) -> Array:
         )
         evaluate(job, _clamped, safe, index, least, length)
         return safe
-    tail = job.take_zeros(POSITION, 1)
+    tail = job.take_zeros(job.atomic_type(index.size), 1)
     launch_pieces(job, _find_outside, flat(index), least, length, tail)
     if from_end := fetched(job, tail)[0]:
         value = flat(given)[-from_end].item()
@@ -407,8 +407,8 @@ def _clamped(index: int, least: int, length: int) -> int:
 
 def _find_outside(plan: Pieces, piece: int, index: Any, least: int, length: int, tail: Any) -> None:
     """`tail[0]` gets the distance from the first index that is out of range to the end."""
-    start = grid(1) // 32 * piece
-    for base in range(start, min(start + piece, index.size), 32):
+    start = grid(1) // plan.lanes * piece
+    for base in range(start, min(start + piece, index.size), plan.lanes):
         if (i := base + lane) < index.size and not least <= read(index, i) < length:
             atomic.max(tail, 0, index.size - i)
             return

@@ -210,7 +210,7 @@ def _sort_lines(
 ) -> None:
     count = source[0].size
     lines = count // max(length, 1)
-    if not lines or (job.is_cpu and try_lines(job, ranking, source, sink, length, lines)):
+    if not lines or (job.style.is_simd and try_lines(job, ranking, source, sink, length, lines)):
         return
     if lines == 1:
         radix.sort(job, ranking, source, sink, count)

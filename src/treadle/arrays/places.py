@@ -67,7 +67,7 @@ def gather_rows(job: Job, table: Array, index: Array, out: Array) -> Storage:
 
     Returns a word that will tell whether an index was out of range.
     """
-    strays = job.take_zeros(POSITION, 1)
+    strays = job.take_zeros(job.atomic_type(1), 1)
     _launch(job, _gather, out.shape, table, index, out, strays)
     return strays
 
@@ -98,7 +98,7 @@ def _launch(
     threads = tile = GPU_THREADS
     if job.is_cpu:
         is_wide = shape[-1] >= _LEAST_FOR_A_VECTOR and not (is_in_turn and len(shape) == 2)
-        threads, whole = 32 if is_wide else 1, count // shape[0] if is_in_turn else 1
+        threads, whole = job.style.lanes if is_wide else 1, count // shape[0] if is_in_turn else 1
         tile = ceil_div(CPU_TILE, whole) * whole
     job.launch(kernel, ceil_div(count, tile), _Walk.of(job.is_cpu, threads), shape, tile, *args)
 
@@ -169,7 +169,7 @@ def _swap(plan: _Walk, shape: Any, tile: int, table: Any) -> None:
 def _claims(job: Job, index: Array, length: int) -> tuple[Any, Any]:
     """A hash table that has 1 + the last position of each index, and each position's slot in it."""
     bits = index.size.bit_length() + 1
-    claims = job.take_zeros(POSITION, 1 << bits), job.take(POSITION, index.size)
+    claims = job.take_zeros(job.atomic_type(index.size), 1 << bits), job.take(POSITION, index.size)
     plan = _Walk.of(False, GPU_THREADS)
     job.launch(_claim, ceil_div(index.size, GPU_THREADS), plan, index, length, bits, *claims)
     return claims

@@ -184,11 +184,11 @@ def _dots(job: Job, a: View, b: View) -> tuple[Launch, View, View]:
     count, width = math.prod(shape), shape[2]
     are_results_closer = all(abs(x.strides[2]) <= abs(x.strides[3]) for x in (a, b))
     is_along = depth >= 32 and not (are_results_closer and width >= 8)
-    plan = DotPlan.of(job.is_cpu, is_along, not is_along and a.strides[2] == 0)
+    plan = DotPlan.of(job.style, is_along, not is_along and a.strides[2] == 0)
     if is_along:
-        wanted, shortest = (64, 4096) if job.is_cpu else (_BUSY_THREADS // 32, 512)
+        wanted, shortest = (64, 4096) if job.style.is_simd else (_BUSY_THREADS // 32, 512)
         piece, pieces = _cut(depth, wanted // count, shortest)
-        threads = 32 * count
+        threads = plan.lanes * count
     else:  # A CPU's prefetcher follows only so many rows.
         wanted, shortest = (_MOST_PARTS, 16) if job.is_cpu else (_BUSY_THREADS, 32)
         piece, pieces = _cut(depth, wanted // count, shortest)
@@ -210,6 +210,7 @@ def _tile_plan(job: Job, a: View, b: View) -> ProductPlan:
         return StripPlan.of(a.dtype, job.backend)
     outer, inner, height, width = *a.shape[:3], b.shape[3]
     is_large = min(height, width) > 64 and outer * inner * height * width >= 8 * _BUSY_THREADS
-    edge = 2 if max(height, width) <= 32 else 8 if is_large and a.itemsize <= 4 else 4
+    is_cramped = a.itemsize > 8 and not job.style.may_wait  # Wider slabs would not fit.
+    edge = 2 if max(height, width) <= 32 or is_cramped else 8 if is_large and a.itemsize <= 4 else 4
     is_a_deep, is_b_deep = (abs(x.strides[3]) <= abs(x.strides[2]) for x in (a, b.mT))
     return SquarePlan.of(a.dtype, edge, is_a_deep, is_b_deep)

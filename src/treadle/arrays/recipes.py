@@ -20,6 +20,7 @@ from treadle.compiler.types import ArrayType, array_type
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import OPTIONS
 from treadle.compute.operators import blaming_the_user
+from treadle.compute.styles import style_of
 from treadle.core.current import current
 from treadle.core.storage import ADDRESS, Descriptor, Storage
 from treadle.core.stream import Stream
@@ -162,9 +163,7 @@ class Recipe:
         self.launch: Callable[..., None] | None = None
         if 0 not in result.shape:
             layouts = [result, *map(_layout, operands)]
-            kernel, blocks, plan, self.arguments = traverse(
-                layouts, types, backend.device_type == "cpu"
-            )
+            kernel, blocks, plan, self.arguments = traverse(layouts, types, style_of(backend))
             shape = geometry(blocks, plan.threads, 0, backend.limits)
             self.launch = launcher(kernel, OPTIONS, shape, own_stream, {}, False, (plan, use))
             self.plan = plan

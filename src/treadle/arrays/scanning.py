@@ -21,6 +21,7 @@ from treadle.compute.items import Dtype, cast, each, zero
 from treadle.compute.jobs import Job
 from treadle.compute.operators import FUNCTIONS, apply
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
+from treadle.compute.styles import Style
 from treadle.compute.warps import ALL, clamped, lane, scan_lanes
 from treadle.lang.indices import blockIdx, grid, threadIdx
 from treadle.lang.lanes import shfl_sync, shfl_up_sync
@@ -32,12 +33,12 @@ _ITEMS_FOR_A_CORE = 1 << 13
 
 
 class AxisScanPlan(Plan):
-    def __init__(self, is_cpu: bool, dtype: Dtype, kernel: Any, constant: int) -> None:
-        self.is_cpu, self.dtype = is_cpu, dtype
+    def __init__(self, style: Style, dtype: Dtype, kernel: Any, constant: int) -> None:
+        self.is_cpu, self.dtype = style.is_cpu, dtype
         self.constant = constant
         """`inner`, or 0 if that is not constant."""
-        self.threads = 1 if kernel is scan_slabs else 32 if is_cpu else 256
-        self.batch = 1 if is_cpu else _GPU_BATCH
+        self.threads = 1 if kernel is scan_slabs else style.lanes if self.is_cpu else 256
+        self.batch = 1 if self.is_cpu else _GPU_BATCH
         """So many loads are under way at once."""
         self.strip = max(32, strip_of(dtype) // 4)  # Only strips share the work out.
         self.shared_bytes = staging_bytes(self.strip, dtype) if kernel is scan_strips else 0
@@ -72,7 +73,7 @@ def _launch(
             results = viewing(sink, sink._view[start:]) if start else sink
             scanning.scan(job, items, results, length, op, dtype)
         return
-    kernel, blocks, plan, piece, pieces = _schedule(job.is_cpu, extents, dtype)
+    kernel, blocks, plan, piece, pieces = _schedule(job.style, extents, dtype)
     totals = job.take(dtype, outer * pieces * inner if pieces > 1 else 0)
     cut = outer, length, inner, gap, piece, pieces
     if pieces > 1:
@@ -83,24 +84,24 @@ def _launch(
 
 @memoized(1024)
 def _schedule(
-    is_cpu: bool, extents: Extents, dtype: Dtype
+    style: Style, extents: Extents, dtype: Dtype
 ) -> tuple[Any, int, AxisScanPlan, int, int]:
     """The kernel, its blocks and plan, and the length and number of a column's pieces."""
-    outer, length, inner = extents
+    (outer, length, inner), is_cpu = extents, style.is_cpu
     prefers_scalars = is_cpu and inner == 1 and dtype.kind in "iu" and dtype.itemsize == 8
     fills_warps = length * inner >= 32 or (outer <= FEW and inner == 1)
-    if inner <= UNROLLED and fills_warps and not prefers_scalars:
-        plan = AxisScanPlan.of(is_cpu, dtype, scan_rows, inner)
+    if inner <= UNROLLED and fills_warps and not (prefers_scalars or style.is_serial):
+        plan = AxisScanPlan.of(style, dtype, scan_rows, inner)
         kernel, threads, least = scan_rows, 32 * outer, 1024
     elif is_cpu and suits_strips(extents):
-        plan = AxisScanPlan.of(is_cpu, dtype, scan_strips, 0)
+        plan = AxisScanPlan.of(style, dtype, scan_strips, 0)
         return scan_strips, outer * ceil_div(inner, plan.strip), plan, length, 1
     elif is_cpu:
-        plan = AxisScanPlan.of(is_cpu, dtype, scan_slabs, int(inner == 1))
+        plan = AxisScanPlan.of(style, dtype, scan_slabs, int(inner == 1))
         share = ceil_div(_ITEMS_FOR_A_CORE, length * inner)
         return scan_slabs, ceil_div(outer, share), plan, share, 1
     else:
-        plan = AxisScanPlan.of(is_cpu, dtype, scan_columns, 0)
+        plan = AxisScanPlan.of(style, dtype, scan_columns, 0)
         kernel, threads, least = scan_columns, outer * inner, 32
     piece = length
     if not is_cpu and 8 * threads < BUSY_THREADS and length > 4 * least:
@@ -214,7 +215,7 @@ def scan_strips(
     left, held = strip * plan.strip, staging(plan.strip, plan.dtype)
     columns = clamped(inner - left, plan.strip)
     for row in range(length):  # noqa: B007
-        each_column(columns, advance)
+        each_column(plan, columns, advance)
 
 
 def scan_slabs(

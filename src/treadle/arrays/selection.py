@@ -15,6 +15,7 @@ from treadle.compute.compaction import CompactPlan, compact, selected
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import Job
 from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.styles import Style
 from treadle.compute.warps import ALL, lane
 from treadle.core.storage import Storage
 from treadle.lang import atomic
@@ -32,7 +33,7 @@ _NAMES = ("the result",)
 def filter(function: Callable[[Any], Any], x: Any, /) -> Array:
     """The items for which `function` is true, in C's order. It is called once for each item."""
     job, (x,) = gather_arrays(x)
-    plan = CompactPlan.of(job.is_cpu, x.dtype, selected, _NAMES, 1)
+    plan = CompactPlan.of(job.style, x.dtype, selected, _NAMES, 1)
     test = job.operator(function, "function")
     kept = _packed(job, plan, flat(x), x.size, test, x.dtype, None)
     return kept if 2 * kept.size >= x.size else kept.copy()  # A view would hold all the memory.
@@ -90,9 +91,9 @@ def fetched(job: Job, words: Storage) -> Any:
 def _compress(job: Job, source: Any, staged: Dtype, mask: Array, dtype: Dtype) -> Array:
     kept = None
     if mask.size > _MOST_UNCOUNTED:  # A quick pass over the mask spares room for all the items.
-        launch_pieces(job, _count, mask, number := job.take_zeros(POSITION, 1))
+        launch_pieces(job, _count, mask, number := job.take_zeros(job.atomic_type(mask.size), 1))
         (kept,) = fetched(job, number)
-    plan = CompactPlan.of(job.is_cpu, staged, _is_marked, _NAMES, 1)
+    plan = CompactPlan.of(job.style, staged, _is_marked, _NAMES, 1)
     return _packed(job, plan, source, mask.size, mask, dtype, kept)
 
 
@@ -108,22 +109,26 @@ def _packed(
 class Pieces(Plan):
     """Each warp walks a piece of an array."""
 
-    def __init__(self, is_cpu: bool) -> None:
-        self.threads = 32 if is_cpu else 256
+    def __init__(self, style: Style) -> None:
+        self.lanes = style.lanes
+        self.threads = style.lanes if style.is_cpu else 256
 
 
 def launch_pieces(job: Job, kernel: Any, items: Array, *args: Any) -> None:
     """Launch `kernel(plan, piece, items, *args)`."""
-    plan, piece = Pieces.of(job.is_cpu), _CPU_PIECE
+    plan, piece = Pieces.of(job.style), _CPU_PIECE
     if not job.is_cpu:
         piece = 32 * max(4, ceil_div(items.size, 32 * _WARPS_FOR_A_PROCESSOR * job.processors))
-    job.launch(kernel, ceil_div(items.size, plan.threads // 32 * piece), plan, piece, items, *args)
+    job.launch(
+        kernel, ceil_div(items.size, plan.threads // plan.lanes * piece), plan, piece, items, *args
+    )
 
 
 def _count(plan: Pieces, piece: int, mask: Any, number: Any) -> None:
-    start, count = grid(1) // 32 * piece, 0
-    for base in range(start, min(start + piece, mask.size), 32):
-        count += popc(ballot_sync(ALL, base + lane < mask.size and bool(read(mask, base + lane))))
+    start, count = grid(1) // plan.lanes * piece, 0
+    for base in range(start, min(start + piece, mask.size), plan.lanes):
+        is_set = base + lane < mask.size and bool(read(mask, base + lane))
+        count += is_set if plan.lanes == 1 else popc(ballot_sync(ALL, is_set))
     if lane == 0 and count:
         atomic.add(number, 0, count)
 

@@ -13,13 +13,14 @@ from treadle.arrays.layout import Layout
 from treadle.arrays.schedules import WARP, LinePlan, TilePlan
 from treadle.compute.access import STREAMED_BYTES
 from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.styles import Style
 
 CPU_TILE = 8192
 CPU_SCATTERED_TILE = 2048
 GPU_TILE = schedules.GPU_THREADS * schedules.GPU_ITEMS
 _OUTER_AXES = 2
 """They are padded to a multiple of this, so that ranks share kernels."""
-_MAX_STAGED_BYTES = 40
+_MAX_STAGED_BYTES, _MAX_PORTABLE_STAGED_BYTES = 40, 28
 """Of one item of each operand, since shared memory holds a square of them."""
 
 
@@ -59,9 +60,9 @@ def coalesced(layouts: Sequence[Layout]) -> list[Axis]:
     return merged
 
 
-def traverse(layouts: Sequence[Layout], casts: Any, is_cpu: bool) -> Traversal:
+def traverse(layouts: Sequence[Layout], casts: Any, style: Style) -> Traversal:
     """The output's layout is the first, and has items. That of a scalar has no axes."""
-    dtypes = tuple(layout.dtype for layout in layouts)
+    dtypes, is_cpu = tuple(layout.dtype for layout in layouts), style.is_cpu
     sizes = [dtype.itemsize for dtype in dtypes]
     across, *others = coalesced(layouts) or [Axis(1, tuple(sizes))]
     known = _known(across, sizes)
@@ -81,8 +82,9 @@ def traverse(layouts: Sequence[Layout], casts: Any, is_cpu: bool) -> Traversal:
     height = tile // width
     staged = sum(size for size, step in zip(sizes, known, strict=True) if step is None)
     is_long = across.length >= (2 * WARP if is_cpu and is_turned else WARP)
+    fits = staged <= (_MAX_STAGED_BYTES if style.may_wait else _MAX_PORTABLE_STAGED_BYTES)
     kernel: Any
-    if is_turned and is_long and staged <= _MAX_STAGED_BYTES:
+    if is_turned and is_long and fits:
         kernel, plan = schedules.map_turned, TilePlan.of(is_cpu, casts, dtypes, known)
         width = height = WARP
     elif is_cpu and (is_long or is_turned):

@@ -70,6 +70,8 @@ class Limits(NamedTuple):
     """0 where there are no clusters."""
     has_short_arrays: bool = False
     """Whether lengths and strides that fit in 32 bits are worth code of their own."""
+    may_blocks_wait: bool = True
+    """Whether blocks start in order and all make progress, so one may wait for an earlier one."""
 
 
 class Hardware(NamedTuple):

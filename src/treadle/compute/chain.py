@@ -6,6 +6,8 @@ finds one status in all of them has the whole value, so no fence is needed.
 On a CPU a tile just waits for the one before it, which keeps rounding the same in every run. A GPU
 has too many tiles under way for that, so each publishes its own total first, and adds up those of
 earlier tiles until it meets a complete one: Merrill and Garland's decoupled look-back.
+
+Where blocks may not wait, earlier launches have left each tile's prefix in the chain.
 """
 
 from __future__ import annotations
@@ -15,10 +17,11 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler.types import uint64
-from treadle.compute.access import read_hinted, write_hinted
+from treadle.compute.access import read, read_hinted, write_hinted
 from treadle.compute.items import Dtype, each, from_words, to_words, word_count, zero
 from treadle.compute.jobs import Job
 from treadle.compute.plans import Plan
+from treadle.compute.styles import Style
 from treadle.compute.warps import ALL, Combine, fold_lanes, lane
 from treadle.core.storage import Storage
 from treadle.lang.barriers import nanosleep
@@ -35,11 +38,11 @@ _PATIENCE = 2000
 
 
 class ChainPlan(Plan):
-    def __init__(self, is_cpu: bool, carried: Dtype) -> None:
-        self.is_cpu = is_cpu
+    def __init__(self, style: Style, carried: Dtype) -> None:
+        self.is_cpu, self.may_wait = style.is_cpu, style.may_wait
         self.carried = carried
         self.words = word_count(carried)
-        self.spacing = max(8, self.words) if is_cpu else self.words
+        self.spacing = max(8, self.words) if self.is_cpu else self.words
         """On a CPU each tile has a cache line of its own."""
 
     def chain(self, job: Job, tiles: int) -> Storage:
@@ -52,9 +55,11 @@ def link(plan: ChainPlan, chain: Any, total: Any, combine: Combine, init: Any) -
     The first block gets a stand-in if `init` is None. The last block's total is never looked at.
     """
     tile = blockIdx.x
-    is_followed = tile + 1 < gridDim.x
+    is_followed = plan.may_wait and tile + 1 < gridDim.x
     if tile == 0:
         prefix = zero(plan.carried) if init is None else init
+    elif not plan.may_wait:
+        prefix = read(chain, tile - 1)
     elif plan.is_cpu:
         prefix = _wait_for(plan, chain, tile - 1)
     else:

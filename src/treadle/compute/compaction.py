@@ -1,7 +1,8 @@
 """Algorithms that pack items into one or more outputs, in order.
 
 A warp packs its piece into shared memory, the chain tells where the tile's items go, and the warp
-copies them there. So each item is read and tested once.
+copies them there. So each item is read and tested once. Where blocks may not wait, those are
+three launches: the pieces stay in global memory while a scan finds their places.
 """
 
 from __future__ import annotations
@@ -29,6 +30,8 @@ from treadle.compute.mapping import rereadable
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, holds
 from treadle.compute.plans import ceil_div, floor_power_of_two, run_width
+from treadle.compute.scanning import scan
+from treadle.compute.styles import Style
 from treadle.compute.values import check_types
 from treadle.compute.warps import (
     ALL,
@@ -50,6 +53,8 @@ from treadle.lang.lanes import ballot_sync, lanemask_lt, shfl_sync
 CPU_TILE_BYTES = 128 << 10
 GPU_THREADS = 256
 GPU_THREAD_BYTES = 128
+ROUND_BYTES = 16 << 20
+"""Where blocks may not wait, so much is packed at a time, which bounds the temporary memory."""
 _COUNT = np.dtype(np.int64)
 
 
@@ -72,7 +77,7 @@ def select(
     sink = job.sink(d_out, "d_out", count, ("d_in",), True)
     check_types(source.dtype, "d_in", sink.dtype, "d_out")
     counts = count_sink(job, d_num_selected_out, "d_num_selected_out", 1)
-    plan = CompactPlan.of(job.is_cpu, source.dtype, selected, ("d_out",), 1)
+    plan = CompactPlan.of(job.style, source.dtype, selected, ("d_out",), 1)
     compact(
         job, plan, source, (sink,), (job.length(sink),), counts, count, job.operator(cond, "cond")
     )
@@ -112,7 +117,7 @@ def three_way_partition(
         job.operator(select_first_part_op, "select_first_part_op"),
         job.operator(select_second_part_op, "select_second_part_op"),
     )
-    plan = CompactPlan.of(job.is_cpu, source.dtype, _partitioned, names, 2)
+    plan = CompactPlan.of(job.style, source.dtype, _partitioned, names, 2)
     compact(job, plan, source, tuple(sinks), tuple(map(job.length, sinks)), counts, count, tests)
 
 
@@ -150,7 +155,7 @@ def unique_by_key(
     room, shortest = min((job.length(sink), kind) for kind, sink in zip(kinds, sinks, strict=True))
     sources[0] = rereadable(job, sources[0], count)
     dtype = tuple_dtype(source.dtype for source in sources)
-    plan = CompactPlan.of(job.is_cpu, dtype, _starts_run, (f"d_out_{shortest}",), 1)
+    plan = CompactPlan.of(job.style, dtype, _starts_run, (f"d_out_{shortest}",), 1)
     tests = job.operator(op, "op"), sources[0]
     compact(job, plan, tuple(sources), (tuple(sinks),), (room,), counts, count, tests)
 
@@ -174,18 +179,19 @@ class CompactPlan(ChainPlan):
 
     def __init__(
         self,
-        is_cpu: bool,
+        style: Style,
         dtype: Dtype,
         classify: Callable[..., tuple[bool, ...]],
         names: tuple[str, ...],
         counted: int,
     ) -> None:
-        super().__init__(is_cpu, tuple_dtype([_COUNT] * len(names)))
+        super().__init__(style, tuple_dtype([_COUNT] * len(names)))
         self.dtype, self.classify, self.names, self.counted = dtype, classify, names, counted
         self.staged = tuple_dtype([dtype] * len(names))
         size = max(4, self.staged.itemsize)
-        if is_cpu:
-            self.threads, self.width, self.rows = 32, 1, 1
+        self.lanes = style.lanes
+        if style.is_cpu:
+            self.threads, self.width, self.rows = self.lanes, 1, 1
             self.tile = max(32, floor_power_of_two(CPU_TILE_BYTES // size))
         else:
             items = floor_power_of_two(GPU_THREAD_BYTES // size)
@@ -194,9 +200,9 @@ class CompactPlan(ChainPlan):
             self.width = min(run_width(dtype), items, 4)
             self.rows = items // self.width
             self.tile = self.threads * items
-        self.warps = self.threads // 32
+        self.warps = self.threads // self.lanes
         self.piece = self.tile // self.warps
-        self.shared_bytes = staging_bytes(self.tile, self.staged)
+        self.shared_bytes = staging_bytes(self.tile, self.staged) if self.may_wait else 0
 
 
 def compact(
@@ -210,8 +216,19 @@ def compact(
     tests: Any,
 ) -> None:
     tiles = ceil_div(count, plan.tile) or 1
-    chain = plan.chain(job, tiles)
-    job.launch(compact_tiles, tiles, plan, source, sinks, rooms, counts, count, tests, chain)
+    if plan.may_wait:
+        chain = plan.chain(job, tiles)
+        job.launch(compact_tiles, tiles, plan, source, sinks, rooms, counts, count, tests, chain)
+        return
+    most = min(tiles, ceil_div(ROUND_BYTES, plan.tile * max(4, plan.staged.itemsize)))
+    staged = tuple([job.take(plan.dtype, min(count, most * plan.tile)) for _ in sinks])
+    sizes, firsts = (job.take(plan.carried, most * plan.warps) for _ in range(2))
+    so_far, outputs = job.take_zeros(plan.carried, 1), (sinks, rooms, counts)
+    for done in range(0, tiles, most):
+        blocks = min(most, tiles - done)
+        job.launch(pack_pieces, blocks, plan, source, done * plan.tile, count, tests, staged, sizes)
+        scan(job, sizes, firsts, blocks * plan.warps, _add, plan.carried, so_far, True)
+        job.launch(deliver_pieces, blocks, plan, staged, sizes, firsts, so_far, outputs)
 
 
 def _add(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -232,6 +249,40 @@ def _pack(column: Any, base: int, used: int, run: Any, flags: Any) -> int:
     return used
 
 
+def _pack_rows(
+    plan: CompactPlan,
+    source: Any,
+    start: int,
+    left: int,
+    tests: Any,
+    staged: Any,
+    base: int,
+    used: Any,
+) -> Any:
+    """Stage a warp's rows from `start` on, and give how many items each part then has."""
+
+    def pack_row(at: int, run: Any, used: Any) -> Any:
+        def classify(n: int, item: Any) -> Any:
+            if at + n < left:
+                return plan.classify(tests, start + at + n, item)
+            return (False,) * len(staged)
+
+        def pack(part: int) -> int:
+            return _pack(staged[part], base, used[part], run, each(lambda f: f[part], flags))
+
+        flags = each(classify, range(plan.width), run)
+        return each(pack, range(len(staged)))
+
+    runs = load_rows(plan, source, start, left)
+    for row in tuple(range(plan.rows)):
+        used = pack_row(place(plan, row), runs[row], used)
+    return used
+
+
+def _check_room(plan: CompactPlan, part: int, room: int, fits: bool) -> None:
+    require(fits, ValueError, f"{plan.names[part]} has {room} items, but more are kept")
+
+
 def compact_tiles(
     plan: CompactPlan,
     source: Any,
@@ -242,30 +293,14 @@ def compact_tiles(
     tests: Any,
     chain: Any,
 ) -> None:
-    def pack_row(at: int, run: Any, used: Any) -> Any:
-        def classify(n: int, item: Any) -> Any:
-            if at + n < length:
-                return plan.classify(tests, start + at + n, item)
-            return (False,) * len(sinks)
-
-        def pack(part: int) -> int:
-            return _pack(staged[part], base, used[part], run, each(lambda f: f[part], flags))
-
-        flags = each(classify, range(plan.width), run)
-        return each(pack, range(len(sinks)))
-
     def pack_rows(at: int, used: Any) -> Any:
-        runs = load_rows(plan, source, start + at, length - at)
-        for row in tuple(range(plan.rows)):
-            used = pack_row(at + place(plan, row), runs[row], used)
-        return used
+        return _pack_rows(plan, source, start + at, length - at, tests, staged, base, used)
 
     def deliver(part: int, sink: Any, room: int, first: int, kept: int) -> None:
         def item(n: int) -> Any:
             return read(staged[part], base + n)
 
-        message = f"{plan.names[part]} has {room} items, but more are kept"
-        require(first + kept <= room, ValueError, message)
+        _check_room(plan, part, room, first + kept <= room)
         if plan.is_cpu:
             pour(sink, first, clamped(kept, plan.piece), item, outgrows_cache(count, sink))
         else:
@@ -290,6 +325,45 @@ def compact_tiles(
             return  # The counts may be anything.
         before = read(befores, threadIdx.x // 32)
     each(deliver, range(len(sinks)), sinks, rooms, before, used)
+
+
+def pack_pieces(
+    plan: CompactPlan, source: Any, first: int, count: int, tests: Any, staged: Any, sizes: Any
+) -> None:
+    own = grid(1) // plan.lanes
+    base, used = own * plan.piece, zero(plan.carried)
+    length = clamped(count - first - base, plan.piece)
+    if plan.lanes > 1:
+        used = _pack_rows(plan, source, first + base, length, tests, staged, base, used)
+    else:
+        for i in range(first + base, first + base + length):
+            item = cast(read(source, i), plan.dtype)
+            for part in tuple(range(len(staged))):  # A store in vain is cheaper than a branch.
+                write(staged[part], base + used[part], item)
+            used = _add(used, plan.classify(tests, i, item))
+    if lane == 0:
+        write(sizes, own, used)
+
+
+def deliver_pieces(
+    plan: CompactPlan, staged: Any, sizes: Any, firsts: Any, so_far: Any, outputs: Any
+) -> None:
+    """After a thread has failed, the sizes may be anything."""
+
+    def deliver(part: int, sink: Any, room: int, first: int, size: int) -> int:
+        kept = clamped(min(size, staged[part].size - base), plan.piece)
+        _check_room(plan, part, room, (first >= 0) & (first <= room - kept))
+        for n in range(lane, kept, plan.lanes):
+            write(sink, first + n, read(staged[part], base + n))
+        if part < plan.counted and is_last:
+            write_count(counts, part, first + kept)
+        return first + kept
+
+    (sinks, rooms, counts), own = outputs, grid(1) // plan.lanes
+    base, is_last = own * plan.piece, grid(1) == gridsize(1) - 1
+    ends = each(deliver, range(len(sinks)), sinks, rooms, read(firsts, own), read(sizes, own))
+    if is_last:
+        write(so_far, 0, ends)
 
 
 def write_count(counts: Any, i: int, count: int) -> None:

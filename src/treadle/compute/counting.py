@@ -15,7 +15,8 @@ from treadle.compute.access import fetch_add, read, read_run, staging, staging_b
 from treadle.compute.items import Dtype, cast, each
 from treadle.compute.jobs import Job
 from treadle.compute.plans import Plan, ceil_div, run_width
-from treadle.compute.warps import all_survive, clamped, lane
+from treadle.compute.styles import Style
+from treadle.compute.warps import all_survive, clamped, lane, meet
 from treadle.lang.barriers import syncthreads, syncthreads_or, threadfence
 from treadle.lang.indices import blockIdx, gridDim, threadIdx
 
@@ -28,11 +29,11 @@ GPU_COPIES = 32
 GPU_THREADS = 512
 GPU_ROWS = 4
 GPU_BLOCKS_PER_PROCESSOR = 2
+PORTABLE_THREADS = 256
+PORTABLE_BLOCKS_PER_PROCESSOR = 4
 
 COUNTER = np.dtype(np.uint32)
-TOTAL = np.dtype(np.int64)
 LONGEST_PIECE = 1 << 30
-_USUAL_COUNTERS = 257 * 32
 _BYTE_VALUES = 256
 _FEW_ITEMS = 2048
 _STATIC_BYTES = 1024
@@ -41,22 +42,30 @@ _STATIC_BYTES = 1024
 BinOf: TypeAlias = Callable[[Any], Any]
 
 
+def _usual_counters(style: Style) -> int:
+    return (_BYTE_VALUES + 1) * (32 if style.may_wait else 16)
+
+
 class CountPlan(Plan):
-    def __init__(self, is_cpu: bool, dtype: Dtype, capacity: int) -> None:
-        self.is_cpu, self.dtype, self.capacity = is_cpu, dtype, capacity
+    def __init__(self, style: Style, dtype: Dtype, capacity: int) -> None:
+        self.is_cpu, self.may_wait = style.is_cpu, style.may_wait
+        self.dtype, self.capacity = dtype, capacity
         self.counts_values = dtype.itemsize == 1
         """Bytes have so few values that those are counted, and given their bins afterwards."""
-        is_usual = capacity == _USUAL_COUNTERS
-        if is_cpu:
-            self.threads, self.width, self.rows, self.copies = 32, 1, 1, CPU_COPIES
+        is_usual = capacity == _usual_counters(style)
+        if self.is_cpu:
+            self.threads, self.width, self.rows = style.lanes, 1, 1
+            self.copies = min(CPU_COPIES, style.lanes)
             self.blocks_each = CPU_BLOCKS_PER_CORE if is_usual else 1
         else:
             self.threads, self.copies = GPU_THREADS if is_usual else 1024, GPU_COPIES
             self.blocks_each = GPU_BLOCKS_PER_PROCESSOR if is_usual else 1
+            if not self.may_wait:
+                self.threads, self.blocks_each = PORTABLE_THREADS, PORTABLE_BLOCKS_PER_PROCESSOR
             self.width = run_width(dtype)
             self.rows = min(GPU_ROWS, 16 // min(self.width, 8))
         self.tile = self.threads * self.width * self.rows
-        self.shortest_piece = CPU_SHORTEST_PIECE if is_cpu else self.tile
+        self.shortest_piece = CPU_SHORTEST_PIECE if self.is_cpu else self.tile
         self.shared_bytes = staging_bytes(capacity, COUNTER) if capacity else 0
 
 
@@ -74,10 +83,10 @@ class Split(NamedTuple):
 def planned(job: Job, dtype: Dtype, count: int, bins: int) -> tuple[CountPlan, int, Split]:
     """The plan, whose capacity is 0 if shared memory is not to hold the bins, and its blocks."""
     counters = (_BYTE_VALUES if dtype.itemsize == 1 else bins) + 1
-    capacity = _USUAL_COUNTERS
+    capacity = usual = _usual_counters(job.style)
     if counters > capacity and not job.is_cpu:
         capacity = (job.backend.limits.max_shared_bytes - _STATIC_BYTES) // COUNTER.itemsize
-    plan = CountPlan.of(job.is_cpu, dtype, capacity if counters <= capacity else 0)
+    plan = CountPlan.of(job.style, dtype, capacity if counters <= capacity else 0)
     if count <= _FEW_ITEMS:
         return plan, 1, Split(count, count, bins, 0)
     piece = plan.shortest_piece
@@ -85,13 +94,15 @@ def planned(job: Job, dtype: Dtype, count: int, bins: int) -> tuple[CountPlan, i
         piece = max(piece, 4 * counters)
     piece = min(max(piece, ceil_div(count, plan.blocks_each * job.processors)), LONGEST_PIECE)
     piece = ceil_div(piece, plan.tile) * plan.tile
-    copies = min(plan.copies, min(_USUAL_COUNTERS, count // 8, piece) // counters)
+    copies = min(plan.copies, min(usual, count // 8, piece) // counters)
     return plan, ceil_div(count, piece), Split(count, piece, bins, max(1, copies).bit_length() - 1)
 
 
-def take_totals(job: Job, blocks: int, bins: int) -> Any:
+def take_totals(job: Job, blocks: int, split: Split) -> Any:
     """One more than the bins, to count the blocks that are done. A lone block clears its own."""
-    return (job.take if blocks == 1 else job.take_zeros)(TOTAL, bins + 1)
+    return (job.take if blocks == 1 else job.take_zeros)(
+        job.atomic_type(split.items), split.bins + 1
+    )
 
 
 def each_of(plan: CountPlan, count: int, visit: Callable[[int], None]) -> None:
@@ -125,10 +136,16 @@ def each_sample(plan: CountPlan, source: Any, split: Split, visit: Callable[[Any
 def count_piece(
     plan: CountPlan, source: Any, split: Split, bin_of: BinOf, totals: Any, drops_most: bool = False
 ) -> bool:
-    """Add this block's counts to the totals. True in the one block that finds them complete."""
+    """Add this block's counts to the totals. True in the one block that finds them complete.
+
+    Where blocks may not wait, none can tell, and the totals are for the next launch to read.
+    """
 
     def add(place: Any) -> None:
-        fetch_add(counters, int32(place) << shift | own, 1)
+        if plan.threads == 1:
+            write(counters, place, read(counters, place) + 1)
+        else:
+            fetch_add(counters, int32(place) << shift | own, 1)
 
     def count_item(item: Any) -> None:
         place = uint32(uint8(item)) if plan.counts_values else bin_of(item)
@@ -153,11 +170,13 @@ def count_piece(
     each_of(plan, (places + 1) * copies, lambda n: write(counters, n, 0))
     if gridDim.x == 1:
         each_of(plan, split.bins + 1, lambda n: write(totals, n, 0))
-    syncthreads()
+    meet(plan)
     each_sample(plan, source, split, count_item)
     if not all_survive(plan):
         return False
     each_of(plan, places, hand_in)
+    if not plan.may_wait:
+        return False
     threadfence()
     syncthreads()
     is_last = threadIdx.x == 0 and fetch_add(totals, split.bins, 1) == gridDim.x - 1

@@ -13,7 +13,6 @@ from treadle.compute.binning import MOST_BINS, Edges, even_bins
 from treadle.compute.compaction import count_sink, write_count
 from treadle.compute.counting import (
     COUNTER,
-    TOTAL,
     CountPlan,
     Split,
     count_piece,
@@ -57,7 +56,8 @@ def histogram_even(
     sink = count_sink(job, d_histogram, "d_histogram", bins)
     lower = _level(job, lower_level, "lower_level", 0)
     upper = _level(job, upper_level, "upper_level", 100)
-    histogram(job, source, sink, count, bins, even_bins(source.dtype, bins, lower, upper))
+    binning = even_bins(source.dtype, bins, lower, upper, job.style, job.has("fp64"))
+    histogram(job, source, sink, count, bins, binning)
 
 
 def histogram_range(
@@ -110,14 +110,15 @@ def _level(job: Job, level: Any, name: str, stand_in: int) -> Any:
 def histogram(job: Job, source: Any, sink: Any, count: int, bins: int, binning: Any) -> None:
     plan, blocks, split = planned(job, source.dtype, count, bins)
     if plan.capacity:
-        totals = take_totals(job, blocks, bins)
-        job.launch(count_in_shared, blocks, plan, source, sink, split, binning, totals)
-        return
-    if job.is_cpu:
+        rows, table = 1, take_totals(job, blocks, split)
+        job.launch(count_in_shared, blocks, plan, source, sink, split, binning, table)
+        if plan.may_wait:
+            return
+    elif job.is_cpu:
         rows, table = blocks, job.take(COUNTER, blocks * (bins + 1))
         job.launch(count_in_rows, blocks, plan, source, split, binning, table)
     else:
-        rows, table = 1, job.take_zeros(TOTAL, bins)
+        rows, table = 1, job.take_zeros(job.atomic_type(count), bins)
         job.launch(count_in_totals, blocks, plan, source, split, binning, table)
     job.launch(add_rows, ceil_div(bins, AddPlan.threads), AddPlan.of(), table, rows, sink, bins)
 
@@ -145,11 +146,11 @@ def count_in_rows(plan: CountPlan, source: Any, split: Split, binning: Any, tabl
     def count(place: int) -> None:
         write(table, row + place, read(table, row + place) + 1)
 
-    def count_batch(first: int, size: int) -> None:
-        def find(n: int) -> None:
-            write(places, n, min(binning.bin_of(read(source, first + n)), uint32(split.bins)))
+    def place_of(item: Any) -> Any:
+        return min(binning.bin_of(item), uint32(split.bins))
 
-        each_item(size, find)
+    def count_batch(first: int, size: int) -> None:
+        each_item(size, lambda n: write(places, n, place_of(read(source, first + n))))
         if all_survive(plan) and lane == 0:
             for at in range(0, size & -8, 8):
                 for place in read_run(places, at, 8):
@@ -159,6 +160,10 @@ def count_in_rows(plan: CountPlan, source: Any, split: Split, binning: Any, tabl
         syncthreads()
 
     places, row = shared_items(_BATCH, uint32), blockIdx.x * (split.bins + 1)
+    if plan.threads == 1:
+        each_of(plan, split.bins + 1, lambda n: write(table, row + n, 0))
+        each_sample(plan, source, split, lambda item: count(place_of(item)))
+        return
     start, length = own_piece(split)
     each_item(split.bins + 1, lambda n: write(table, row + n, 0))
     for at in range(0, length, _BATCH):

@@ -31,11 +31,12 @@ from treadle.compute.operands import (
 from treadle.compute.operators import blaming_the_user, function_of
 from treadle.compute.overlap import Operand, overlaps_itself, refuse_overlap
 from treadle.compute.plans import Plan
+from treadle.compute.styles import style_of
 from treadle.compute.values import host_value
 from treadle.core.current import current, resolve_stream
 from treadle.core.storage import Storage
 from treadle.core.stream import Stream
-from treadle.errors import CompileError
+from treadle.errors import CompileError, UnsupportedError
 from treadle.kernel.launcher import launcher
 
 OPTIONS = Options()
@@ -43,6 +44,7 @@ ALIGNMENT = 256
 KEPT_BYTES = 256 << 10
 """A thread keeps so much temporary memory for its latest stream, so small calls allocate none."""
 _MAX_REMEMBERED = 64
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _ndarray, _may_share_memory = np.ndarray, np.may_share_memory
 
 
@@ -55,8 +57,8 @@ class Job:
         self.own_stream = own_stream
         self.queue = stream._queue
         self.backend: BackendDevice = stream._queue.device
-        self.is_cpu = self.backend.device_type == "cpu"
-        """Whether the device wants a few large chunks, not many threads."""
+        self.style = style_of(self.backend)
+        self.is_cpu = self.style.is_cpu
         self.has_roomy_blocks = self.backend.limits.max_shared_bytes >= 96 << 10
         """Whether a block may have 96 KiB of shared memory, and not only 64."""
         # A graph may run beside the stream that it was captured from, so its calls share nothing.
@@ -75,6 +77,19 @@ class Job:
     def processors(self) -> int:
         """The device's cores or multiprocessors."""
         return self.backend.hardware.multiprocessor_count
+
+    def has(self, aspect: str) -> bool:
+        """For "fp64" and "atomic64", which every device whose blocks may wait has."""
+        return self.style.may_wait or aspect in self.backend.facts.aspects
+
+    def atomic_type(self, most: int) -> Dtype:
+        """For numbers up to `most` that many blocks update."""
+        if self.has("atomic64"):
+            return _INT64
+        if most >= 1 << 31:
+            name = self.backend.hardware.name
+            raise UnsupportedError(f"{name} has no 64-bit atomics, so it cannot count to {most}")
+        return _INT32
 
     # Arguments. Name the sources first, since each sink is compared with all before it.
 

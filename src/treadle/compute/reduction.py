@@ -16,6 +16,7 @@ from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, apply
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two, run_width
+from treadle.compute.styles import Style
 from treadle.compute.values import check_types, wider
 from treadle.compute.warps import Combine, clamped, fold_lanes, fold_run, lane, load_rows, place
 from treadle.core.stream import StreamLike
@@ -29,6 +30,8 @@ LONGEST_PIECE = 32 * 32 * PAIRWISE_WIDTH
 SHORTEST_PIECE = 512
 _GPU_WARPS = 16384
 """So many keep a large GPU's memory busy."""
+_STACKED_RUN = 16
+_STACK_DEPTH = LONGEST_PIECE.bit_length()
 
 
 def reduce_into(
@@ -56,7 +59,7 @@ def reduce_into(
         raise ValueError("determinism 'not_guaranteed' needs an h_init")
     init, dtype = accumulator(job, h_init, "h_init", source, sink)
     if count or init is not None:
-        plan = ReducePlan.of(job.is_cpu, dtype, source.dtype, determinism is not _EVERYWHERE)
+        plan = ReducePlan.of(job.style, dtype, source.dtype, determinism is not _EVERYWHERE)
         reduce(job, plan, source, sink, count, job.operator(op, "op"), init)
 
 
@@ -84,13 +87,14 @@ class Rows(Plan):
 
 
 class ReducePlan(Plan):
-    threads = 32 * WARPS
-
-    def __init__(self, is_cpu: bool, dtype: Dtype, source: Dtype, may_reorder: bool = True) -> None:
+    def __init__(self, style: Style, dtype: Dtype, source: Dtype, may_reorder: bool = True) -> None:
+        self.is_serial = style.is_serial
+        self.warps = 1 if style.is_serial else WARPS
+        self.threads = style.lanes * self.warps
         self.dtype = dtype
         self.may_reorder = may_reorder
         self.pairwise = Rows(dtype, PAIRWISE_WIDTH, 1)
-        width = 1 if is_cpu else run_width(source)
+        width = 1 if style.is_cpu else run_width(source)
         self.unordered = Rows(dtype, width, min(4, 16 // width))
 
 
@@ -103,7 +107,7 @@ def reduce(
         if not job.is_cpu:
             warps = WARPS if count <= WARPS * LONGEST_PIECE else _GPU_WARPS
             piece = max(SHORTEST_PIECE, min(piece, floor_power_of_two(2 * (count - 1) // warps)))
-        blocks = ceil_div(count, WARPS * piece) or 1
+        blocks = ceil_div(count, plan.warps * piece) or 1
         totals = job.take(plan.dtype, blocks)
         job.launch(reduce_tiles, blocks, plan, source, sink, totals, count, piece, op, init)
         if blocks == 1:
@@ -124,8 +128,8 @@ def reduce_tiles(
     def combine(a: Any, b: Any) -> Any:
         return apply(op, plan.dtype, a, b)
 
-    start = blockIdx.x * WARPS * piece
-    length = min(count - start, WARPS * piece)
+    start = blockIdx.x * plan.warps * piece
+    length = min(count - start, plan.warps * piece)
     total = fold_block(
         piece,
         length,
@@ -148,6 +152,8 @@ def with_init(plan: ReducePlan, init: Any, total: Any, count: int, combine: Comb
 
 def fold_block(piece: int, length: int, plan: ReducePlan, combine: Combine, fold: Any) -> Any:
     """The first warp gets the total of `fold(offset, length)` over a piece for each warp."""
+    if plan.is_serial:
+        return fold(0, length) if length > 0 else zero(plan.dtype)
     warp, totals = threadIdx.x // 32, shared_items(WARPS, plan.dtype)
     if (left := min(length - warp * piece, piece)) > 0:
         total = fold(warp * piece, left)
@@ -168,6 +174,8 @@ def fold_piece(plan: ReducePlan, source: Any, start: int, length: int, op: Any) 
         return apply(op, plan.dtype, a, b)
 
     length = clamped(length, LONGEST_PIECE)
+    if plan.is_serial:
+        return _fold_stacked(plan.dtype, source, start, length, combine)
     if plan.may_reorder and commutes(op, plan.dtype):
         return _fold_unordered(plan.unordered, source, start, length, combine)
     return _fold_pairwise(plan.pairwise, source, start, length, combine)
@@ -202,3 +210,27 @@ def _fold_pairwise(shape: Rows, source: Any, start: int, length: int, combine: C
     if length % shape.size:
         kept = fold_row(whole, length % shape.size, kept)
     return fold_lanes(kept, ceil_div(length, shape.size), combine)
+
+
+def _fold_stacked(dtype: Dtype, source: Any, start: int, length: int, combine: Combine) -> Any:
+    """The same tree in one thread. Subtrees wait on a stack, and join as a counter's bits carry."""
+
+    def push(depth: int, number: int, first: int, size: int) -> int:
+        items = each(lambda n: cast(read(source, first + n), dtype), range(size))
+        total = fold_run(items, size, combine)
+        while number & 1:
+            depth, number = depth - 1, number >> 1
+            total = combine(read(stack, depth), total)
+        write(stack, depth, total)
+        return depth + 1
+
+    stack, depth = shared_items(_STACK_DEPTH, dtype), 0
+    runs, rest = divmod(length, _STACKED_RUN)
+    for n in range(runs):
+        depth = push(depth, n, start + n * _STACKED_RUN, _STACKED_RUN)
+    for n in range(rest):
+        depth = push(depth, n, start + length - rest + n, 1)
+    total = read(stack, depth - 1)
+    for level in range(depth - 2, -1, -1):
+        total = combine(read(stack, level), total)
+    return total

@@ -15,6 +15,7 @@ from treadle.compute.operands import ProxyArray, as_array, view_of
 from treadle.compute.operators import blaming_the_user
 from treadle.compute.overlap import Operand, refuse_overlap
 from treadle.compute.plans import Plan
+from treadle.compute.styles import GPU
 from treadle.core.storage import Storage
 from treadle.core.stream import Stream
 from treadle.kernel.variants import compiling, find_variant
@@ -77,7 +78,7 @@ class CrossCompiling(Compiling):
 
     def __init__(self, stream: Stream, arch: str) -> None:
         super().__init__(stream)
-        self.is_cpu, self.arch = False, arch
+        self.style, self.is_cpu, self.arch = GPU, False, arch
         self.has_roomy_blocks = int(arch.removeprefix("sm_")) >= 80
 
     def _compile(self, kernel: Any, shape: Geometry, args: tuple[Any, ...]) -> str:

@@ -1,4 +1,4 @@
-"""Reductions over runs of equal keys. On a GPU they are scans that also count the runs."""
+"""Reductions over runs of equal keys. On most devices they are scans that also count the runs."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from treadle.compute.operands import DataLike, Iterator
 from treadle.compute.operators import FUNCTIONS, OperatorLike, apply, are_equal
 from treadle.compute.plans import ceil_div, floor_power_of_two
 from treadle.compute.scanning import scan
+from treadle.compute.styles import SIMD
 from treadle.compute.values import check_types, wider
 from treadle.compute.warps import each_item, lane
 from treadle.core.stream import StreamLike
@@ -100,12 +101,14 @@ def _reduce_runs(
         return
     (keys, values), (out_keys, out_values) = sources.values(), sinks.values()
     keys, dtype = rereadable(job, keys, count), wider(values.dtype, out_values.dtype)
+    if not job.style.may_wait:
+        values = rereadable(job, values, count)
     room, name = min((job.length(sink), name) for name, sink in sinks.items())
     write_total = write_count if values is _ONES else write
     runs = _Runs(
         keys, values, out_keys, out_values, number, count, room, name, op, dtype, write_total
     )
-    if job.is_cpu:
+    if job.style.is_simd:
         plan = RunPlan.of(keys.dtype, dtype)
         tiles = ceil_div(count, plan.tile)
         job.launch(reduce_runs, tiles, plan, runs, plan.chain(job, tiles))
@@ -163,7 +166,7 @@ class RunPlan(ChainPlan):
     threads = 32
 
     def __init__(self, key: Dtype, total: Dtype) -> None:
-        super().__init__(True, _counted(total))
+        super().__init__(SIMD, _counted(total))
         self.staged = tuple_dtype([key, total])
         self.tile = floor_power_of_two(_TILE_BYTES // self.staged.itemsize)
         self.shared_bytes = staging_bytes(self.tile + 2, self.staged)

@@ -1,4 +1,7 @@
-"""Scans. A block scans its tile alone, learns its prefix from the chain, and applies it."""
+"""Scans. A block scans its tile alone, learns its prefix from the chain, and applies it.
+
+Where blocks may not wait, the tiles' totals are reduced and scanned first, so items are read twice.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +22,12 @@ from treadle.compute.analysis import is_arithmetic
 from treadle.compute.chain import ChainPlan, link
 from treadle.compute.items import Dtype, cast, each, zero
 from treadle.compute.jobs import Job, job_on
+from treadle.compute.mapping import rereadable
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, apply
 from treadle.compute.plans import ceil_div, floor_power_of_two, run_width
-from treadle.compute.reduction import accumulator
+from treadle.compute.reduction import LONGEST_PIECE, ReducePlan, accumulator, reduce_tiles
+from treadle.compute.styles import Style
 from treadle.compute.values import check_types, is_device_array
 from treadle.compute.warps import (
     ALL,
@@ -101,25 +106,37 @@ def scan(
     init: Any = None,
     is_exclusive: bool = False,
 ) -> None:
-    plan = ScanPlan.of(job.is_cpu, dtype, is_exclusive)
-    if tiles := ceil_div(count, plan.tile):
-        kernel = scan_chunks if job.is_cpu else scan_tiles
-        job.launch(kernel, tiles, plan, source, sink, count, op, init, plan.chain(job, tiles))
+    plan = ScanPlan.of(job.style, dtype, is_exclusive)
+    if not (tiles := ceil_div(count, plan.tile)):
+        return
+    if plan.may_wait:
+        chain = plan.chain(job, tiles)
+    else:
+        source, chain = rereadable(job, source, count), job.take(dtype, tiles - 1)
+        if tiles > 1:
+            folding = ReducePlan.of(job.style, dtype, source.dtype, True)
+            args = source, chain, chain, (tiles - 1) * plan.tile, plan.tile // folding.warps
+            job.launch(reduce_tiles, tiles - 1, folding, *args, op, None)
+            scan(job, chain, chain, tiles - 1, op, dtype, init)
+    job.launch(plan.kernel, tiles, plan, source, sink, count, op, init, chain)
 
 
 class ScanPlan(ChainPlan):
-    def __init__(self, is_cpu: bool, dtype: Dtype, is_exclusive: bool) -> None:
-        super().__init__(is_cpu, dtype)
+    def __init__(self, style: Style, dtype: Dtype, is_exclusive: bool) -> None:
+        super().__init__(style, dtype)
         self.dtype = dtype
         self.is_exclusive = is_exclusive
-        if is_cpu:
-            self.threads, self.width, self.rows = 32, 1, 1
+        if style.is_serial:
+            self.kernel, self.threads, self.tile = scan_in_turn, 1, LONGEST_PIECE
+        elif style.is_cpu:
+            self.kernel, self.threads, self.width, self.rows = scan_chunks, 32, 1, 1
             self.tile = max(32, floor_power_of_two(CPU_TILE_BYTES // max(4, dtype.itemsize)))
             self.shared_bytes = staging_bytes(self.tile, dtype)
             self.prefers_scalars = dtype.kind in "iu" and dtype.itemsize == 8
             """A register holds too few of them to make up for a vector scan's extra steps."""
         else:
-            self.threads, self.width = GPU_THREADS, min(run_width(dtype), 8)
+            self.kernel, self.threads = scan_tiles, GPU_THREADS
+            self.width = min(run_width(dtype), 8)
             items = floor_power_of_two(GPU_THREAD_BYTES // max(4, dtype.itemsize))
             self.rows = items // self.width
             self.tile = self.threads * items
@@ -127,6 +144,24 @@ class ScanPlan(ChainPlan):
 
 def _initial(plan: ScanPlan, init: Any) -> Any:
     return cast(read(init, 0) if isinstance(init, np.ndarray) else init, plan.dtype)
+
+
+def scan_in_turn(
+    plan: ScanPlan, source: Any, sink: Any, count: int, op: Any, init: Any, chain: Any
+) -> None:
+    """For a lone thread. The prefix stays out of the running total, which so rounds less."""
+
+    def combine(a: Any, b: Any) -> Any:
+        return apply(op, plan.dtype, a, b)
+
+    start, total = blockIdx.x * plan.tile, zero(plan.dtype)
+    result = prefix = link(plan, chain, total, combine, _initial(plan, init))
+    has_prefix = init is not None or blockIdx.x > 0
+    for at in range(clamped(count - start, plan.tile)):
+        item = cast(read(source, start + at), plan.dtype)
+        total = combine(total, item) if at > 0 else item
+        before, result = result, combine(prefix, total) if has_prefix else total
+        write(sink, start + at, before if plan.is_exclusive else result)
 
 
 def scan_chunks(

@@ -21,6 +21,7 @@ from treadle.compute.reduction import (
     fold_piece,
     with_init,
 )
+from treadle.compute.styles import Style
 from treadle.compute.warps import ALL, lane
 from treadle.core.stream import StreamLike
 from treadle.lang.bits import ffs
@@ -90,7 +91,7 @@ def segmented_reduce(
     if h_init is None:
         raise ValueError("h_init is needed, as the result of an empty segment")
     init, dtype = accumulator(job, h_init, "h_init", source, sink)
-    plan, op = SegmentPlan.of(job.is_cpu, dtype, source.dtype), job.operator(op, "op")
+    plan, op = SegmentPlan.of(job.style, dtype, source.dtype), job.operator(op, "op")
     usual = limit // max(1, count) if limit < ENDLESS // 2 else _ITEMS_FOR_A_WARP
     if max_segment_size is not None:
         usual = min(usual, job.count(max_segment_size, "max_segment_size") or usual)
@@ -107,9 +108,9 @@ def segmented_reduce(
 
 
 class SegmentPlan(ReducePlan):
-    def __init__(self, is_cpu: bool, dtype: Dtype, source: Dtype) -> None:
-        super().__init__(is_cpu, dtype, source)
-        self.threads = 32 if is_cpu else 32 * WARPS
+    def __init__(self, style: Style, dtype: Dtype, source: Dtype) -> None:
+        super().__init__(style, dtype, source)
+        self.threads = style.lanes if style.is_cpu else 32 * WARPS
 
 
 def _fold_range(plan: ReducePlan, source: Any, start: int, length: int, op: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from treadle.compute.access import read, read_run, stream, write, write_run
 from treadle.compute.items import cast, each, zero
-from treadle.lang.barriers import syncthreads_count
+from treadle.lang.barriers import syncthreads, syncthreads_count
 from treadle.lang.indices import laneid
 from treadle.lang.lanes import shfl_down_sync, shfl_sync, shfl_up_sync
 
@@ -82,7 +82,13 @@ def running_sum(value: Any) -> Any:
 
 def all_survive(plan: Any, test: bool = True) -> bool:
     """A barrier for the block: whether no thread has failed, and `test` holds in each."""
-    return syncthreads_count(test) == plan.threads  # type: ignore[no-any-return]
+    return test if plan.threads == 1 else syncthreads_count(test) == plan.threads
+
+
+def meet(plan: Any) -> None:
+    """A barrier for the block, which a lone thread does without."""
+    if plan.threads > 1:
+        syncthreads()
 
 
 def load_rows(plan: Any, source: Any, start: int, left: int) -> tuple[tuple[Any, ...], ...]:

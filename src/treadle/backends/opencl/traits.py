@@ -79,6 +79,7 @@ def limits_of(device: Any) -> Limits:
         max_static_shared_bytes=device.local_mem_size,
         max_shared_bytes=device.local_mem_size,
         max_cluster_blocks=0,
+        may_blocks_wait=False,
         has_short_arrays=type_of(device) == "gpu",
     )
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from treadle.compute.jobs import Job
+from treadle.compute.mapping import copy
 from treadle.compute.operands import Iterator
+from treadle.compute.overlap import collides
 
 
 class DoubleBuffer:
@@ -95,3 +97,18 @@ def _array(job: Job, given: Any, name: str, count: int, in_place: tuple[str, ...
     if isinstance(given, Iterator):
         raise ValueError(f"{name} must be an array, not an iterator")
     return job.sink(given, name, count, in_place)
+
+
+def arrays_of(job: Job, source: Any, room: Any, count: int, written: Any = None) -> Any:
+    """The source, after a copy to `room` of its iterators and of what it shares with `written`.
+
+    So no user's operator runs in a sort's kernels, where a failed thread would spoil the counts.
+    """
+    arrays = list(source)
+    for n, column in enumerate(source):
+        if isinstance(column, Iterator) or (
+            written and (not job.is_real or collides(written[n], count, column, count, False))
+        ):
+            copy(job, column, room[n], count)
+            arrays[n] = room[n]
+    return tuple(arrays)

@@ -18,13 +18,15 @@ from treadle.compute.jobs import Job
 from treadle.compute.operands import Iterator
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
 from treadle.compute.segments import Segments, bounds_of
-from treadle.compute.sorting.onesweep import arrays_of
+from treadle.compute.sorting.buffers import arrays_of
 from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.sorting.tiles import (
     DIGITS,
     LAST_DIGIT,
+    PORTABLE_BLOCK_BYTES,
     BlockPlan,
     MovePlan,
+    PortablePlan,
     is_vast,
     load_keys,
     move_tile,
@@ -32,6 +34,7 @@ from treadle.compute.sorting.tiles import (
     sort_in_block,
     sum_before,
 )
+from treadle.compute.styles import Style
 from treadle.compute.warps import ALL, clamped, lane, running_sum
 from treadle.lang import atomic
 from treadle.lang.barriers import syncthreads, syncwarp
@@ -72,6 +75,17 @@ class ShortPlan(Plan):
         self.shared_bytes = staging_bytes(self.tile, self.ranked)
 
 
+def medium_plan(style: Style, *dtypes: Dtype) -> BlockPlan:
+    size = MEDIUM_BYTES if style.may_wait else PORTABLE_BLOCK_BYTES
+    return BlockPlan.of(MEDIUM_THREADS, size, *dtypes)
+
+
+def long_plan(style: Style, vast: bool, *dtypes: Dtype) -> MovePlan:
+    if style.may_wait:
+        return MovePlan.of(LONG_THREADS, LONG_ROWS, vast, *dtypes)
+    return PortablePlan.of(vast, *dtypes)
+
+
 def sort_segments(
     job: Job,
     ranking: Ranking,
@@ -90,9 +104,10 @@ def sort_segments(
     if any(isinstance(column, Iterator) for column in source):
         source = arrays_of(job, source, [job.take(dtype, count) for dtype in dtypes], count)
     short = ShortPlan.of(ranking.word, *dtypes)
-    medium = BlockPlan.of(MEDIUM_THREADS, MEDIUM_BYTES, *dtypes)
+    medium = medium_plan(job.style, *dtypes)
     room = min(num_segments, count // (short.longest + 1))
-    lists = Lists(job.take_zeros(_POSITION, 2 if room else 0), job.take(_POSITION, 4 * room), room)
+    sizes = job.take_zeros(job.atomic_type(num_segments), 2 if room else 0)
+    lists = Lists(sizes, job.take(_POSITION, 4 * room), room)
     share = min(32, floor_power_of_two(short.longest * num_segments // max(1, count)))
     args = ranking, source, sink, segments, num_segments, share, lists, medium.longest
     job.launch(sort_short_segments, ceil_div(num_segments, WARPS * share), short, *args)
@@ -100,7 +115,7 @@ def sort_segments(
     blocks = min(room, BLOCKS_PER_PROCESSOR * job.processors)
     job.launch(sort_medium_segments, blocks, medium, ranking, passes, source, sink, lists)
     if blocks := min(blocks, count // (medium.longest + 1)):
-        plan = MovePlan.of(LONG_THREADS, LONG_ROWS, is_vast(count), *dtypes)
+        plan = long_plan(job.style, is_vast(count), *dtypes)
         spare = spare or tuple([job.take(dtype, count) for dtype in dtypes])
         for n in range(passes + passes % 2):  # The last digit once more is a copy.
             step, target = min(n, passes - 1), sink if n % 2 else spare

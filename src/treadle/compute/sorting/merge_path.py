@@ -20,9 +20,9 @@ from treadle.compute.items import Dtype, each, tuple_dtype
 from treadle.compute.jobs import Job
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
 from treadle.compute.sorting.comparators import precedes
-from treadle.compute.warps import all_survive, clamped
+from treadle.compute.styles import Style
+from treadle.compute.warps import all_survive, clamped, meet
 from treadle.lang import atomic
-from treadle.lang.barriers import syncthreads
 from treadle.lang.bits import selp
 from treadle.lang.indices import blockIdx, grid, threadIdx
 
@@ -32,6 +32,8 @@ CPU_RUN_BYTES = 112
 GPU_THREADS = 256
 GPU_THREAD_BYTES = 96
 GPU_MAX_RUN = 17
+PORTABLE_TILE_BYTES = 12 << 10
+"""Where blocks may not wait, two tiles must fit in 32 KiB."""
 _CUT_THREADS = 64
 _POSITION = np.dtype(np.int64)
 
@@ -42,25 +44,27 @@ class MergePlan(Plan):
     Runs are odd, so that the threads spread over a GPU's banks and the sets of a CPU's cache.
     """
 
-    def __init__(self, is_cpu: bool, *dtypes: Dtype) -> None:
+    def __init__(self, style: Style, *dtypes: Dtype) -> None:
         self.dtype = tuple_dtype(dtypes)
         size = sum(dtype.itemsize for dtype in dtypes) or 1
-        if is_cpu:
-            self.threads, most = 32, CPU_TILE_BYTES // (32 * max(4, size))
+        usual = CPU_TILE_BYTES if style.is_cpu else GPU_THREADS * GPU_THREAD_BYTES
+        room = usual if style.may_wait else PORTABLE_TILE_BYTES
+        if style.is_cpu:
+            self.threads, most = style.lanes, room // (style.lanes * max(4, size))
             self.run = _odd(min(CPU_MAX_RUN, max(3, CPU_RUN_BYTES // size), most))
             self.width = self.run * floor_power_of_two(most // self.run)
         else:
-            self.run = self.width = _odd(min(GPU_MAX_RUN, GPU_THREAD_BYTES // size))
-            fitting = floor_power_of_two(GPU_THREADS * GPU_THREAD_BYTES // size)
+            self.run = self.width = _odd(min(GPU_MAX_RUN, room // GPU_THREADS // size))
+            fitting = floor_power_of_two(room // size)
             self.threads = max(32, min(GPU_THREADS, fitting))
-        self.loads = 1 if is_cpu else self.run
+        self.loads = 1 if style.is_cpu else self.run
         """How many loads a thread keeps in flight."""
         self.tile = self.threads * self.width
         self.shared_bytes = staging_bytes(2 * self.tile, self.dtype)
 
 
 def plan_for(job: Job, sink: tuple[Any, ...]) -> MergePlan:
-    return MergePlan.of(job.is_cpu, *[array.dtype for array in sink])
+    return MergePlan.of(job.style, *[array.dtype for array in sink])
 
 
 def _odd(most: int) -> int:
@@ -81,7 +85,7 @@ def sort(job: Job, less: Any, source: tuple[Any, ...], sink: tuple[Any, ...], co
     tiles = ceil_div(count, plan.tile)
     passes = (tiles - 1).bit_length()
     spare = tuple(job.take(array.dtype, count) for array in sink)
-    cuts, meetings = job.take(_POSITION, tiles), job.take_zeros(_POSITION, tiles)
+    cuts, meetings = job.take(_POSITION, tiles), job.take_zeros(job.atomic_type(count + 1), tiles)
     here, there = (spare, sink) if passes % 2 else (sink, spare)
     job.launch(sort_tiles, tiles, plan, source, here, count, less)
     cut_plan, cut_blocks = CutPlan.of(plan.tile), ceil_div(tiles, _CUT_THREADS)
@@ -138,7 +142,7 @@ def _merge(
         following = read(keys, min(taken + 1, last))
         i, j = i + uint32(not takes_b), j + uint32(takes_b)
         a, b = selp(takes_b, (a, following), (following, b))
-    syncthreads()
+    meet(plan)
     return all_survive(plan, at + width >= end or i == read(cuts, threadIdx.x + 1))
 
 
@@ -226,7 +230,7 @@ def cut_tiles(
 ) -> None:
     """Find the cut at the start of each tile. `meetings[0]` is set for good if any two cross."""
 
-    def meet(later_tile: int, direction: int) -> None:
+    def compare(later_tile: int, direction: int) -> None:
         """Of two adjacent cuts, the one that is found second is compared with the other."""
         if other := atomic.exch(meetings, later_tile, cut + 1):
             atomic.exch(meetings, later_tile, 0)
@@ -239,9 +243,9 @@ def cut_tiles(
         cut = _cut(less, keys, count - 1, pair, at, run_tiles * plan.tile)
         write(cuts, tile, cut)
         if at > pair[0]:
-            meet(tile, -1)
+            compare(tile, -1)
         if at + plan.tile < pair[2]:
-            meet(tile + 1, 1)
+            compare(tile + 1, 1)
 
 
 def merge_tiles(
@@ -267,7 +271,7 @@ def merge_tiles(
     if (read(meetings, 0) != 0) | (not is_inside):
         i, from_a = start, length
     _move(plan, length, lambda n: read(source, n + (i if n < from_a else j - from_a)), staged)
-    syncthreads()
+    meet(plan)
     here, reach = 0, min(from_a, length - from_a)
     if reach:
         pair, at = (uint32(0), uint32(from_a), uint32(length)), uint32(threadIdx.x * plan.width)

@@ -1,4 +1,4 @@
-"""The radix sort of a GPU: Adinets and Merrill's Onesweep.
+"""The radix passes of a GPU whose blocks may wait: Adinets and Merrill's Onesweep.
 
 One kernel counts the digits of all passes. Then each pass reads and writes the items just once,
 since a tile learns how many items with each digit go before its own by a decoupled look-back.
@@ -10,6 +10,7 @@ earlier pass left there reads as not yet written.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,21 +28,16 @@ from treadle.compute.access import (
 )
 from treadle.compute.items import Dtype, each
 from treadle.compute.jobs import Job
-from treadle.compute.mapping import copy
-from treadle.compute.operands import Iterator
-from treadle.compute.overlap import collides
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two, run_width
 from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.sorting.tiles import (
     COUNTER,
     DIGITS,
-    BlockPlan,
     MovePlan,
     digit_of,
     is_vast,
     move_tile,
     passes_of,
-    sort_in_block,
 )
 from treadle.compute.warps import ALL, clamped, lane, running_sum
 from treadle.lang import atomic
@@ -57,9 +53,6 @@ WINDOW = 4
 COUNT_THREADS = 1024
 COUNT_BYTES = 32 << 10
 """The shared memory for copies of the counters, over which the lanes spread."""
-BLOCK_THREADS = 512
-BLOCK_BYTES = 22 << 10
-"""So much is sorted in one launch. Two copies and the counters must fit sm_75's 64 KiB."""
 
 _WORD = np.dtype(np.uint64)
 _MOST_PASSES = 8
@@ -85,53 +78,20 @@ class DigitsPlan(Plan):
         self.shared_bytes = staging_bytes(self.bins * self.copies, COUNTER)
 
 
-def sort(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, spare: Any = None) -> bool:
-    """Sort stably, and tell whether the result is in `sink`, not in `spare`."""
-    dtypes, passes = [column.dtype for column in source], passes_of(ranking)
-    block = BlockPlan.of(BLOCK_THREADS, BLOCK_BYTES, *dtypes)
-    if count <= block.longest:
-        if count:
-            source = arrays_of(job, source, sink, count)
-            job.launch(sort_tile, 1, block, ranking, passes, source, sink, count)
-        return True
+def mover(job: Job, ranking: Ranking, items: Any, count: int) -> Callable[[int, Any, Any], None]:
+    """Count the items' digits, and give what launches a pass: `move(step, source, sink)`."""
 
-    targets = sink, spare
-    if spare is None:
-        spare = tuple([job.take(dtype, count) for dtype in dtypes])
-        targets = (sink, spare) if passes % 2 else (spare, sink)
-        source = arrays_of(job, source, targets[1], count, sink if passes % 2 else None)
+    def move(step: int, source: Any, sink: Any) -> None:
+        job.launch(sweep, tiles, plan, ranking, step, source, sink, count, ledger)
+
+    dtypes = [column.dtype for column in items]
     plan = SweepPlan.of(job.has_roomy_blocks, is_vast(count), *dtypes)
-    counting = DigitsPlan.of(dtypes[0], passes)
+    counting = DigitsPlan.of(dtypes[0], passes_of(ranking))
     tiles = ceil_div(count, plan.tile)
     ledger = job.take_zeros(_WORD, (_MOST_PASSES + tiles) * DIGITS)
     blocks = min(ceil_div(count, counting.tile), job.processors + count // _MOST_PER_COUNTER)
-    job.launch(count_digits, blocks, counting, ranking, source[0], count, ledger)
-    for step in range(passes):
-        target = targets[step % 2]
-        job.launch(sweep, tiles, plan, ranking, step, source, target, count, ledger)
-        source = target
-    return source is sink
-
-
-def arrays_of(job: Job, source: Any, room: Any, count: int, written: Any = None) -> Any:
-    """The source, after a copy to `room` of its iterators and of what it shares with `written`.
-
-    So no user's operator runs in a sort's kernels, where a failed thread would spoil the counts.
-    """
-    arrays = list(source)
-    for n, column in enumerate(source):
-        if isinstance(column, Iterator) or (
-            written and (not job.is_real or collides(written[n], count, column, count, False))
-        ):
-            copy(job, column, room[n], count)
-            arrays[n] = room[n]
-    return tuple(arrays)
-
-
-def sort_tile(
-    plan: BlockPlan, ranking: Ranking, passes: int, source: Any, sink: Any, count: int
-) -> None:
-    sort_in_block(plan, ranking, passes, source, sink, 0, count)
+    job.launch(count_digits, blocks, counting, ranking, items[0], count, ledger)
+    return move
 
 
 def count_digits(plan: DigitsPlan, ranking: Ranking, keys: Any, count: int, ledger: Any) -> None:

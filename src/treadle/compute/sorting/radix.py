@@ -50,8 +50,8 @@ def sort(
 
     It always is, unless the source is also given as the spare, and so may be overwritten.
     """
-    if job.is_cpu:
+    if job.style.is_simd:
         return partition.sort_segments(job, ranking, source, sink, count, None, 1, spare)
-    from treadle.compute.sorting import onesweep
+    from treadle.compute.sorting import passes
 
-    return onesweep.sort(job, ranking, source, sink, count, spare)
+    return passes.sort(job, ranking, source, sink, count, spare)

@@ -10,7 +10,7 @@ from treadle.compute.operands import DataLike
 from treadle.compute.segments import rereadable_segments, segments_of
 from treadle.compute.sorting import partition
 from treadle.compute.sorting.buffers import columns
-from treadle.compute.sorting.ranking import ranking_of
+from treadle.compute.sorting.ranking import Ranking, ranking_of
 from treadle.core.stream import StreamLike
 
 
@@ -42,10 +42,13 @@ def segmented_sort(
         data.swap(job)
 
 
-def sort(job: Job, *args: Any) -> bool:
+def sort(job: Job, ranking: Ranking, source: Any, *args: Any) -> bool:
     """The device's `sort_segments`."""
-    if job.is_cpu:
-        return partition.sort_segments(job, *args)
-    from treadle.compute.sorting import gpu_segments
+    if job.style.is_simd:
+        return partition.sort_segments(job, ranking, source, *args)
+    from treadle.compute.sorting import gpu_segments, serial
 
-    return gpu_segments.sort_segments(job, *args)
+    sort_segments = (
+        serial.sort_segments if serial.suits(job, source) else gpu_segments.sort_segments
+    )
+    return sort_segments(job, ranking, source, *args)

@@ -32,6 +32,9 @@ COUNTER = np.dtype(np.int32)
 THREAD_BYTES = 128
 """The most that a thread moves of one tile."""
 MOST_FOR_32_BITS = 1 << 32
+PORTABLE_BLOCK_BYTES = 8 << 10
+LARGEST_PORTABLE_ITEM = 56
+"""In bytes. A row of them and the counters must fit in what emulated warps leave of 32 KiB."""
 
 
 class TilePlan(Plan):
@@ -57,6 +60,15 @@ class MovePlan(TilePlan):
         fitting = self.thread_bytes // sum(dtype.itemsize for dtype in dtypes)
         super().__init__(dtypes, threads, min(rows, fitting))
         self.offset = np.dtype(np.int64 if vast else np.uint32)
+
+
+class PortablePlan(MovePlan):
+    """It has one thread for each digit."""
+
+    thread_bytes = 48
+
+    def __init__(self, vast: bool, *dtypes: Dtype) -> None:
+        super().__init__(DIGITS, 12, vast, *dtypes)
 
 
 class BlockPlan(TilePlan):

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler.frontend.values import Inlined
-from treadle.compiler.types import uint32
+from treadle.compiler.types import uint32, uint64
 from treadle.compute.access import read, read_hinted, shared_items, write
 from treadle.compute.compaction import CompactPlan, compact
-from treadle.compute.counting import TOTAL, CountPlan, Split, count_piece, each_of, planned
+from treadle.compute.counting import CountPlan, Split, count_piece, each_of, planned
 from treadle.compute.enums import SortOrder
 from treadle.compute.items import Dtype, cast, tuple_dtype
 from treadle.compute.jobs import Job, job_on
@@ -80,7 +80,7 @@ def top_k(
 
 
 def _write_first(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, k: int) -> None:
-    if job.is_cpu and count > max(SORTED_ITEMS, 4 * k * _SHORTEST_GROUP):
+    if job.style.is_simd and count > max(SORTED_ITEMS, 4 * k * _SHORTEST_GROUP):
         source, count = _best_groups(job, ranking, source, count, k)
     if count <= max(SORTED_ITEMS, 2 * k):
         whole = tuple([job.take(column.dtype, count) for column in source])
@@ -91,7 +91,7 @@ def _write_first(job: Job, ranking: Ranking, source: Any, sink: Any, count: int,
     source = rereadable(job, source[0], count), *source[1:]
     found = _select(job, ranking, source[0], count, k)
     dtype = tuple_dtype(column.dtype for column in source)
-    plan = CompactPlan.of(job.is_cpu, dtype, _before_or_tied, ("k", "k"), 0)
+    plan = CompactPlan.of(job.style, dtype, _before_or_tied, ("k", "k"), 0)
     sinks = sink, _Ties(sink, found, k)
     compact(job, plan, source, sinks, (k, ENDLESS), None, count, (ranking, found))
     radix.sort(job, ranking, sink, sink, k)
@@ -122,10 +122,13 @@ def _select(job: Job, ranking: Ranking, keys: Any, count: int, k: int) -> Any:
     passes = ceil_div(ranking.bits, DIGIT_BITS)
     digit_bits = ceil_div(ranking.bits, passes)
     plan, blocks, split = planned(job, keys.dtype, count, 1 << digit_bits)
-    totals, found = job.take_zeros(TOTAL, split.bins + 1), job.take_zeros(_FINDINGS, 4)
+    totals = job.take_zeros(job.atomic_type(count), split.bins + 1)
+    found = job.take_zeros(_FINDINGS, 4)
     for done in range(1, passes + 1):
         shift = max(0, ranking.bits - done * digit_bits)
         job.launch(choose_digit, blocks, plan, ranking, keys, split, shift, k, totals, found)
+        if not plan.may_wait:
+            job.launch(choose_alone, 1, LonePlan.of(), split.bins, shift, k, totals, found)
     return found
 
 
@@ -176,6 +179,26 @@ def choose_digit(
             write(found, IS_SETTLED, before + tied == k)
     syncthreads()
     each_of(plan, split.bins + 1, lambda n: write(totals, n, 0))
+
+
+class LonePlan(Plan):
+    threads = 1
+
+
+def choose_alone(plan: LonePlan, bins: int, shift: int, k: int, totals: Any, found: Any) -> None:
+    """The last block's part of `choose_digit`, where no block can tell that it is the last."""
+    if read(found, IS_SETTLED):
+        return
+    before = int(read(found, BEFORE))
+    for digit in range(bins):
+        through = before + read(totals, digit)
+        write(totals, digit, 0)
+        if before < k <= through:
+            write(found, PREFIX, read(found, PREFIX) | uint64(digit) << shift)
+            write(found, MASK, read(found, MASK) | uint64(bins - 1) << shift)
+            write(found, BEFORE, before)
+            write(found, IS_SETTLED, through == k)
+        before = through
 
 
 def _compared(rank: Any, found: Any) -> tuple[bool, bool]:
