@@ -15,6 +15,9 @@ def test_every_name_of_a_device_gives_the_one_object(device):
     assert all(Device(name) is device for name in names)
     assert pickle.loads(pickle.dumps(device)) is device
     assert device in td.get_devices(device.backend, device.device_type)
+    assert Device(device.get_filter_string(include_backend=False)) is device
+    assert Device(device.get_filter_string(include_device_type=False)) is device
+    assert device.get_filter_string(False, False) == str(device.device_id)
 
 
 @pytest.mark.parametrize("name", ["cpu", "native", "native:cpu", "cpu:0", "native:0", "hip, cpu"])
@@ -24,16 +27,38 @@ def test_filters_for_the_cpu(name):
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("hip", "no hip back end"), ("native:1", "present are .*native:cpu:0"), (99, "matches '99'")],
+    [
+        ("hip", "no hip back end"),
+        ("level_zero:gpu", "no level_zero back end"),
+        ("native:1", "present are .*native:cpu:0"),
+        (99, "matches '99'"),
+    ],
 )
 def test_a_missing_device_says_why(name, reason):
     with pytest.raises(UnsupportedError, match=reason):
         Device(name)
 
 
-@pytest.mark.parametrize("name", ["", "tpu", "cpu:native", "cpu:", "cpu,", "cpu:-1", -1, True])
-def test_a_malformed_name(name):
-    with pytest.raises(ValueError, match="backend:type:number"):
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("", "a part is empty"),
+        ("cpu:", "a part is empty"),
+        ("cpu,", "a part is empty"),
+        ("opencl::0", "a part is empty"),
+        ("tpu", "'tpu' is not a back end"),
+        ("cpu,opencl:gup:0", "'gup' is not a back end"),
+        ("cpu:-1", "'-1' is not"),
+        ("cpu:\N{SUPERSCRIPT TWO}", "'\N{SUPERSCRIPT TWO}' is not"),
+        pytest.param("9" * 5000, "9' is not", id="huge"),
+        ("cpu:native", "'native' is out of place"),
+        ("native:cpu:0:1", "'1' is out of place"),
+        (-1, "'-1' is not"),
+        (True, "'true' is not"),
+    ],
+)
+def test_a_malformed_name_is_shown_its_bad_part(name, fault):
+    with pytest.raises(ValueError, match=f"{fault}.*backend:type:number"):
         Device(name)
 
 
@@ -49,8 +74,10 @@ def test_enums_and_strings_are_interchangeable():
     assert str(Device("cpu").device_type) == "cpu"
     with pytest.raises(ValueError, match=r"'gpus' is not a DeviceType.*'gpu'"):
         td.get_devices(device_type="gpus")
-    for kind in (BackendType, DeviceType):
-        assert len({member.__doc__ for member in kind} - {kind.__doc__}) == len(kind)
+    assert td.get_devices("NATIVE", "Cpu") == (Device("cpu"),)
+    assert td.get_devices("hip") == td.get_devices("level_zero") == ()
+    with pytest.raises(TypeError, match="backend must be"):
+        td.get_devices(backend=1)
 
 
 def test_the_environment_names_each_threads_first_device(monkeypatch, in_threads):

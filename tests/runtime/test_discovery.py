@@ -1,5 +1,6 @@
-"""Finding GPUs, and what a user is told when there are none."""
+"""Finding NVIDIA's GPUs, what a user is told when there are none, and which drivers start."""
 
+import os
 import sys
 from types import SimpleNamespace
 
@@ -46,15 +47,33 @@ def machine(monkeypatch):
         ((13000, "13.5.1", 999), "error 999"),
     ],
 )
-def test_without_cuda_the_default_is_the_cpu_and_asking_says_why(
+def test_without_cuda_the_default_is_the_next_best_and_asking_says_why(
     machine, in_threads, state, advice
 ):
     machine(*state)
-    assert in_threads(1, lambda _: td.Device()) == [td.Device("cpu")]
+    assert in_threads(1, lambda _: td.Device()) == [td.Device("opencl:gpu,cpu")]
     assert td.get_devices("cuda") == ()
-    for name in ("cuda", "gpu", "cuda:gpu:0", 99):
+    for name in ("cuda", "gpu:99", "cuda:gpu:0", 99):
         with pytest.raises(td.UnsupportedError, match=advice):
             td.Device(name)
+
+
+def test_a_driver_that_fails_after_starting_hides_no_other_device(machine, monkeypatch):
+    def fail():
+        raise td.CUDAError("the GPU has fallen off the bus")
+
+    machine(13000, "13.0.1")
+    module = SimpleNamespace(all_devices=fail)
+    monkeypatch.setitem(sys.modules, "treadle.backends.cuda.device", module)
+    assert td.Device("cpu") in td.get_devices()
+    with pytest.raises(td.UnsupportedError, match="fallen off the bus"):
+        td.Device("cuda")
+    monkeypatch.setitem(sys.modules, "treadle.backends.cuda.device", None)
+    with pytest.raises(td.UnsupportedError, match="cuda-bindings does not load"):
+        td.Device("cuda")
+    monkeypatch.setattr(discovery.ctypes, "CDLL", lambda name: object())
+    with pytest.raises(td.UnsupportedError, match="is not NVIDIA's driver"):
+        td.Device("cuda")
 
 
 USE_A_DEVICE = """
@@ -71,16 +90,22 @@ with {choice}, td.use_stream(td.stream()):
 
 @pytest.mark.parametrize(
     ("variable", "choice"),
-    [("cpu", "td.Device()"), ("native", "td.Device()"), ("", "td.Device('cpu')")],
+    [
+        ("cpu", "td.Device()"),
+        ("native", "td.core.select_default_device()"),
+        ("", "td.Device('opencl:cpu,cpu')"),
+        ("", "td.core.select_device_with_aspects(['fp64', 'cpu'])"),
+    ],
 )
 def test_choosing_the_cpu_looks_for_no_driver(run_script, monkeypatch, variable, choice):
     monkeypatch.setenv("TREADLE_DEVICE", variable)
     result = run_script(
         "import sys, numpy as np, treadle as td"
         + USE_A_DEVICE.format(choice=choice)
-        + "print({'cuda', 'treadle.backends.cuda.discovery'} & set(sys.modules))"
+        + "assert td.core.has_cpu_devices() and td.core.select_cpu_device().global_mem_size\n"
+        + "print([name for name in sys.modules if 'opencl' in name or 'cuda' in name])"
     )
-    assert (result.stdout, result.stderr) == ("native:cpu:0 [2.0, 2.0] 1 32\nset()\n", "")
+    assert (result.stdout, result.stderr) == ("native:cpu:0 [2.0, 2.0] 1 32\n[]\n", "")
 
 
 def test_a_machine_without_gpus_imports_no_bindings(run_script, monkeypatch):
@@ -89,9 +114,50 @@ def test_a_machine_without_gpus_imports_no_bindings(run_script, monkeypatch):
         import sys, treadle as td
         from treadle.backends.cuda import discovery
         discovery.LIBRARY = "no such library"
-        print(td.Device().backend, "cuda" in sys.modules)
+        is_opencl = td.Device().backend == "opencl"
+        print("cuda" in sys.modules, is_opencl == ("treadle.backends.opencl.device" in sys.modules))
     """)
-    assert (result.stdout, result.stderr) == ("native False\n", "")
+    assert (result.stdout, result.stderr) == ("False True\n", "")
+
+
+FORK_AFTER_LISTING = """
+import os, sys, warnings
+import numpy as np
+import treadle as td
+
+@td.jit
+def double(x):
+    x[td.grid(1)] *= 2
+
+def work():
+    x = np.ones(1 << 20)
+    with td.Device("cpu"):
+        double[1 << 12, 256](x)
+    assert (x == 2).all()
+
+{parent}
+work()
+warnings.simplefilter("ignore", DeprecationWarning)
+if not os.fork():
+    work()
+    assert td.Device() in td.get_devices()
+    for device in td.get_devices("opencl"):
+        assert device.max_compute_units
+        try:
+            td.zeros(1, device=device).tolist()
+        except td.TreadleError as error:
+            print(error)
+    sys.exit()
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
+@pytest.mark.parametrize("parent", ["td.core.has_accelerator_devices()", "td.get_devices()"])
+def test_a_forked_child_works_on_the_cpu_and_is_refused_opencl(run_script, parent):
+    result = run_script(FORK_AFTER_LISTING.format(parent=parent))
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.count("'spawn'") == len(td.get_devices("opencl"))
 
 
 def test_hidden_gpus(run_script, monkeypatch, cu):

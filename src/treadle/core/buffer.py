@@ -343,4 +343,4 @@ def locate(address: int, likely: Device) -> tuple[Device, Kind]:
     for backend in (likely._backend, *running_devices()):
         if kind := backend.memory.kind_at(address):
             return device_of(backend), kind
-    return Device("native"), "device"
+    return likely if likely._backend.shares_host_memory else Device("native"), "device"

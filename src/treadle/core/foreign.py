@@ -11,7 +11,14 @@ from numpy.lib.format import descr_to_dtype
 
 from treadle.backends import dlpack
 from treadle.backends.dlpack import Tensor
-from treadle.backends.interface import CUDA, DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue
+from treadle.backends.interface import (
+    CUDA,
+    CUDA_MANAGED,
+    DEFAULT_HANDLE,
+    DLPACK_HOST,
+    BackendDevice,
+    Queue,
+)
 from treadle.core.current import current
 from treadle.core.dlpack import UNORDERED, DLPackExporter, stream_handle
 from treadle.core.selection import MissingDeviceError
@@ -28,6 +35,8 @@ def read_dlpack(
     obj: Any, consumer: Consumer, user: BackendDevice | None = None
 ) -> tuple[Tensor, BackendDevice]:
     """The tensor of an array that speaks DLPack, and its device. `user` is about to use it."""
+    if isinstance(obj, DLPackExporter) and not obj._has_capsule:
+        return read_own(obj, consumer), obj._backend
     if hasattr(obj, "is_neg"):
         _check_torch_tensor(obj)
     if table := dlpack.ExchangeTable.of(type(obj)):
@@ -38,8 +47,11 @@ def read_dlpack(
         return tensor, backend
 
     backend, options = device_at(obj.__dlpack_device__(), obj), {}
-    if isinstance(obj, DLPackExporter) and obj._kind == "managed":  # DLPack gives it no number.
+    if isinstance(obj, DLPackExporter) and obj.__dlpack_device__()[0] == CUDA_MANAGED:
+        # DLPack gives such memory no number.
         backend = user if user and user.backend == backend.backend else obj._backend
+    elif isinstance(obj, DLPackExporter) and obj._backend.shares_host_memory:
+        backend = obj._backend  # Nor does it tell the CPU's sub-devices apart.
     if not backend.shares_host_memory:
         options["stream"] = queue.handle if (queue := consumer(backend)) else UNORDERED
     try:
@@ -50,6 +62,15 @@ def read_dlpack(
     if type(obj).__module__.partition(".")[0] in ("jax", "jaxlib"):
         tensor = tensor._replace(is_readonly=True)  # JAX's capsules are too old to say so.
     return tensor, backend
+
+
+def read_own(exporter: DLPackExporter, consumer: Consumer) -> Tensor:
+    """The tensor of treadle's own memory, with no capsule in between."""
+    view, device = exporter._view, exporter.__dlpack_device__()
+    queue = consumer(exporter._backend)
+    exporter._hand_over(queue.handle if queue else UNORDERED)
+    is_readonly = not view.flags.writeable
+    return Tensor(view.ctypes.data, view.shape, view.strides, view.dtype, is_readonly, device, view)
 
 
 def read_cuda_interface(

@@ -8,7 +8,6 @@ import platform
 import re
 import struct
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import psutil
@@ -84,9 +83,11 @@ def facts_of(cpu: NativeDevice) -> Facts:
 
 
 def _vendor() -> str:
-    description = platform.processor()  # On Windows it ends with the vendor.
-    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as file:
-        description = file.read(4096)
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8") as file:
+            description = file.read(4096)
+    except OSError:
+        description = platform.processor()  # On Windows it ends with the vendor.
     if found := re.search(r"^(?:vendor_id|CPU implementer)\s*: (.+)", description, re.MULTILINE):
         return _ARM_IMPLEMENTERS.get(found[1], found[1])
     if "-apple-" in target.host().triple and not target.host().is_x86:
