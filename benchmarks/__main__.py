@@ -18,6 +18,7 @@ from benchmarks.workloads import rows, saved, speed
 
 SUITES = ("scaling", "launch", "startup", "memory", "graphs")
 ALGORITHM_SUITES = ("speed", "bandwidth", "predicates", "small_calls", "storage", "growth")
+OPENCL_SUITES = ("opencl_launch",)
 WORKLOAD_SUITES = ("rows", "fusion", "small_arrays", "temporaries", "cold_script")
 
 
@@ -49,7 +50,7 @@ def run_rows(names, options):
 
 def main():
     known = ["kernels", *kernels.NAMES, *SUITES, "algorithms", *ALGORITHM_SUITES, *CASES]
-    known += ["workloads", *WORKLOAD_SUITES]
+    known += ["workloads", *WORKLOAD_SUITES, *OPENCL_SUITES]
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Time treadle beside its peers, and check every result.",
@@ -92,6 +93,9 @@ def main():
     for name in WORKLOAD_SUITES[1:]:
         if name in names:
             targets += import_module(f"benchmarks.workloads.{name}").run()
+    for name in OPENCL_SUITES:
+        if name in names:
+            targets += import_module(f"benchmarks.{name.replace('_', '.', 1)}").run()
     if targets:
         print_targets(targets)
 

@@ -254,6 +254,9 @@ def test_kernels_print_and_fail_in_every_launch(capsys):
 
 
 def test_clusters_and_grid_barriers(device):
+    if not device.properties.cooperative_launch:
+        pytest.skip("the device has no grid barrier")
+
     @td.jit
     def rotate(x):
         value = x[(td.grid(1) + 32) % x.size]

@@ -134,7 +134,7 @@ def test_arrays_of_every_library_are_written_in_place(kind, builds):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_read_only_array_is_read_but_never_written(kind, device):
-    if kind is td.asarray and not device.properties.integrated:
+    if kind is td.asarray and not device._backend.shares_host_memory:
         pytest.skip("the Array is a copy")
     frozen, other = np.arange(4.0), np.zeros(4)
     copy[1, 4](kind(frozen), kind(other))

@@ -75,7 +75,9 @@ def test_a_read_only_folder_is_still_read(folder, monkeypatch):
     assert run_afresh() == (0, 1)
 
 
-def test_a_full_folder(folder):
+def test_a_full_folder(folder, device):
+    if device.can_load("opencl"):
+        pytest.skip("the limit on files would also stop the driver's compiler")
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))

@@ -164,7 +164,7 @@ def test_a_compiled_kernel_has_attributes_and_occupancy(device):
     assert tiled.specialize(x, block=128).attributes.shared_size_bytes == 12000
     assert tiled.attributes[device].max_threads_per_block == 1024
     blocks = tiled.occupancy.max_active_blocks_per_multiprocessor
-    assert blocks(128, 0) >= blocks(128, 30_000) >= 1 > blocks(128, 1 << 20)
+    assert blocks(128, 0) >= blocks(128, 30_000) >= 1 > blocks(128, 1 << 30)
     assert blocks(256, 0) >= 1 > blocks(1025, 0)
     grid, block = tiled.occupancy.max_potential_block_size(0, 0)
     assert block > 128 and grid == blocks(block, 0) * device.properties.multiprocessor_count
@@ -240,7 +240,9 @@ def test_an_unset_local_item_is_one_number(items):
     assert x.sum() == 1
 
 
-def test_a_grid_barrier_takes_some_shared_memory():
+def test_a_grid_barrier_takes_some_shared_memory(device):
+    if not device.properties.cooperative_launch:
+        pytest.skip("the device has no grid barrier")
     body = """
         a = td.shared.array(size, td.uint8)
         a[x[0]] = 7

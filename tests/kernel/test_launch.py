@@ -53,7 +53,7 @@ def test_every_spelling_of_a_shape():
         ((1, (1, 1, 65)), "block's z size"),
         ((1, (33, 32)), "1056 threads"),
         ((1, 1, 0, -1), "shared memory must be at least 0"),
-        ((1, 1, 0, 1 << 20), "shared memory are over the limit"),
+        ((1, 1, 0, 1 << 30), "shared memory are over the limit"),
     ],
 )
 def test_a_bad_shape(config, cause):
@@ -84,8 +84,8 @@ def test_a_grid_of_over_four_billion_threads():
 
 
 def test_the_largest_grid_ends_at_its_first_error(device):
-    if device.device_type != "cpu":
-        pytest.skip("a GPU runs the other blocks")
+    if not device._backend.shares_host_memory:
+        pytest.skip("a driver runs the other blocks")
 
     @td.jit
     def overrun(out):
@@ -105,19 +105,19 @@ def test_every_block_runs_once(blocks):
     assert_array_equal(visits, 3)
 
 
-def test_dynamic_shared_memory_up_to_the_limit():
+def test_dynamic_shared_memory_up_to_the_limit(device):
     @td.jit
     def last(out):
         items = td.shared.array(0, td.int32)
         items[items.size - 1] = items.size
         out[0] = items[-1]
 
-    for size in (4, 227 << 10):
+    for size in (4, device.properties.max_shared_memory_per_block_optin):
         last[1, 1, 0, size](out := np.zeros(1))
         assert out[0] == size // 4
 
 
-def test_too_much_shared_or_local_memory():
+def test_too_much_shared_or_local_memory(device):
     @td.jit
     def hoard():
         td.shared.array(shared, td.uint8)[td.threadIdx.x] = 1
@@ -125,8 +125,8 @@ def test_too_much_shared_or_local_memory():
 
     shared, local = 1024, 1
     with pytest.raises(td.LaunchError, match="shared memory are over"):
-        hoard[1, 1, 0, 227 << 10]()
-    shared = 1 << 16
+        hoard[1, 1, 0, device.properties.max_shared_memory_per_block_optin]()
+    shared = device.properties.max_shared_memory_per_block + 1
     with pytest.raises(td.CompileError, match=r"(?s)shared arrays are over.*td\.shared.*hint"):
         hoard[1, 1]()
     shared, local = 1, 1 << 20
@@ -201,14 +201,18 @@ def test_a_device_function_runs_on_the_host_but_is_not_launched():
         twice[1, 1]
 
 
-def test_inspect_shows_each_stage_and_runs_nothing():
+def test_inspect_shows_each_stage_and_runs_nothing(device):
     @td.jit
     def fill(x):
         x[td.grid(1)] = 123456 + td.blockDim.x
 
     x = np.zeros(256, np.int32)
-    texts = [fill.inspect(x, stage=stage) for stage in td.Stage]
-    assert len(set(texts)) == 3 and all(str(123456 + 256) in text for text in texts)
+    texts = [fill.inspect(x, stage=stage) for stage in ("ir", "source")]
+    try:
+        texts.append(fill.inspect(x, stage="asm"))
+    except td.UnsupportedError as error:
+        assert device.can_load("opencl") and "only in binary" in str(error)
+    assert len(set(texts)) == len(texts) and all(str(123456 + 256) in text for text in texts)
     assert not x.any()
     assert str(123456 + 8) in fill.inspect(x, block=8)
     fill[1, 4](x)

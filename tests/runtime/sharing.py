@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import treadle as td
+from treadle.backends.interface import OPENCL
 
 N = 32
 
@@ -45,6 +46,11 @@ def has_cuda_interface():
 def require_cuda_interface():
     if not has_cuda_interface():
         pytest.skip("the device has no CUDA array interface")
+
+
+def require_capsules():
+    if td.zeros(0).__dlpack_device__()[0] == OPENCL:
+        pytest.skip("DLPack cannot share the device's memory")
 
 
 def address(array):

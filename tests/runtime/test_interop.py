@@ -1,4 +1,4 @@
-"""DLPack on every device. The other library is treadle itself, behind the bare protocol."""
+"""DLPack where a device has it. The other library is treadle itself, behind the bare protocol."""
 
 import contextlib
 import weakref
@@ -18,14 +18,19 @@ from tests.runtime.sharing import (
     fields,
     fill_slowly,
     has_cuda_interface,
+    require_capsules,
     settle,
 )
 from treadle.compiler.types import SCALAR_TYPES
 from treadle.errors import UnsupportedError
 
-pytestmark = pytest.mark.usefixtures("device")
 both_versions = pytest.mark.parametrize("library", [Foreign, OldForeign])
 READ_ONLY, IS_COPIED = 1, 2
+
+
+@pytest.fixture(autouse=True)
+def exporting_device(device):
+    require_capsules()
 
 
 def watched(array):

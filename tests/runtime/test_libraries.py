@@ -14,6 +14,7 @@ from tests.runtime.sharing import (
     described,
     fill_slowly,
     has_cuda_interface,
+    require_capsules,
     require_cuda_interface,
     warm_up,
 )
@@ -65,7 +66,7 @@ def jax(device, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or it takes 75% of the GPU.
     jax = pytest.importorskip("jax")
     try:
-        place = jax.devices("cuda" if has_cuda_interface() else "cpu")[device.id]
+        place = jax.devices("cuda")[device.id] if has_cuda_interface() else jax.devices("cpu")[0]
     except RuntimeError:
         pytest.skip("this JAX has no CUDA")
     return SimpleNamespace(
@@ -100,6 +101,7 @@ def streamed(device, mutable):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_arrays_pass_both_ways_without_a_copy(device, library, dtype):
+    require_capsules()
     host = np.arange(12).reshape(3, 4).astype(dtype)
     theirs = library.put(host)
     imported = td.from_dlpack(theirs)
@@ -129,12 +131,14 @@ def test_a_kernel_writes_their_strided_arrays(mutable):
 
 
 def test_they_write_our_strided_arrays(mutable):
+    require_capsules()
     array = td.zeros((2, 3), td.int32)
     mutable.from_dlpack(array.T[1:])[0] += 5
     assert array.tolist() == [[0, 5, 0]] * 2
 
 
 def test_they_see_a_slow_kernels_work(device, library):
+    require_capsules()
     array = td.zeros(N, td.int32)
     library.get(library.from_dlpack(td.zeros(N, td.int32)))  # Their first use is slow.
     device.sync()

@@ -163,7 +163,7 @@ def test_a_device_pool_describes_itself(device):
     pool = DeviceMemoryResource(device.device_id, DeviceMemoryResourceOptions())
     for thing in (pool, pool.allocate(1, stream=0), device.memory_resource):
         assert thing.is_device_accessible and not thing.is_managed
-        assert thing.is_host_accessible == (device.device_type == "cpu")
+        assert thing.is_host_accessible == device._backend.shares_host_memory
         assert thing.device_id == device.device_id
 
 

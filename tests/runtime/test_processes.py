@@ -61,7 +61,11 @@ def test_an_error_that_nothing_waited_for_is_printed_at_exit(run, stream):
     assert "td.atomic.add(x, start, 0)" in result.stderr
 
 
-def test_a_forked_child_is_told_to_spawn_and_may_use_the_cpu(device, cu, in_child):
+def test_a_forked_child_is_told_to_spawn_and_may_use_the_cpu(device, in_child):
+    if device._backend.shares_host_memory:
+        pytest.skip("the device works in a forked child")
+    refusal = td.TreadleError if device.context.handle is None else CUDAError
+
     @td.jit
     def double(x):
         x[td.grid(1)] *= 2
@@ -72,7 +76,7 @@ def test_a_forked_child_is_told_to_spawn_and_may_use_the_cpu(device, cu, in_chil
     def child():
         launch = lambda: double[1, 2](things[0])
         for use in (launch, things[0].tolist, things[1].sync, td.stream, lambda: td.zeros(1)):
-            with pytest.raises(CUDAError, match="forked.*spawn"):
+            with pytest.raises(refusal, match="forked.*spawn"):
                 use()
         things.clear()
         with td.Device("cpu"):

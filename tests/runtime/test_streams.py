@@ -233,7 +233,7 @@ def test_only_a_cuda_stream_is_given_to_other_libraries(device):
     if device.context.handle is None:
         with pytest.raises(td.UnsupportedError, match="not a CUDA stream"):
             stream.__cuda_stream__()
-        with pytest.raises(ValueError, match="not a stream of the CPU"):
+        with pytest.raises(ValueError, match="is not a stream"):
             Stream.from_handle(stream.handle + 1)
     else:
         assert stream.__cuda_stream__() == (0, stream.handle)

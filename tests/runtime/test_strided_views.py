@@ -5,7 +5,15 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treadle as td
-from tests.runtime.sharing import Foreign, Handmade, N, OldForeign, address, fill_slowly
+from tests.runtime.sharing import (
+    Foreign,
+    Handmade,
+    N,
+    OldForeign,
+    address,
+    fill_slowly,
+    require_capsules,
+)
 from treadle.core.utils import StridedMemoryView, args_viewable_as_strided_memory
 
 HOST_READERS = {
@@ -43,6 +51,8 @@ def test_an_array_of_ours(device, dtype):
 
 @pytest.mark.parametrize("library", [lambda array: array, Foreign, OldForeign])
 def test_the_stream_is_ordered_after_the_arrays_work(device, library):
+    if library in (Foreign, OldForeign):
+        require_capsules()
     array, first, second = td.zeros(N, td.int32), device.create_stream(), device.create_stream()
     device.sync()
     fill_slowly[1, N, first](array, 8)

@@ -62,7 +62,7 @@ class BlockPool(Pool):
                 f"cannot allocate {size} bytes: the pool's max_size is {self._max_size}, "
                 f"and {self.used_mem_current} are in use"
             )
-        capacity = size_class(size)
+        capacity = self._capacity(size)
         block = self._reuse(capacity, queue) or self._grow(capacity, is_zeroed)
         self.used_mem_current += size
         if self.used_mem_current > self.used_mem_high:
@@ -72,6 +72,8 @@ class BlockPool(Pool):
         if is_zeroed and not block.is_zeroed:
             self.memory.clear(view, queue)
         return view
+
+    _capacity = staticmethod(size_class)
 
     def _reuse(self, capacity: int, queue: Queue | None) -> Block | None:
         """An idle block that a queue may use."""

@@ -14,14 +14,13 @@ from treadle.backends.interface import (
     DEFAULT_HANDLE,
     DLPACK_HOST,
     HOST,
+    OPENCL,
     PER_THREAD_HANDLE,
     BackendDevice,
     View,
 )
 from treadle.backends.memory import Kind
 
-OPENCL = 4
-"""DLPack's device type for OpenCL, whose capsules would need the exporter's context."""
 UNORDERED = -1
 """The stream by which a consumer says that it sees to the ordering itself."""
 
@@ -33,6 +32,13 @@ class DLPackExporter:
     _backend: BackendDevice
     _view: View
     _kind: Kind = "device"
+
+    @property
+    def _has_capsule(self) -> bool:
+        """Whether a capsule can say that the memory is this device's."""
+        if self._backend.dlpack_device[0] != OPENCL or self._kind == "pinned":
+            return True
+        return self._kind == "managed" and not self._backend.attribute("MANAGED_MEMORY")
 
     def __dlpack_device__(self) -> tuple[int, int]:
         if self._kind == "device" or self._backend.shares_host_memory:
@@ -56,7 +62,7 @@ class DLPackExporter:
         view, home = self._view, self.__dlpack_device__()
         wanted = home if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
         is_host_accessible = home[0] not in (CUDA, OPENCL)
-        if wanted[0] == OPENCL:
+        if wanted[0] == OPENCL:  # Its capsules mean nothing without the exporter's context.
             raise BufferError(
                 "DLPack cannot share an OpenCL device's memory: use copy_to_host(), or ask for a "
                 "copy on the host, as np.from_dlpack(x, device='cpu') does"

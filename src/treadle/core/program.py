@@ -200,7 +200,7 @@ class Program(Closable):
         def build() -> Compiled:
             return Compiled(*library.compile_source(backend, source, command), {})
 
-        return self._cached([backend.identity, source, command], (), store, build)
+        return self._cached([library.FORMAT, backend.identity, source, command], (), store, build)
 
     def _cached(
         self, identity: object, names: Sequence[str], store: _Store, build: Callable[[], Compiled]

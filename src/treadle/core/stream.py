@@ -132,7 +132,7 @@ class Stream(Resource):
 
     def sync(self, mode: SyncMode | str = SyncMode.AUTO) -> None:
         """Wait for the work queued so far, then raise a kernel's pending error."""
-        self._queue.synchronize(SyncMode(mode))
+        self._queue.synchronize(mode if type(mode) is SyncMode else SyncMode(mode))
 
     synchronize = sync
 

@@ -9,9 +9,10 @@ from treadle.core.typing import ObjectCodeFormatType
 
 
 def architecture(arch: str | None) -> str:
-    """The architecture that options name, or else the current device's."""
+    """The architecture that options name, or else the current device's, or else an H100's."""
     if arch is None:
-        return "sm_{}{}".format(*Device().compute_capability)
+        major, minor = Device().compute_capability
+        return f"sm_{major}{minor}" if major else "sm_90"
     if not isinstance(arch, str) or not re.fullmatch(r"(sm|compute)_\d{2,}[a-z]?", arch):
         raise ValueError(f"arch is spelled like 'sm_90' or 'compute_90', not {arch!r}")
     return arch

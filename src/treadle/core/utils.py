@@ -80,8 +80,7 @@ class StridedMemoryView(DLPackExporter):
     def from_dlpack(cls, obj: Any, stream_ptr: SupportsInt | None = None) -> Self:
         """View an array by DLPack."""
         if isinstance(obj, DLPackExporter):  # Directly, since a capsule could not hold records.
-            tensor, queue = _tensor_of(obj), _queue_at(stream_ptr, obj._backend)
-            obj._hand_over(queue.handle if queue else UNORDERED)
+            tensor = foreign.read_own(obj, functools.partial(_queue_at, stream_ptr))
             return cls._of(tensor, obj, obj._backend)
         _require(obj, "__dlpack__")
         tensor, backend = foreign.read_dlpack(obj, functools.partial(_queue_at, stream_ptr))
@@ -130,11 +129,11 @@ class StridedMemoryView(DLPackExporter):
         if len(steps) != len(shape) or min(shape, default=0) < 0:
             raise ValueError(f"no array has shape {shape} and strides {strides}")
         byte_strides = tuple(operator.index(step) * item.itemsize for step in steps)
-        tensor = _tensor_of(buffer)._replace(shape=shape, strides=byte_strides, dtype=item)
+        tensor = foreign.read_own(buffer, lambda _: None)
+        tensor = tensor._replace(shape=shape, strides=byte_strides, dtype=item)
         low, high = tensor.extent
         if low < 0 or high > buffer.size:
             raise ValueError(f"the items span bytes {low} to {high} of a buffer of {buffer.size}")
-        buffer._hand_over(UNORDERED)
         view = cls._of(tensor._replace(is_readonly=is_readonly), buffer, buffer._backend)
         view._is_typed = dtype is not None
         return view
@@ -287,12 +286,6 @@ def _require(obj: object, *protocols: str) -> Any:
         if (attribute := getattr(obj, name, None)) is not None:
             return attribute
     raise BufferError(f"the {type(obj).__name__} has no {' or '.join(protocols)}")
-
-
-def _tensor_of(exporter: DLPackExporter) -> Tensor:
-    view = exporter._view
-    is_readonly, device = not view.flags.writeable, exporter.__dlpack_device__()
-    return Tensor(view.ctypes.data, view.shape, view.strides, view.dtype, is_readonly, device, view)
 
 
 def _queue_at(stream_ptr: SupportsInt | None, backend: BackendDevice) -> Queue | None:

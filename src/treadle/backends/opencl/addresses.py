@@ -37,8 +37,6 @@ class AddressSpace:
     def __init__(self) -> None:
         self._made_up: dict[int, Region] = {}
         self._on_host: list[Region] = []
-        self.removals = 0
-        """While this is unchanged, an address that was found still means the same."""
 
     def add(self, buffer: Any, size: int) -> tuple[int, Finalizer]:
         """An address for device memory, and the owner that keeps it valid."""
@@ -73,7 +71,6 @@ class AddressSpace:
         return (region.buffer, address - region.origin) if region else (None, 0)
 
     def _remove(self, region: Region, holder: object) -> None:
-        self.removals += 1
         if region.start >= MADE_UP:
             del self._made_up[region.start >> _OFFSET_BITS]
         else:

@@ -174,7 +174,10 @@ class OpenCLDevice(BackendDevice):
 
     def wait_for_all(self, mode: str = "auto") -> None:
         """Wait for the work now in every queue, and raise no kernel's error."""
-        self.wait({queue: queue.seal() for queue in self.busy.copy()}, mode)
+        if (busy := self.busy.copy()) == {self.default_queue}:
+            self.default_queue.wait(mode)
+        else:
+            self.wait({queue: queue.seal() for queue in busy}, mode)
 
     def wait(self, events: dict[OpenCLQueue, Any], mode: str = "auto") -> None:
         """Wait for commands, take what kernels reported, and free what their work was holding."""

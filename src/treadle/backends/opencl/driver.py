@@ -47,11 +47,14 @@ def error_of(error: Any) -> Exception:
 
 def is_done(event: Any) -> bool:
     """Whether a command has ended, well or not. None stands for one that is long done."""
-    return event is None or event.get_info(_STATUS) <= 0
+    try:
+        return event is None or event.get_info(_STATUS) <= 0
+    except cl.Error:  # After a kernel's fault some drivers fail every call, and so will the wait.
+        return True
 
 
 def wait(event: Any, mode: str = "auto") -> None:
-    """Wait for a command. The driver's own wait cannot be interrupted, so it only comes last."""
+    """Wait for a command, in a way that Ctrl-C can end."""
     refuse_after_fork()
     if event is None:
         return
@@ -62,8 +65,13 @@ def wait(event: Any, mode: str = "auto") -> None:
             _give_way()
         else:
             time.sleep(min(NAP_SHARE * waited, LONGEST_NAP))
+    block_on(event)  # Only this makes the command's writes visible.
+
+
+def block_on(event: Any) -> None:
+    """The driver's own wait. It is the quickest, but nothing can interrupt it."""
     try:
-        event.wait()  # Only this makes the command's writes visible.
+        event.wait()
     except cl.Error as error:
         raise error_of(error) from None
 

@@ -24,11 +24,14 @@ if TYPE_CHECKING:
 
 STACK_BYTES = 4 << 20
 """A CPU's driver keeps a whole block's local arrays on one thread's stack, and does not check."""
+BRIEF_THREADS = 1 << 14
+"""So few threads of a kernel with no loop end before anybody could want to interrupt them."""
 
 
 class OpenCLExecutable(OpenCLFunction, Executable):
     def __init__(self, program: ir.Program, device: OpenCLDevice) -> None:
         self._local_bytes = ir.static_bytes(program, "local")
+        self.has_loops = any(isinstance(s, ir.Loop) for s in ir.walk([program.root]))
         self._build(program, device, device.target)
         if self._source.uses_sub_groups and not self._has_warps(program.block):
             self._build(program, device, device.target._replace(sub_groups=""))
@@ -58,13 +61,9 @@ class OpenCLExecutable(OpenCLFunction, Executable):
         return super().configure(geometry)
 
     def submitter(self, queue: OpenCLQueue, config: Config) -> Submit:
-        device, kernel, reader, has_mailbox = (
-            self.device,
-            self.kernel,
-            self.reader,
-            self._has_mailbox,
-        )
+        device, kernel, has_mailbox = self.device, self.kernel, self._has_mailbox
         global_size, local_size, shared_bytes = config
+        is_brief = not self.has_loops and math.prod(global_size) <= BRIEF_THREADS
         lock, launch, cl_queue = driver.lock, cl.enqueue_nd_range_kernel, queue.cl_queue
         flush, mailboxes = cl_queue.flush, queue.mailboxes
 
@@ -76,12 +75,13 @@ class OpenCLExecutable(OpenCLFunction, Executable):
                         queue.take_turn()
                     if has_mailbox:
                         mailbox = mailboxes.get(current_thread()) or device.mailboxes.open(queue)
-                        mailbox.readers[reader.number] = reader
-                        mailbox.launches += 1
                     self._set_arguments(values, shared_bytes, mailbox)
-                    queue.last = launch(cl_queue, kernel, global_size, local_size)
+                    event = launch(cl_queue, kernel, global_size, local_size)
+                    if is_brief and (queue.last is queue.awaited or queue.last is None):
+                        queue.brief = event
+                    queue.last = event
                     if mailbox:
-                        mailbox.last = queue.last
+                        mailbox.last = event
                     flush()
                 except cl.Error as error:
                     raise driver.error_of(error) from None
@@ -90,9 +90,7 @@ class OpenCLExecutable(OpenCLFunction, Executable):
 
     def _set_arguments(self, values: tuple[Any, ...], shared: int, mailbox: Mailbox | None) -> None:
         """The first call learns which words arrive together, and puts that code in its place."""
-        setter = arguments.setter(
-            self.device, self.kernel, self._source, self.reader.number, values
-        )
+        setter = arguments.setter(self, self._source, values)
         vars(self)["_set_arguments"] = setter
         setter(values, shared, mailbox)
 

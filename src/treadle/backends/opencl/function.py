@@ -61,11 +61,7 @@ class OpenCLFunction(Function):
     def configure(self, geometry: Geometry) -> Config:
         if geometry.is_cooperative:
             raise UnsupportedError(NO_COOPERATION)
-        threads, allowed, name = (
-            math.prod(geometry.block),
-            self._attributes,
-            self.device.hardware.name,
-        )
+        threads, allowed = math.prod(geometry.block), self._attributes
         if any(self._required_block) and geometry.block != self._required_block:
             raise LaunchError(
                 f"the kernel requires blocks of {self._required_block}, not {geometry.block}"
@@ -73,7 +69,8 @@ class OpenCLFunction(Function):
         if threads > allowed.max_threads_per_block:
             raise LaunchError(
                 f"a block of {threads} threads is over the limit of "
-                f"{allowed.max_threads_per_block} that {name} has for this kernel"
+                f"{allowed.max_threads_per_block} "
+                f"that {self.device.hardware.name} has for this kernel"
             )
         shared, limit = allowed.shared_size_bytes, self.device.limits.max_shared_bytes
         if shared + geometry.shared_bytes > limit:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import struct
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -35,6 +35,9 @@ from treadle.backends.opencl.queue import OpenCLQueue
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
 
+_Command: TypeAlias = Callable[[], object]
+"""An action that is bound to a queue."""
+
 
 class OpenCLGraphs(Graphs):
     def instantiate(self, plan: Plan, uses_priorities: bool) -> Replay:
@@ -49,29 +52,67 @@ class OpenCLReplay(Replay):
         self.update(plan)
 
     def launch(self, queue: Any) -> None:
-        plan, stretches = self._state
-        for stretch in stretches:
-            if any(isinstance(action, Branch) for action in stretch):
-                run = _Run(self._stand_in, queue, plan)
-                queue.errands.add(queue, partial(run.perform_all, stretch))
-            else:
-                for action in stretch:
-                    _enqueue(queue, action)
+        if queue is not self._queue:
+            self._commands, self._queue = self._commands_for(queue), queue
+        for command in self._commands:
+            command()
 
     def update(self, plan: Plan) -> None:
-        actions = (step.action for step in plan if step.action)
-        groups = itertools.groupby(actions, lambda action: isinstance(action, Record | Wait))
-        self._state = plan, [list(group) for _, group in groups]
+        self._plan = plan
+        self._queue: OpenCLQueue | None = None
+        self._commands: list[_Command] = []
 
     @cached_property
     def _stand_in(self) -> _StandIn:
         return _StandIn(self._device, is_blocking=False, priority=0)
 
+    def _commands_for(self, queue: OpenCLQueue) -> list[_Command]:
+        commands: list[_Command] = []
+        actions = (step.action for step in self._plan if step.action)
+        for _, group in itertools.groupby(actions, lambda a: isinstance(a, Record | Wait)):
+            stretch = list(group)
+            if any(isinstance(action, Branch) for action in stretch):
+                inner = [_bind(self._stand_in, action) for action in stretch]
+                commands.append(partial(self._stand_in.take_over, queue, inner, self._plan))
+            else:
+                commands += (_bind(queue, action) for action in stretch)
+        return commands
+
+
+class _Run:
+    """One launch of a stretch with branches. It keeps the plan, and so all that this uses."""
+
+    def __init__(self, queue: OpenCLQueue, plan: Plan) -> None:
+        self._queue, self._plan = queue, plan
+        self._author = threading.current_thread()
+        self._interruptions = queue.interruptions
+        self._has_failed = False
+
+    @property
+    def may_go_on(self) -> bool:
+        return not self._has_failed and self._interruptions == self._queue.interruptions
+
+    def fail(self, error: BaseException) -> None:
+        self._has_failed = True
+        failures.post(self._author, self._queue, error)
+
 
 class _StandIn(OpenCLQueue):
     """Does a run's work, while the queue that it was launched in is held."""
 
-    run: _Run | None = None
+    _run: _Run
+
+    def take_over(self, queue: OpenCLQueue, commands: Sequence[_Command], plan: Plan) -> None:
+        queue.errands.add(queue, partial(self._serve, _Run(queue, plan), commands))
+
+    def branch(self, kind: str, condition: Condition, bodies: list[list[_Command]]) -> None:
+        if kind == "while":
+            while self._read(condition) and self._run.may_go_on:
+                _perform(bodies[0])
+            return
+        value = self._read(condition)
+        if (case := int(not value) if kind == "if" else value) < len(bodies):
+            _perform(bodies[case])
 
     def call(self, function: Callable[[], object]) -> None:
         self.wait()
@@ -82,80 +123,56 @@ class _StandIn(OpenCLQueue):
         self.device.mailboxes.collect()
 
     def post(self, author: threading.Thread, error: BaseException) -> None:
-        if self.run:
-            self.run.fail(error)
+        self._run.fail(error)
 
-
-class _Run:
-    """One launch of a stretch with branches."""
-
-    def __init__(self, stand_in: _StandIn, queue: OpenCLQueue, plan: Plan) -> None:
-        self._stand_in, self._queue, self._plan = stand_in, queue, plan
-        self._author = threading.current_thread()
-        self._interruptions = queue.interruptions
-        self._has_failed = False
-
-    def perform_all(self, actions: Iterable[Action]) -> None:
-        self._stand_in.run = self
+    def _serve(self, run: _Run, commands: Sequence[_Command]) -> None:
+        self._run = run
         try:
-            self._perform(actions)
+            _perform(commands)
         finally:
-            self._stand_in.wait()
-            self._stand_in.run = None
-
-    def fail(self, error: BaseException) -> None:
-        self._has_failed = True
-        failures.post(self._author, self._queue, error)
-
-    def _perform(self, actions: Iterable[Action]) -> None:
-        for action in actions:
-            if not isinstance(action, Branch):
-                _enqueue(self._stand_in, action)
-                continue
-            kind, condition, plans = action
-            bodies = [[step.action for step in plan] for plan in plans]
-            if kind == "while":
-                while self._read(condition) and self._may_go_on():
-                    self._perform(bodies[0])
-                continue
-            value = self._read(condition)
-            if (case := int(not value) if kind == "if" else value) < len(bodies):
-                self._perform(bodies[case])
-
-    def _may_go_on(self) -> bool:
-        return not self._has_failed and self._interruptions == self._queue.interruptions
+            self.wait()
+            del self._run
 
     def _read(self, condition: Condition) -> int:
-        queue, word = self._stand_in, np.empty(1, np.uint32)
-        buffer, offset = queue.device.memory.addresses.locate(condition._address)
-        # The event's destructor would wait with the GIL, so it is held until after our own wait.
-        _read = queue.enqueue(cl.enqueue_copy, word, buffer, src_offset=offset, is_blocking=False)
-        queue.wait()
+        word = np.empty(1, np.uint32)
+        buffer, offset = self.device.memory.addresses.locate(condition._address)
+        # A driver may make a read wait for what is before it, and the lock would be held.
+        self.wait()
+        self.enqueue(cl.enqueue_copy, word, buffer, src_offset=offset, is_blocking=False).wait()
         return int(word[0])
 
 
-def _enqueue(queue: OpenCLQueue, action: Action) -> None:
+def _perform(commands: Sequence[_Command]) -> None:
+    for command in commands:
+        command()
+
+
+def _bind(queue: OpenCLQueue, action: Action) -> _Command:
     match action:
         case Launch(kernel, arguments):
             words = (
                 struct.pack("P", word._address) if isinstance(word, Condition) else word
                 for word in arguments
             )
-            queue.submitter(kernel, wait=False)(tuple(words))
+            return partial(queue.submitter(kernel, wait=False), tuple(words))
         case Copy(target, source, size):
-            queue.copy(_bytes(target, size), _bytes(source, size))
+            return partial(queue.copy, _bytes(target, size), _bytes(source, size))
         case Fill(target, word, size, width, height, pitch):
             memory = _bytes(target, (height - 1) * pitch + width * size)
             rows = Opaque((height, width), f"u{size}", memory, 0, (pitch, size))
-            queue.upload(rows, np.array(word, rows.dtype), wait=False)
+            return partial(queue.upload, rows, np.array(word, rows.dtype), wait=False)
         case Call(function, None):
-            queue.call(function)
+            return partial(queue.call, function)
         case Call(function, data):
-            queue.call_compiled(function, data)
+            return partial(queue.call_compiled, function, data)
         case Record(marker):
-            queue.mark(marker)
+            return partial(queue.mark, marker)
         case Wait(marker):
-            queue.wait_for(marker)
+            return partial(queue.wait_for, marker)
+        case Branch(kind, condition, plans):
+            bodies = [[_bind(queue, s.action) for s in plan if s.action] for plan in plans]
+            return partial(cast(_StandIn, queue).branch, kind, condition, bodies)
+    raise AssertionError(f"OpenCL cannot have recorded {action}")
 
 
 def _bytes(address: int, size: int) -> View:

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
     from treadle.backends.opencl.queue import OpenCLQueue
 
+FORMAT = 1
+"""Users store object code in pickles, so every earlier format must go on working."""
+
 _POINTER_SIZE = struct.calcsize("P")
 _SIZES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
 _BUILT_IN = re.compile(rf"u?({'|'.join(_SIZES)})(2|3|4|8|16)?")
@@ -42,6 +45,7 @@ def compile_source(device: OpenCLDevice, text: str, options: Sequence[str]) -> t
     types = {type_ for types in kernels.values() for type_ in types} - {"buffer", "local"}
     sizes = _sizes_of(device, text, options, types)
     header = {
+        "format": FORMAT,
         "driver": device.identity,
         "kernels": {name: [sizes.get(t, t) for t in types] for name, types in kernels.items()},
     }
@@ -86,6 +90,8 @@ class OpenCLLibrary(Library):
     def __init__(self, device: OpenCLDevice, image: bytes) -> None:
         line, _, binary = image.partition(b"\n")
         header = json.loads(line)
+        if header["format"] != FORMAT:
+            raise ValueError(f"this OpenCL code is in format {header['format']}: upgrade treadle")
         if header["driver"] != device.identity:
             raise UnsupportedError(
                 f"the code was compiled for {header['driver']}, and not for {device.identity}: "
@@ -114,7 +120,9 @@ class OpenCLEntry(OpenCLFunction, Entry):
         parameters, end = [], 0
         for kind in (kind for kind in kinds if kind != "local"):
             if isinstance(size := _POINTER_SIZE if kind == "buffer" else kind, str):
-                raise UnsupportedError(f"{name} takes an {kind}, which a launch cannot pass")
+                raise UnsupportedError(
+                    f"{name} has a parameter of type {kind}, which a launch cannot pass"
+                )
             end += -end % (size & -size)
             parameters.append(ParamInfo(end, size))
             end += size
@@ -128,21 +136,13 @@ class OpenCLEntry(OpenCLFunction, Entry):
         return config._replace(shared_bytes=geometry.shared_bytes)
 
     def submitter(self, queue: OpenCLQueue, config: Config) -> Submit:
-        kernel, places, locals_, buffer_at = (
-            self.kernel,
-            self._places,
-            self._locals,
-            self._buffer_at,
-        )
-        set_object, set_bytes, launch = (
-            kernel.set_arg,
-            kernel._set_arg_buf,
-            cl.enqueue_nd_range_kernel,
-        )
+        kernel, places, buffer_at = self.kernel, self._places, self._buffer_at
+        set_object, set_bytes = kernel.set_arg, kernel._set_arg_buf
         global_size, local_size, shared_bytes = config
         shared = cl.LocalMemory(shared_bytes)
 
         def submit(values: tuple[bytes, ...]) -> None:
+            driver.refuse_after_fork()
             kept = []  # A kernel does not hold a sub-buffer until it is queued.
             with driver.lock:
                 try:
@@ -152,11 +152,11 @@ class OpenCLEntry(OpenCLFunction, Entry):
                             set_object(position, kept[-1])
                         else:
                             set_bytes(position, value)
-                    for position in locals_:
+                    for position in self._locals:
                         set_object(position, shared)
                 except cl.Error as error:
                     raise driver.error_of(error) from None
-                queue.enqueue(launch, kernel, global_size, local_size)
+                queue.enqueue(cl.enqueue_nd_range_kernel, kernel, global_size, local_size)
 
         return submit
 
@@ -167,9 +167,7 @@ class OpenCLEntry(OpenCLFunction, Entry):
         if offset % self._alignment:
             raise ArgumentError(
                 f"{self._name} is given a view that starts {offset} bytes into its memory, and "
-                f"OpenCL needs a multiple of {self._alignment}: pass a copy, or the whole and an index"
+                f"OpenCL needs a multiple of {self._alignment}: "
+                "pass a copy, or the whole array and an index"
             )
-        if offset:
-            driver.refuse_after_fork()
-            return buffer.get_sub_region(offset, buffer.size - offset)
-        return buffer
+        return buffer.get_sub_region(offset, buffer.size - offset) if offset else buffer

@@ -1,7 +1,8 @@
 """How a kernel's errors and printed lines reach the host. `source.py` has the layout.
 
 OpenCL lets the host read a buffer only while no kernel writes it. So a thread's launches in a queue
-share a mailbox only until the next wait or event there, and it is read once the last is done.
+share a mailbox only until the next wait or event there, and it is read once the last is done. Where
+a mailbox is in the host's memory, a wait that finds it empty leaves it open.
 """
 
 from __future__ import annotations
@@ -31,7 +32,12 @@ KEPT = 8
 CROWD = 32
 """With more mailboxes in use than this, a launch empties those that it can."""
 
+MAX_READERS = 256
+"""A mailbox that has served so many kernels is emptied by the next wait, to let go of them."""
+
+_EMPTY = memoryview(bytes(16)).cast("I")
 _kernel_numbers = itertools.count()
+_openings = itertools.count()
 
 
 class Reader:
@@ -65,7 +71,8 @@ class Mailbox:
             self.buffer = memory.buffer(MAILBOX_BYTES, cl.mem_flags.COPY_HOST_PTR, self.words)
         self.header = self.words.data.cast("B")[:16].cast("I")
         self.readers: dict[int, Reader] = {}
-        self.launches = 0
+        self.opening = 0
+        """Counts the uses of all mailboxes, so that a kernel can tell a new one."""
         self.last: Any = None
         """The event of the latest launch."""
 
@@ -84,11 +91,26 @@ class Mailboxes:
         self._in_use: list[Mailbox] = []
         self._spare: list[Mailbox] = []
         self._reading = threading.RLock()  # So that no wait passes while another holds its error.
+        self._collectors = 0
+
+    def are_quiet(self) -> bool:
+        """Whether it is plain, with no call to the driver, that there is nothing to collect."""
+        if len(self._in_use) > KEPT:
+            return False
+        for mailbox in self._in_use.copy():
+            if (
+                not mailbox.is_on_host
+                or mailbox.header != _EMPTY
+                or len(mailbox.readers) > MAX_READERS
+            ):
+                return False
+        return not self._collectors
 
     def open(self, queue: OpenCLQueue) -> Mailbox:
         """An empty mailbox for this thread's launches in a queue. The caller has the lock."""
         mailbox = self._spare.pop() if self._spare else Mailbox(self._device)
         mailbox.queue, mailbox.author = queue, threading.current_thread()
+        mailbox.opening = next(_openings)
         queue.mailboxes[mailbox.author] = mailbox
         self._in_use.append(mailbox)
         return mailbox
@@ -101,9 +123,13 @@ class Mailboxes:
     def collect(self) -> None:
         """Write what finished kernels have printed, and post their errors."""
         with self._reading:
-            for mailbox in self._in_use.copy():
-                if self._claim(mailbox):
-                    self._empty(mailbox)
+            self._collectors += 1
+            try:
+                for mailbox in self._in_use.copy():
+                    if self._claim(mailbox):
+                        self._empty(mailbox)
+            finally:
+                self._collectors -= 1
 
     @cached_property
     def _cl_queue(self) -> Any:
@@ -136,7 +162,7 @@ class Mailboxes:
             if not mailbox.is_on_host:
                 cl.enqueue_copy(self._cl_queue, mailbox.buffer, mailbox.words)
         mailbox.readers.clear()
-        mailbox.launches, mailbox.last = 0, None
+        mailbox.last = None
         del mailbox.queue, mailbox.author
         if len(self._spare) < KEPT:
             self._spare.append(mailbox)

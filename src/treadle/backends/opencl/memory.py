@@ -47,7 +47,7 @@ class OpenCLMemory(Memory):
         self.has_svm = bool(svm & _FINE_BUFFERS)
         self._can_pin = bool(svm & _FINE_SYSTEM) or (self.has_svm and device.device_type == "cpu")
         self._total = device.cl_device.global_mem_size
-        self._largest = min(device.cl_device.max_mem_alloc_size, MAX_BYTES)
+        self.largest = min(device.cl_device.max_mem_alloc_size, MAX_BYTES)
         self._default_pools: dict[Kind, Pool] = {}
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
         self._pins: weakref.WeakValueDictionary[int, Finalizer] = weakref.WeakValueDictionary()
@@ -133,10 +133,10 @@ class OpenCLMemory(Memory):
             raise MemoryError(f"cannot allocate {size} bytes: {error}") from None
 
     def _check_size(self, size: int) -> None:
-        if size > self._largest:
+        if size > self.largest:
             name = self._device.hardware.name
             raise MemoryError(
-                f"cannot allocate {size} bytes: {name} allows {self._largest} in one piece"
+                f"cannot allocate {size} bytes: {name} allows {self.largest} in one piece"
             )
 
     def _reserve(self, size: int, wants_zeros: bool) -> Block:

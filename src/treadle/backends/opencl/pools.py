@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from treadle.backends.interface import Queue, View
 from treadle.backends.memory import Opaque, PoolOptions, bytes_at
 from treadle.backends.opencl import driver
-from treadle.backends.pooling import Block, BlockPool
+from treadle.backends.pooling import Block, BlockPool, size_class
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
@@ -33,6 +33,9 @@ class DevicePool(BlockPool):
     ) -> None:
         super().__init__(device.memory, reserve, options)
         self._device = device
+
+    def _capacity(self, size: int) -> int:  # type: ignore[override]
+        return max(size, min(size_class(size), self._device.memory.largest))
 
     def _reuse(self, capacity: int, queue: Queue | None) -> Block | None:
         driver.refuse_after_fork()

@@ -68,6 +68,10 @@ class OpenCLQueue(Queue):
         super().__init__(device, handle, is_blocking, priority)
         self.last: Any = None
         """The event of the newest command, until that is seen to be done."""
+        self.awaited: Any = None
+        """The event that the latest wait was for."""
+        self.brief: Any = None
+        """The event of a launch that must end at once, and had nothing before it."""
         self.mailboxes: dict[threading.Thread, Mailbox] = {}
         """Where each thread's next launch reports."""
         self.interruptions = 0
@@ -81,7 +85,10 @@ class OpenCLQueue(Queue):
         """PyOpenCL's queue."""
         driver.refuse_after_fork()
         timed = cl.command_queue_properties.PROFILING_ENABLE
-        return cl.CommandQueue(self.device.cl_context, properties=timed)
+        try:
+            return cl.CommandQueue(self.device.cl_context, properties=timed)
+        except cl.Error as error:
+            raise driver.error_of(error) from None
 
     def take_turn(self) -> None:
         """Under the lock and before a command, unless the device's `turn` is already this queue."""
@@ -182,7 +189,23 @@ class OpenCLQueue(Queue):
 
     def wait(self, mode: str = "auto") -> None:
         """Wait for the work queued so far and tidy up behind it, but raise no kernel's error."""
-        self.device.wait({self: self.seal()}, mode)
+        device = self.device
+        if device.turn is self:  # Most waits have nothing to tidy, and then need no lock.
+            host_functions.refuse_to_wait()
+            if (event := self.last) and event is self.brief:
+                driver.block_on(event)
+            else:
+                try:
+                    driver.wait(event, mode)
+                except KeyboardInterrupt:
+                    self.interrupt()
+                    raise
+            self.awaited = event
+            if device.mailboxes.are_quiet():
+                device.releases.collect()
+                return
+        device.wait({self: self.seal()}, mode)
+        self.awaited = None
 
     def synchronize(self, mode: str = "auto") -> None:
         self.wait(mode)

@@ -29,6 +29,10 @@ _HOST_ARRAY = (
     "a host array cannot be used during capture, since the graph would run after it has changed "
     "or gone: pass td.to_device(array) from before the capture, or a pinned array"
 )
+_NO_HOST_ARRAYS = (
+    "a host array cannot be used during capture, even a pinned one, since {} cannot reach the "
+    "host's memory: copy to the device before a launch, and back after it"
+)
 _HOST_READ = (
     "the host cannot {} during capture, since nothing runs until the graph is launched: call "
     "end_building() first, or close() the builder"
@@ -199,6 +203,8 @@ class CaptureQueue(Queue):
             self.copy(target, constant)
 
     def download(self, target: HostArray, source: View, wait: bool) -> None:
+        if not wait:
+            self._check_host_is_in_reach(target)
         if wait or not self.device.memory.is_pinned(target):
             raise GraphError(_READ)
         self.copy(self._mapped(target), source)
@@ -227,9 +233,14 @@ class CaptureQueue(Queue):
 
     def _mapped(self, array: HostArray) -> View:
         memory = self.device.memory
+        self._check_host_is_in_reach(array)
         if (view := memory.mapped(array)) is None or (array.size and not memory.is_pinned(array)):
             raise GraphError(_HOST_ARRAY)
         return view
+
+    def _check_host_is_in_reach(self, array: HostArray) -> None:
+        if array.size and not self.device.attribute("CAN_MAP_HOST_MEMORY"):
+            raise GraphError(_NO_HOST_ARRAYS.format(self.device.hardware.name))
 
     def _pinned(self, array: HostArray) -> bytes:
         return Storage(self._mapped(array), self.device)._descriptor

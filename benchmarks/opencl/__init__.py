@@ -1,0 +1,1 @@
+"""treadle on OpenCL, beside PyOpenCL on the same runtime."""
