@@ -120,6 +120,21 @@ def test_partition_gives_an_item_to_the_first_test_that_it_passes(rng, is_large)
             part.check(items)
 
 
+def test_in_place_over_several_rounds(rng, monkeypatch):
+    monkeypatch.setattr("treadle.compute.compaction.ROUND_BYTES", 8 * tile_of("i4"))
+    x, count = rng.integers(0, 1000, 5 * tile_of("i4") + 7, "i4"), Output(1, "i8")
+    items = td.to_device(x)
+    tc.select(
+        d_in=items,
+        d_out=items,
+        d_num_selected_out=count.array,
+        cond=lambda v: v < 700,
+        num_items=x.size,
+    )
+    count.check([(x < 700).sum()])
+    assert items.copy_to_host()[: (x < 700).sum()].tolist() == x[x < 700].tolist()
+
+
 def check_unique(keys, op, starts):
     items = np.arange(len(keys), dtype="f4")
     out_keys, out_items = Output(len(starts), keys.dtype), Output(len(keys), "f4")

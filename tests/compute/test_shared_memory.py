@@ -9,16 +9,18 @@ from treadle.backends.cuda.emitter import PRIMITIVES
 from treadle.backends.interface import Limits
 from treadle.compute.jobs import OPTIONS
 from treadle.compute.rehearsals import CrossCompiling
+from treadle.compute.styles import GPU, PORTABLE
 from treadle.kernel.variants import _checked_shared_bytes, compiling, translate_once
 
-SM_75_BYTES = 64 << 10
+ROOM = {GPU: 64 << 10, PORTABLE: 27 << 10}
+"""That of sm_75, and what emulated warps leave of OpenCL's least."""
 COUNT = 5000
 
 
 class Weighing(CrossCompiling):
-    def __init__(self):
+    def __init__(self, style):
         super().__init__(td.default_stream(), "sm_75")
-        self.sizes = {}
+        self.style, self.sizes = style, {}
 
     def _compile(self, kernel, shape, args):
         with compiling():
@@ -65,9 +67,14 @@ def partition(job, items):
 
 
 @pytest.mark.parametrize(
-    ("call", "words"), [(sort, 1), (sort_few, 1), (sort_segments, 1), (partition, 12)]
+    ("style", "call", "words"),
+    [
+        *((GPU, call, 1) for call in (sort, sort_few, sort_segments)),
+        (GPU, partition, 12),
+        *((PORTABLE, sort_segments, words) for words in (1, 6, 7)),
+    ],
 )
-def test_a_block_fits_on_sm_75(call, words):
-    job = Weighing()
+def test_a_block_fits(style, call, words):
+    job = Weighing(style)
     call(job, np.zeros(COUNT, "i8" if words == 1 else [("words", "i8", words)]))
-    assert max(job.sizes.values()) <= SM_75_BYTES, job.sizes
+    assert max(job.sizes.values()) <= ROOM[style], job.sizes

@@ -11,12 +11,14 @@ import numpy as np
 
 from treadle.arrays.array import Array, maker
 from treadle.arrays.creation import DeviceLike, zeros
+from treadle.arrays.interop import asarray
 from treadle.arrays.placement import SCALARS
 from treadle.arrays.work import evaluate, gather, new, viewing
 from treadle.compiler.types import ScalarType, scalar_type
 from treadle.compute.access import write
 from treadle.compute.items import cast, zero
 from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.styles import has_aspect
 from treadle.core.device import Device
 from treadle.lang.indices import grid
 
@@ -92,6 +94,9 @@ def linspace(
         scale = 1 if cmath.isfinite(step) else 2
         if scale == 2:
             first, last, step = first / 2, last / 2, (last / 2 - first / 2) / gaps
+    is_narrowed = number.dtype.char in "dD" and wanted.dtype.char not in "dD"
+    if is_narrowed and not has_aspect(Device(device)._backend, "fp64"):
+        return asarray(np.linspace(start, stop, num, endpoint, dtype=wanted.dtype), device=device)
     item = _floored if wanted.kind in "iu" else _spaced
     return _table(num, wanted, device, item, first, last, step, gaps, scale)
 

@@ -113,6 +113,14 @@ def _trunc(x: Any) -> Any:
     return x if isinstance(x, int) else np.trunc(x)
 
 
+def _isinf(x: Any) -> Any:
+    return False if isinstance(x, int) else np.isinf(x)
+
+
+def _isfinite(x: Any) -> Any:
+    return True if isinstance(x, int) else np.isfinite(x)
+
+
 def _round(x: Any, decimals: Any = None) -> Any:
     if isinstance(x, complex):
         return complex(np.round(x.real, decimals), np.round(x.imag, decimals))
@@ -155,6 +163,12 @@ def _same_type(kinds: tuple[Kind, ...]) -> tuple[Dtype, ...]:
     return np.dtype(kinds[0]), *map(np.dtype, kinds[1:]), np.dtype(kinds[0])
 
 
+def _signbit_types(kinds: tuple[Kind, ...]) -> tuple[Dtype, ...]:
+    """float32 keeps an integer's sign, and every device has it."""
+    dtype = np.dtype(kinds[0])
+    return np.signbit.resolve_dtypes((np.dtype(np.float32) if dtype.kind in "iu" else dtype, None))
+
+
 def _where_types(kinds: tuple[Kind, ...]) -> tuple[Dtype, ...]:
     return _BOOL, *[common_type(kinds[1:])] * 3
 
@@ -170,11 +184,13 @@ def _clip_types(kinds: tuple[Kind, ...]) -> tuple[Dtype, ...]:
 
 _OPERATORS = {
     "pow": _power, "floor": _floor, "ceil": _ceil, "trunc": _trunc, "expm1": _expm1,
-    "log1p": _log1p, "nextafter": _nextafter, "round": _round,
+    "log1p": _log1p, "nextafter": _nextafter, "round": _round, "isinf": _isinf,
+    "isfinite": _isfinite,
 }  # fmt: skip
 """For the types that a kernel's function of the name lacks, or treats otherwise."""
 _TYPES: dict[str, Any] = {
     "real": np.abs, "imag": np.abs, "round": _same_type, "where": _where_types, "clip": _clip_types,
+    "signbit": _signbit_types,
 }  # fmt: skip
 _AT_LEAST = Elementwise("clip", np.maximum, _clip_types)
 _AT_MOST = Elementwise("clip", np.minimum, _clip_types)

@@ -53,6 +53,7 @@ from treadle.lang.lanes import ballot_sync, lanemask_lt, shfl_sync
 CPU_TILE_BYTES = 128 << 10
 GPU_THREADS = 256
 GPU_THREAD_BYTES = 128
+PORTABLE_THREAD_ITEMS = 8
 ROUND_BYTES = 16 << 20
 """Where blocks may not wait, so much is packed at a time, which bounds the temporary memory."""
 _COUNT = np.dtype(np.int64)
@@ -195,6 +196,7 @@ class CompactPlan(ChainPlan):
             self.tile = max(32, floor_power_of_two(CPU_TILE_BYTES // size))
         else:
             items = floor_power_of_two(GPU_THREAD_BYTES // size)
+            items = items if self.may_wait else min(items, PORTABLE_THREAD_ITEMS)
             fitting = floor_power_of_two(GPU_THREADS * GPU_THREAD_BYTES // size)
             self.threads = max(32, min(GPU_THREADS, fitting))
             self.width = min(run_width(dtype), items, 4)

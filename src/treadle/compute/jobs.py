@@ -31,7 +31,7 @@ from treadle.compute.operands import (
 from treadle.compute.operators import blaming_the_user, function_of
 from treadle.compute.overlap import Operand, overlaps_itself, refuse_overlap
 from treadle.compute.plans import Plan
-from treadle.compute.styles import style_of
+from treadle.compute.styles import has_aspect, style_of
 from treadle.compute.values import host_value
 from treadle.core.current import current, resolve_stream
 from treadle.core.storage import Storage
@@ -79,8 +79,8 @@ class Job:
         return self.backend.hardware.multiprocessor_count
 
     def has(self, aspect: str) -> bool:
-        """For "fp64" and "atomic64", which every device whose blocks may wait has."""
-        return self.style.may_wait or aspect in self.backend.facts.aspects
+        """The style decides first, since a job may compile for another device than its own."""
+        return self.style.may_wait or has_aspect(self.backend, aspect)
 
     def atomic_type(self, most: int) -> Dtype:
         """For numbers up to `most` that many blocks update."""

@@ -48,6 +48,7 @@ from treadle.lang.lanes import shfl_sync, shfl_up_sync
 CPU_TILE_BYTES = 64 << 10
 GPU_THREADS = 256
 GPU_THREAD_BYTES = 128
+PORTABLE_WIDTH = 8
 
 
 def inclusive_scan(
@@ -138,6 +139,8 @@ class ScanPlan(ChainPlan):
             self.kernel, self.threads = scan_tiles, GPU_THREADS
             self.width = min(run_width(dtype), 8)
             items = floor_power_of_two(GPU_THREAD_BYTES // max(4, dtype.itemsize))
+            if not self.may_wait:  # One row, since each takes warp operations that may be emulated.
+                self.width = items = min(items, PORTABLE_WIDTH)
             self.rows = items // self.width
             self.tile = self.threads * items
 

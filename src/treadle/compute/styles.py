@@ -32,3 +32,8 @@ def style_of(device: BackendDevice) -> Style:
     if device.limits.may_blocks_wait:
         return SIMD if device.device_type == "cpu" else GPU
     return SERIAL if device.device_type == "cpu" else PORTABLE
+
+
+def has_aspect(device: BackendDevice, name: str) -> bool:
+    """For "fp64" and "atomic64", which every device whose blocks may wait has."""
+    return device.limits.may_blocks_wait or name in device.facts.aspects

@@ -139,7 +139,7 @@ def xoroshiro128p_uniform_float64(states: Any, index: int) -> Any:
 @portable()
 def xoroshiro128p_uniform_float32(states: Any, index: int) -> Any:
     """In a kernel, the float64 draw rounded to float32. So one in 2**25 is 1, as in numba.cuda."""
-    return float32(xoroshiro128p_uniform_float64(states, index))
+    return float32(int64(xoroshiro128p_next(states, index) >> 11)) * 2.0**-53
 
 
 @portable()

@@ -23,9 +23,9 @@ from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.sorting.tiles import (
     DIGITS,
     LAST_DIGIT,
-    PORTABLE_BLOCK_BYTES,
     BlockPlan,
     MovePlan,
+    PortableBlockPlan,
     PortablePlan,
     is_vast,
     load_keys,
@@ -76,8 +76,9 @@ class ShortPlan(Plan):
 
 
 def medium_plan(style: Style, *dtypes: Dtype) -> BlockPlan:
-    size = MEDIUM_BYTES if style.may_wait else PORTABLE_BLOCK_BYTES
-    return BlockPlan.of(MEDIUM_THREADS, size, *dtypes)
+    if style.may_wait:
+        return BlockPlan.of(MEDIUM_THREADS, MEDIUM_BYTES, *dtypes)
+    return PortableBlockPlan.of(*dtypes)
 
 
 def long_plan(style: Style, vast: bool, *dtypes: Dtype) -> MovePlan:

@@ -10,9 +10,8 @@ from treadle.compute.sorting import counted, onesweep, serial
 from treadle.compute.sorting.buffers import arrays_of
 from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.sorting.tiles import (
-    DIGITS,
-    PORTABLE_BLOCK_BYTES,
     BlockPlan,
+    PortableBlockPlan,
     passes_of,
     sort_in_block,
 )
@@ -26,7 +25,7 @@ BLOCK_BYTES = 22 << 10
 def block_plan(style: Style, *dtypes: Dtype) -> BlockPlan:
     if style.may_wait:
         return BlockPlan.of(BLOCK_THREADS, BLOCK_BYTES, *dtypes)
-    return BlockPlan.of(DIGITS, PORTABLE_BLOCK_BYTES, *dtypes)
+    return PortableBlockPlan.of(*dtypes)
 
 
 def sort(job: Job, ranking: Ranking, source: Any, sink: Any, count: int, spare: Any = None) -> bool:

@@ -22,7 +22,7 @@ from treadle.lang import atomic
 from treadle.lang.barriers import syncthreads, syncwarp
 from treadle.lang.bits import popc
 from treadle.lang.indices import threadIdx
-from treadle.lang.lanes import ballot_sync, lanemask_lt
+from treadle.lang.lanes import ballot_sync, lanemask_lt, match_any_sync
 
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
@@ -32,7 +32,6 @@ COUNTER = np.dtype(np.int32)
 THREAD_BYTES = 128
 """The most that a thread moves of one tile."""
 MOST_FOR_32_BITS = 1 << 32
-PORTABLE_BLOCK_BYTES = 8 << 10
 LARGEST_PORTABLE_ITEM = 56
 """In bytes. A row of them and the counters must fit in what emulated warps leave of 32 KiB."""
 
@@ -42,6 +41,8 @@ class TilePlan(Plan):
 
     It has at least a thread for each digit, and no more if items are too large for even one row.
     """
+
+    may_emulate_warps = False
 
     def __init__(self, dtypes: tuple[Dtype, ...], threads: int, rows: int) -> None:
         self.item = tuple_dtype(dtypes)
@@ -65,10 +66,10 @@ class MovePlan(TilePlan):
 class PortablePlan(MovePlan):
     """It has one thread for each digit."""
 
-    thread_bytes = 48
+    thread_bytes, may_emulate_warps = 48, True
 
     def __init__(self, vast: bool, *dtypes: Dtype) -> None:
-        super().__init__(DIGITS, 12, vast, *dtypes)
+        super().__init__(DIGITS, 8, vast, *dtypes)
 
 
 class BlockPlan(TilePlan):
@@ -78,6 +79,13 @@ class BlockPlan(TilePlan):
         item_size = sum(max(4, dtype.itemsize) for dtype in dtypes)
         super().__init__(dtypes, threads, 2 * size // item_size // threads)
         self.longest = self.tile // 2
+
+
+class PortableBlockPlan(BlockPlan):
+    may_emulate_warps = True
+
+    def __init__(self, *dtypes: Dtype) -> None:
+        super().__init__(DIGITS, 8 << 10, *dtypes)
 
 
 def is_vast(count: int) -> bool:
@@ -141,8 +149,13 @@ def scan_counters(plan: TilePlan, counters: Any, announce: Callable[[Any], None]
     return first, count
 
 
-def _peers(digit: Any) -> Any:
-    """The lanes that have this lane's digit. `match_any_sync` takes a step for each value."""
+def _peers(plan: TilePlan, digit: Any) -> Any:
+    """The lanes that have this lane's digit.
+
+    A GPU's own `match_any_sync` takes a step for each value. An emulated one takes one barrier.
+    """
+    if plan.may_emulate_warps:
+        return match_any_sync(ALL, digit)
     peers = uint32(ALL)
     for bit in tuple(range(DIGIT_BITS)):
         is_set = digit & 1 << bit != 0
@@ -151,9 +164,9 @@ def _peers(digit: Any) -> Any:
     return peers
 
 
-def take_place(counters: Any, digit: Any) -> Any:
+def take_place(plan: TilePlan, counters: Any, digit: Any) -> Any:
     """For the whole warp: where this lane's item of the next row goes."""
-    peers = _peers(digit)
+    peers = _peers(plan, digit)
     place = read(counters, _own(digit)) + popc(peers & lanemask_lt())
     syncwarp()
     if peers & uint32(ALL - 1 << lane) == 0:
@@ -207,7 +220,7 @@ def move_tile(
     """
 
     def stage_key(key: Any, digit: Any) -> Any:
-        write(staged[0], place := take_place(counters, digit), key)
+        write(staged[0], place := take_place(plan, counters, digit), key)
         return place
 
     def send(at: int) -> None:
@@ -261,7 +274,7 @@ def sort_in_block(
             is_present = (at := first + row + lane) < end
             item = read(staged, here + min(at, end - 1))
             digit = digit_of(ranking, item[0], step) if is_present else int32(LAST_DIGIT)
-            place = take_place(counters, digit)
+            place = take_place(plan, counters, digit)
             if is_present:
                 write(staged, there + place, item)
         syncthreads()
