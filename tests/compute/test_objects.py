@@ -9,9 +9,10 @@ import pytest
 
 import treadle as td
 from tests.compute.calls import NAMES, Call
-from tests.compute.support import Output, add
+from tests.compute.support import Output, add, style
 from treadle import compute as tc
 from treadle.compute import objects
+from treadle.compute.compaction import ROUND_BYTES
 
 RUN_AT_ONCE = "unary_transform", "binary_transform", "lower_bound", "upper_bound"
 SEVERAL_TILES = 33_000
@@ -155,7 +156,8 @@ def test_storage_is_small_but_for_sorts(device):
     for name in "reduce_into", "exclusive_scan", "select":
         call = Call(name)
         changes = {"d_in": endless, "d_out": tc.DiscardIterator(endless), "num_items": count}
-        assert 0 < make(call)(temp_storage=None, **call.arguments | changes) < count // 100
+        staged = ROUND_BYTES if name == "select" and not style().may_wait else 0
+        assert 0 < make(call)(temp_storage=None, **call.arguments | changes) - staged < count // 100
 
 
 USE_BLOB = """

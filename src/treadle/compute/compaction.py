@@ -252,20 +252,16 @@ def _pack(column: Any, base: int, used: int, run: Any, flags: Any) -> int:
 
 
 def _pack_rows(
-    plan: CompactPlan,
-    source: Any,
-    start: int,
-    left: int,
-    tests: Any,
-    staged: Any,
-    base: int,
-    used: Any,
+    plan: CompactPlan, source: Any, tests: Any, staged: Any, piece: Any, first: int, used: Any
 ) -> Any:
-    """Stage a warp's rows from `start` on, and give how many items each part then has."""
+    """Stage a warp's rows from item `first` of its piece, and give each part's new count.
+
+    The piece is its place in `staged`, its start in the source, and its length.
+    """
 
     def pack_row(at: int, run: Any, used: Any) -> Any:
         def classify(n: int, item: Any) -> Any:
-            if at + n < left:
+            if at + n < length:
                 return plan.classify(tests, start + at + n, item)
             return (False,) * len(staged)
 
@@ -275,9 +271,10 @@ def _pack_rows(
         flags = each(classify, range(plan.width), run)
         return each(pack, range(len(staged)))
 
-    runs = load_rows(plan, source, start, left)
+    base, start, length = piece
+    runs = load_rows(plan, source, start + first, length - first)
     for row in tuple(range(plan.rows)):
-        used = pack_row(place(plan, row), runs[row], used)
+        used = pack_row(first + place(plan, row), runs[row], used)
     return used
 
 
@@ -296,7 +293,7 @@ def compact_tiles(
     chain: Any,
 ) -> None:
     def pack_rows(at: int, used: Any) -> Any:
-        return _pack_rows(plan, source, start + at, length - at, tests, staged, base, used)
+        return _pack_rows(plan, source, tests, staged, (base, start, length), at, used)
 
     def deliver(part: int, sink: Any, room: int, first: int, kept: int) -> None:
         def item(n: int) -> Any:
@@ -336,7 +333,7 @@ def pack_pieces(
     base, used = own * plan.piece, zero(plan.carried)
     length = clamped(count - first - base, plan.piece)
     if plan.lanes > 1:
-        used = _pack_rows(plan, source, first + base, length, tests, staged, base, used)
+        used = _pack_rows(plan, source, tests, staged, (base, first + base, length), 0, used)
     else:
         for i in range(first + base, first + base + length):
             item = cast(read(source, i), plan.dtype)
