@@ -12,9 +12,11 @@ from numpy.testing import assert_array_equal
 import treadle as td
 from tests.compute.calls import NAMES, Call
 from tests.graphs.support import add, append, building, captured, cell, read, run
+from tests.runtime.sharing import address, require_mapped_memory
 from treadle import compute as tc
 from treadle.core import GraphError, LaunchConfig, host_launch, launch
 from treadle.core.graph import GraphBuilder, KernelNode
+from treadle.core.storage import ADDRESS
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -72,7 +74,7 @@ def test_every_algorithm_is_captured(name):
 
 
 def test_graphs_from_one_stream_share_no_scratch_memory(device):
-    stream, x, graphs, fills = device.create_stream(), td.ones(50_000, dtype=td.int32), [], []
+    stream, x, graphs, scratch = device.create_stream(), td.ones(50_000, dtype=td.int32), [], []
     outs = [td.empty_like(x) for _ in range(2)]
     device.sync()
     for out in outs:
@@ -80,8 +82,11 @@ def test_graphs_from_one_stream_share_no_scratch_memory(device):
             tc.inclusive_scan(d_in=x, d_out=out, op="plus", init_value=None, num_items=x.size)
         graphs.append(builder.complete())
         nodes = builder.graph_definition.nodes()
-        fills.append({node.dptr for node in nodes if node.type == "memset"})
-    assert fills[0] and fills[0].isdisjoint(fills[1])
+        launches = (node._operation.action for node in nodes if node.type == "kernel")
+        arrays = (word for _, words, _ in launches for word in words if isinstance(word, bytes))
+        used = {ADDRESS.unpack_from(array)[0] for array in arrays}
+        scratch.append(used - {0, address(x), address(out)})
+    assert scratch[0] and scratch[0].isdisjoint(scratch[1])
     for graph in graphs:
         graph.launch(device.create_stream())
     device.sync()
@@ -141,6 +146,7 @@ def test_indices_are_checked_at_each_launch():
 
 
 def test_copies_and_fills_are_captured(device):
+    require_mapped_memory()
     source, target = td.pinned_array(6, np.int16), td.pinned_array(6, np.int16)
     first, second = device.allocate(12), device.allocate(12)
     x, y = (td.from_dlpack(buffer).view(np.int16) for buffer in (first, second))
@@ -202,6 +208,7 @@ def test_embedding_copies_the_child():
 
 
 def test_callbacks_run_in_order(device):
+    require_mapped_memory()
     log, seen = td.pinned_array(1, np.int64), []
     log[0] = 0
     memory = ctypes.create_string_buffer(b"\7")

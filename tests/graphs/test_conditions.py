@@ -11,6 +11,7 @@ import pytest
 
 import treadle as td
 from tests.graphs.support import ONE, add, append, building, cell, count_up, decide, read, run
+from tests.runtime.sharing import require_mapped_memory
 from treadle.core import GraphError, Program, host_launch, launch
 from treadle.core.graph import GraphDefinition
 
@@ -142,6 +143,7 @@ def test_an_update_reaches_into_bodies():
 
 
 def test_a_callback_in_a_loop(device):
+    require_mapped_memory()
     count, seen, graph = td.pinned_array(1, np.int64), [], GraphDefinition()
     count[0], condition = 0, graph.create_condition(1)
     body = graph.while_loop(condition).body

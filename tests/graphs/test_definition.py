@@ -14,6 +14,7 @@ import pytest
 
 import treadle as td
 from tests.graphs.support import ONE, add, append, building, cell, read, run
+from tests.runtime.sharing import require_mapped_memory
 from treadle.core import Buffer, GraphError, GraphMemoryResource, LaunchConfig
 from treadle.core import graph as graphs
 from treadle.core.graph import GraphDefinition
@@ -258,6 +259,8 @@ def test_an_update_keeps_the_topology():
 
 @pytest.mark.parametrize("memory_type", ["device", "host", "managed"])
 def test_allocation_nodes(memory_type):
+    if memory_type != "device":
+        require_mapped_memory()
     graph, out = GraphDefinition(), td.zeros(64, dtype=td.uint8)
     first = graph.allocate(64, memory_type=memory_type)
     work = first.memset(first.dptr, 3, 64).launch(ONE, add, array_of(first), 1)

@@ -218,9 +218,15 @@ def test_host_arrays_of_every_kind_are_copied(discrete):
         td.to_device(host[::-1], stream).copy_to_host(host, stream)
         stream.sync()
         assert host.tolist() == [13, 12, 11, 10]
-    with td.mapped(host := np.arange(4)) as x:
-        add[1, 4](x, 1)
-    assert host.tolist() == [1, 2, 3, 4]
+
+
+def test_pinning_changes_nothing_and_mapping_is_refused(discrete):
+    with td.pinned(host := np.arange(4)):
+        host[0] = 7
+        add[1, 4](host, 1)
+    assert host.tolist() == [8, 2, 3, 4]
+    with pytest.raises(td.UnsupportedError, match="cannot map"), td.mapped(host):
+        pass
 
 
 @pytest.mark.parametrize("resource", [LegacyPinnedMemoryResource, ManagedMemoryResource])

@@ -53,6 +53,11 @@ def require_capsules():
         pytest.skip("DLPack cannot share the device's memory")
 
 
+def require_mapped_memory():
+    if not td.Device().properties.can_map_host_memory:
+        pytest.skip("the device cannot use the host's memory in place")
+
+
 def address(array):
     return array._view.ctypes.data
 

@@ -18,6 +18,7 @@ from treadle.arrays.layout import Layout, Order, ShapeLike
 from treadle.backends.interface import BackendDevice, HostArray, View
 from treadle.core.current import resolve_stream
 from treadle.core.stream import StreamLike
+from treadle.errors import UnsupportedError
 
 
 def pinned_array(
@@ -81,7 +82,13 @@ def mapped(*arylist: HostArray, stream: StreamLike = 0) -> Iterator[Any]:
     """Pin NumPy arrays for a `with`, which gives an Array over one, or a list for several."""
     backend = _backend_of(stream)
     with ExitStack() as stack:
-        arrays = [Array(view, backend) for view in _pin_all(stack, backend, arylist)]
+        views = [view for view in _pin_all(stack, backend, arylist) if view is not None]
+        if len(views) < len(arylist):
+            raise UnsupportedError(
+                f"{backend.hardware.name} cannot map the host's memory: pass the NumPy array to "
+                "the kernel, or use to_device()"
+            )
+        arrays = [Array(view, backend) for view in views]
         yield arrays[0] if len(arrays) == 1 else arrays
 
 
@@ -93,7 +100,9 @@ def _allocate(layout: Layout, stream: StreamLike = 0) -> HostArray:
     return layout.place(_backend_of(stream).memory.allocate_pinned)
 
 
-def _pin_all(stack: ExitStack, backend: BackendDevice, arrays: tuple[HostArray, ...]) -> list[View]:
+def _pin_all(
+    stack: ExitStack, backend: BackendDevice, arrays: tuple[HostArray, ...]
+) -> list[View | None]:
     for array in arrays:
         if not isinstance(array, np.ndarray):
             raise TypeError(f"only NumPy arrays can be pinned, not {type(array).__name__}")

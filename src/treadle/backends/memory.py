@@ -99,10 +99,10 @@ class Memory(ABC):
         """Zero bytes that were just allocated, before the work that `queue` is given next."""
 
     @abstractmethod
-    def pin(self, array: HostArray) -> AbstractContextManager[View]:
+    def pin(self, array: HostArray) -> AbstractContextManager[View | None]:
         """Pin a host array for the length of a `with`, which gives the device's view of it.
 
-        The end of the `with` waits for the work queued so far.
+        That is None if the device cannot pin. The end waits for the work queued so far.
         """
 
     @abstractmethod

@@ -227,6 +227,14 @@ def _shut_down() -> None:
             device.mailboxes.collect()
         if _is_working(device):
             _keep_for_ever(device)
+            _skip_the_drivers_shutdown()
+
+
+def _skip_the_drivers_shutdown() -> None:
+    """Intel's waits for its kernels. glibc calls this last handler first, with the exit status."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc._exit, None)
 
 
 def _keep_for_ever(device: OpenCLDevice) -> None:

@@ -59,23 +59,13 @@ class OpenCLMemory(Memory):
             copies.upload(queue, fresh, np.zeros((), fresh.dtype))
 
     @contextmanager
-    def pin(self, array: HostArray) -> Iterator[View]:
-        """Where kernels cannot use the array in place, they get a copy, until the end."""
-        queue, is_copy = self._device.default_queue, False
-        if (view := self.mapped(array)) is None:
-            low, high = byte_bounds(array)
-            if is_copy := not self._can_pin:
-                memory = self.allocate(high - low, queue)
-                queue.upload(memory, bytes_at(low, high - low, array), wait=True)
-                view = _view_like(array, memory, low)
-            else:
-                view = self._register(array, low, high)
+    def pin(self, array: HostArray) -> Iterator[View | None]:
+        if (view := self.mapped(array)) is None and self._can_pin:
+            view = self._register(array, *byte_bounds(array))
         try:
             yield view
         finally:
             self._device.wait_for_all()
-            if is_copy and array.flags.writeable:
-                queue.fetch(array, view)
 
     def mapped(self, array: HostArray) -> View | None:
         if not array.size:
