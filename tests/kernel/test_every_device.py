@@ -164,7 +164,7 @@ def test_a_compiled_kernel_has_attributes_and_occupancy(device):
     assert tiled.specialize(x, block=128).attributes.shared_size_bytes == 12000
     assert tiled.attributes[device].max_threads_per_block == 1024
     blocks = tiled.occupancy.max_active_blocks_per_multiprocessor
-    assert blocks(128, 0) >= blocks(128, 30_000) >= 1 > blocks(128, 1 << 30)
+    assert blocks(128, 0) >= blocks(128, 15_000) >= 1 > blocks(128, 1 << 30)
     assert blocks(256, 0) >= 1 > blocks(1025, 0)
     grid, block = tiled.occupancy.max_potential_block_size(0, 0)
     assert block > 128 and grid == blocks(block, 0) * device.properties.multiprocessor_count

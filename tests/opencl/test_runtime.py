@@ -150,8 +150,6 @@ def test_a_kernel_does_not_hold_its_last_arguments(device):
 
 
 def test_a_pool_reuses_a_block_at_once_only_in_its_stream(device):
-    if not device.properties.concurrent_kernels:
-        pytest.skip("the driver cannot hold a stream back")
     busy, other = device.create_stream(), device.create_stream()
     with DeviceMemoryResource(device, {}) as pool, hold(busy):
         with pool.allocate(4096, stream=busy) as buffer:

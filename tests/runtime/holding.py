@@ -2,12 +2,20 @@ import threading
 import time
 from contextlib import contextmanager
 
-from treadle.core import host_launch
+import pytest
+
+from treadle.core import Device, host_launch
+
+
+def require_asynchrony():
+    if not Device().properties.concurrent_kernels:
+        pytest.skip("the driver runs work as soon as it is queued")
 
 
 @contextmanager
 def hold(*streams):
     """Keep streams from starting the work that they are given inside a `with`."""
+    require_asynchrony()
     gate = threading.Event()
     try:
         for stream in streams:

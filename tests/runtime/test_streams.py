@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 import treadle as td
-from tests.runtime.holding import hold, hold_briefly
+from tests.runtime.holding import hold, hold_briefly, require_asynchrony
 from treadle.core import LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM, Stream, host_launch
 from treadle.core.typing import SyncMode
 
@@ -156,6 +156,7 @@ def test_ctrl_c_and_other_threads_get_through_a_wait(device, wait):
         gate.set()
         raise KeyboardInterrupt
 
+    require_asynchrony()
     stream, gate, was_opened = td.stream(), threading.Event(), []
     host_launch(stream, lambda: was_opened.append(gate.wait(20)))
     previous = signal.signal(signal.SIGINT, interrupt)
