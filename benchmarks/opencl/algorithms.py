@@ -8,14 +8,14 @@ import numpy as np
 import treadle as td
 from benchmarks.peers import cl
 from benchmarks.report import at_least, print_table, times
-from benchmarks.timing import burst, once, race
+from benchmarks.timing import once, race
 from treadle import compute as tc
 
 SIZES = 512_000, 1 << 24
 GOAL = 1
 ROUNDS = 3
-SLOW_SECONDS = 0.5
-"""A call that takes longer is timed once a round."""
+SLOW_SECONDS = 2
+"""A call that takes longer is timed only once."""
 RADIX_BITS = 2, 4
 """PyOpenCL's default for a pass, and a wider one."""
 
@@ -72,7 +72,7 @@ class PyOpenCL:
     def sum(self, host):
         from pyopencl.reduction import ReductionKernel
 
-        arguments = f"global const {self.c_name(host.dtype)}* x"
+        arguments = f"const {self.c_name(host.dtype)}* x"
         kernel = ReductionKernel(self.context, host.dtype, "0", "a + b", "x[i]", arguments)
         x = self.upload(host)
         return {"ReductionKernel": (partial(kernel, x), lambda: kernel(x).get())}
@@ -84,7 +84,7 @@ class PyOpenCL:
         kernel = GenericScanKernel(
             self.context,
             host.dtype,
-            arguments=f"global const {name}* x, global {name}* out",
+            arguments=f"const {name}* x, {name}* out",
             input_expr="x[i]",
             scan_expr="a + b",
             neutral="0",
@@ -112,7 +112,7 @@ class PyOpenCL:
     def _radix(self, host, bits):
         from pyopencl.algorithm import RadixSort
 
-        sort = RadixSort(self.context, "uint* x", "x[i]", ["x"], bits_at_a_time=bits)
+        sort = RadixSort(self.context, "unsigned int* x", "x[i]", ["x"], bits_at_a_time=bits)
         x, latest = self.upload(host), []
 
         def run():
@@ -146,8 +146,10 @@ def cases(count):
     yield "sort u32", "sort", words, np.sort(words), 0
 
 
-def measure(run):
-    return first if (first := once(run)) > SLOW_SECONDS else min(first, burst(run))
+def best_times(runs):
+    seconds = {name: once(run) for name, run in runs.items()}
+    quick = {name: run for name, run in runs.items() if seconds[name] < SLOW_SECONDS}
+    return seconds | race(quick, rounds=ROUNDS)
 
 
 def checked_runs(side, method, host, expected, tolerance):
@@ -167,7 +169,7 @@ def ratios_on(device):
     for count in SIZES:
         for name, *case in cases(count):
             ours, theirs = (checked_runs(side, *case) for side in sides)
-            seconds = race(ours | theirs, measure, ROUNDS)
+            seconds = best_times(ours | theirs)
             peer = min(theirs, key=seconds.get)
             ratios.append(seconds[peer] / seconds["treadle"])
             both = (f"{1e3 * seconds[who]:,.2f}" for who in ("treadle", peer))

@@ -49,6 +49,7 @@ CPU_TILE_BYTES = 64 << 10
 GPU_THREADS = 256
 GPU_THREAD_BYTES = 128
 PORTABLE_WIDTH = 8
+SERIAL_RUN = 4
 
 
 def inclusive_scan(
@@ -157,14 +158,29 @@ def scan_in_turn(
     def combine(a: Any, b: Any) -> Any:
         return apply(op, plan.dtype, a, b)
 
-    start, total = blockIdx.x * plan.tile, zero(plan.dtype)
-    result = prefix = link(plan, chain, total, combine, _initial(plan, init))
-    has_prefix = init is not None or blockIdx.x > 0
-    for at in range(clamped(count - start, plan.tile)):
-        item = cast(read(source, start + at), plan.dtype)
-        total = combine(total, item) if at > 0 else item
-        before, result = result, combine(prefix, total) if has_prefix else total
-        write(sink, start + at, before if plan.is_exclusive else result)
+    def after_prefix(total: Any) -> Any:
+        return combine(prefix, total) if init is not None or blockIdx.x > 0 else total
+
+    def advance(at: int, size: int, total: Any) -> Any:
+        """A run is scanned by itself, so that the next waits for only one step."""
+        items = each(lambda n: cast(read(source, at + n), plan.dtype), range(size))
+        run, before = items[:1], after_prefix(total)
+        for item in items[1:]:
+            run += (combine(run[-1], item),)
+        results = before, *each(lambda item: combine(before, item), run)
+        for n in tuple(range(size)):
+            write(sink, at + n, results[n] if plan.is_exclusive else results[n + 1])
+        return combine(total, run[-1])
+
+    start = blockIdx.x * plan.tile
+    end, total = min(start + plan.tile, count), cast(read(source, start), plan.dtype)
+    prefix = link(plan, chain, total, combine, _initial(plan, init))
+    write(sink, start, prefix if plan.is_exclusive else after_prefix(total))
+    whole = end - (end - start - 1) % SERIAL_RUN
+    for at in range(start + 1, whole, SERIAL_RUN):
+        total = advance(at, SERIAL_RUN, total)
+    for at in range(whole, end):
+        total = advance(at, 1, total)
 
 
 def scan_chunks(
