@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -59,10 +60,25 @@ def evaluate(op: str, type_: ScalarType, args: Sequence[ir.Value]) -> ir.Value |
         return (
             ir.constant(type_, wrapped(_INTEGER[op](*numbers), type_)) if op in _INTEGER else None
         )
+    if op == "fma" and type_.bits == 64:
+        return ir.constant(type_, _fma(*numbers))
     if op not in _FLOAT:
         return None
     with np.errstate(all="ignore"):
         return ir.constant(type_, _FLOAT[op](*map(type_.dtype.type, numbers)))
+
+
+def _fma(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b) and a and b):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    (p, q), (r, s), (t, u) = (number.as_integer_ratio() for number in (a, b, c))
+    exact = p * r * u + t * q * s
+    try:
+        return exact / (q * s * u)  # Python rounds a quotient of integers once.
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
 
 
 def _converted(value: ir.Value, type_: ScalarType) -> float:

@@ -124,6 +124,8 @@ class Algebra(Builder):
     def _identity(self, op: str, type_: ScalarType, args: tuple[ir.Value, ...]) -> ir.Value | None:
         if op == "select":
             return self._select(*args)
+        if op == "convert" and type_.kind == "f" and self._is_exact_integer(args[0]):
+            return self.convert(args[0].args[0], type_)
         if not args or args[0].type.kind == "f":
             return None
         a = args[0]
@@ -141,6 +143,12 @@ class Algebra(Builder):
             simpler = self._with_constant(op, a, b.attr) if b.op == "const" else None
             return simpler or self._binary(op, a, b)
         return None
+
+    def _is_exact_integer(self, value: ir.Value) -> bool:
+        """Whether a value is a float64 made from an integer, with no digit lost."""
+        if (value.op, value.type.name) != ("convert", "float64") or value.args[0].type.kind == "f":
+            return False
+        return max(map(abs, self.bounds(value.args[0]))) <= 1 << 53
 
     def _select(self, test: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value | None:
         if test.op == "const" or a is b:

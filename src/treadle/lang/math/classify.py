@@ -21,7 +21,7 @@ def isinf(x: complex) -> bool:
     """Whether x, or either part of a complex x, is infinite. CUDA C++: `isinf`."""
     if isinstance(x, np.complexfloating):
         return abs(x.real) == math.inf or abs(x.imag) == math.inf
-    return abs(x) == math.inf
+    return False if isinstance(x, int) else abs(x) == math.inf
 
 
 @portable(math.isfinite, cmath.isfinite, np.isfinite)
@@ -29,7 +29,7 @@ def isfinite(x: complex) -> bool:
     """Whether x is neither infinite nor NaN. CUDA C++: `isfinite`."""
     if isinstance(x, np.complexfloating):
         return abs(x.real) < math.inf and abs(x.imag) < math.inf
-    return abs(x) < math.inf
+    return True if isinstance(x, int) else abs(x) < math.inf
 
 
 @portable(np.signbit, floats=True)

@@ -97,7 +97,7 @@ def _log_magnitude(x: float, y: float) -> float:
         return 0.5 * math.log1p(small * small + (large * large - 1.0))
     # A magnitude that overflows or is subnormal still has an ordinary logarithm.
     n = -30 if large > 1e30 else 60 if large < 1e-30 else 0
-    return math.log(math.hypot(math.ldexp(x, n), math.ldexp(y, n))) - n * LN_2
+    return math.log(math.hypot(math.ldexp(x, n), math.ldexp(y, n))) - type(large)(n) * LN_2
 
 
 @portable()
@@ -133,7 +133,8 @@ def complex_sqrt(z: complex) -> complex:
     """The square root of z whose real part is not negative."""
     x, y = _parts(z)
     size = abs(x) + abs(y)
-    scale = 0.5 if size > 1e30 else 2.0**30 if size < 1e-30 else 1.0
+    one = type(size)(1.0)  # Typed, so that complex64 needs no float64.
+    scale = 0.5 * one if size > 1e30 else 2.0**30 * one if size < 1e-30 else one
     a, b = x * (scale * scale), y * (scale * scale)
     large = math.sqrt(0.5 * (abs(a) + math.hypot(a, b))) / scale
     small = 0.0 if large == 0.0 else abs(y) / (large + large)
@@ -150,7 +151,7 @@ def complex_pow(a: complex, b: complex) -> complex:
     if b == 0.0:
         return type(exponent)(1.0)
     if a == 0.0:
-        return type(exponent)(0.0 if b.real > 0.0 else complex(math.nan, math.nan))
+        return type(exponent)(0.0) if b.real > 0.0 else type(exponent)(complex(math.nan, math.nan))
     return complex_exp(exponent)
 
 
