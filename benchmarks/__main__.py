@@ -18,7 +18,7 @@ from benchmarks.workloads import rows, saved, speed
 
 SUITES = ("scaling", "launch", "startup", "memory", "graphs")
 ALGORITHM_SUITES = ("speed", "bandwidth", "predicates", "small_calls", "storage", "growth")
-OPENCL_SUITES = ("opencl_launch", "opencl_algorithms")
+OPENCL_SUITES = ("opencl_kernels", "opencl_launch", "opencl_algorithms")
 WORKLOAD_SUITES = ("rows", "fusion", "small_arrays", "temporaries", "cold_script")
 
 

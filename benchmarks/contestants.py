@@ -32,12 +32,14 @@ class Workload:
         return self._checked("Numba", lambda: loop(*args))
 
     def intel(self):
-        if (context := peers.intel_context()) is None:
-            return None
+        context = peers.intel_context()
+        return context and self.opencl(context, "Intel")
+
+    def opencl(self, context, contestant):
         queue = cl.CommandQueue(context)
         program = cl.Program(context, self.module.OPENCL).build("-cl-fast-relaxed-math")
         [kernel] = program.all_kernels()
-        # A CPU runtime uses aligned host memory in place. The check below fails if it does not.
+        # A CPU runtime uses aligned host memory in place, and another keeps a copy.
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
         args = [cl.Buffer(context, flags, hostbuf=x) if np.ndim(x) else x for x in self.args]
         kernel.set_args(*args, *map(np.int32, self.case.sizes))
@@ -48,7 +50,16 @@ class Workload:
             cl.enqueue_nd_range_kernel(queue, kernel, threads, block)
             queue.finish()
 
-        return self._checked("Intel", run)
+        def run_and_read():
+            pairs = list(zip(args[len(self.inputs) :], self.outputs, strict=True))
+            for buffer, output in pairs:
+                cl.enqueue_copy(queue, buffer, output.copy())
+            run()
+            for buffer, output in pairs:
+                cl.enqueue_copy(queue, output, buffer)
+
+        self._checked(contestant, run_and_read)
+        return run
 
     def _checked(self, contestant, run):
         for output, initial in zip(self.outputs, self.case.outputs, strict=True):

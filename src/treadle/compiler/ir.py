@@ -49,6 +49,7 @@ PURE = _operations(
     UU="eq ne lt le",
     BTT="select",
     II="wrap",  # A negative index counts from the extent.
+    AII="item",  # An address plus bytes plus items, for the access that follows. Only C has it.
     AI="map_shared",  # The same shared array in the cluster's block of a rank, which is in bounds.
 ) | {"call": "*"}  # A function of the target's math library, by name.
 

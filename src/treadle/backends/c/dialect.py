@@ -24,6 +24,8 @@ class Dialect(NamedTuple):
     spellings: Mapping[str, str]
     support: Mapping[tuple[str, ...], str]
     """Definitions by their names, each after those that it uses. A kernel gets what it needs."""
+    is_vectorised: bool = False
+    """Whether its compiler makes vectors of threads, and so must see adjacent accesses."""
 
     def find(self, key: str, type_: ScalarType) -> str | None:
         keys = f"{key}.{type_name(type_)}", f"{key}.{type_.kind}", key

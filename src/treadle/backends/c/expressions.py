@@ -75,6 +75,7 @@ SPELLINGS = {
 _MODULAR = frozenset({"add", "sub", "mul", "and", "or", "xor", "not", "select"})
 """The low bits of their results follow from the low bits of their operands."""
 _ORDERED = frozenset({"min", "max", "floordiv", "mod", "wrap", "shr", *folding.COMPARISONS})
+_LINEAR = frozenset({"add", "sub", "mul", "wrap", "index", *folding.COMPARISONS})
 
 
 def _fits(value: ir.Value, type_: ScalarType) -> bool:
@@ -90,6 +91,16 @@ def _global_offsets(operations: list[ir.Value]) -> set[ir.Value]:
         if (value := pending.pop()).op in ("add", "mul") and value not in found:
             found.add(value)
             pending += value.args if value.op == "add" else ()
+    return found
+
+
+def _linear_in_threads(operations: list[ir.Value]) -> set[ir.Value]:
+    """A vectoriser loses sight of adjacent threads if these are narrowed and widened again."""
+    found: set[ir.Value] = set()
+    for value in operations:
+        is_derived = value.op in _LINEAR and not found.isdisjoint(value.args[:2])
+        if is_derived or value.op in ("thread_idx", "global_idx"):
+            found.add(value)
     return found
 
 
@@ -110,6 +121,8 @@ class Expressions:
         self.text_of = text_of
         operations = list(ir.operations([program.root]))
         self.wide = _global_offsets(operations)
+        if dialect.is_vectorised:
+            self.wide |= _linear_in_threads(operations)
         self.single = _single_precision_params(program)
         self.fuses = any(value.attr == "fast" for value in operations)
         """Whether the compiler will fuse products that are not marked against it."""
@@ -218,6 +231,8 @@ class Expressions:
 
     def _conversion(self, value: ir.Value, result: ScalarType) -> str:
         spell, source = self.dialect.spell, self.held(value)
+        if value in self.wide and result.kind == "f" and _fits(value, int32):
+            source = int32
         text = self.operand(value, source)
         if source is float16:
             text, source = spell("from f16", float32, text), float32

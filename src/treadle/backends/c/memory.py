@@ -27,11 +27,14 @@ def access(code: Code, value: ir.Value, is_waiting: bool) -> str:
     """A load, store or atomic. In a loop that waits, a load must really happen in each pass."""
     op, (base, offset, *items), (space, is_aligned, kind) = value.op, value.args, value.attr
     type_ = items[-1].type if items else value.type
-    place = code.operand(base), code.operand(offset, code.held(offset))
+    parts = base.args if base.op == "item" else (base, offset)
+    place = [code.operand(part, code.held(part)) for part in parts]
     if op == "prefetch":
         return code.spell(op, type_, *place)
     item = code.type_of(items[-1] if items else value) if type_ is ir.address else type_name(type_)
-    pointer = code.spell("pointer", type_, *place, space=space, T=item)
+    is_cell = base.op == "allocate" and base.attr.number < 0  # It is a resumable kernel's.
+    manner = "cell " if is_cell else "item " if base.op == "item" else ""
+    pointer = code.spell(f"{manner}pointer", type_, *place, space=space, T=item)
     operands = [code.operand(item) for item in items]
     if op == "atomic":
         return _atomic(code, value, pointer, operands)

@@ -49,10 +49,10 @@ class Printer:
         gather_checks(program)
         self.program = program
         self.code = Code(program, dialect)
-        self.reports = Reports(self.code)
         self.operations = list(ir.operations([program.root]))
         self.ops = {value.op for value in self.operations}
         self.checks = checks_in([program.root])
+        self.reports = Reports(self.code, self.checks)
         self.waiting = waiting_loops(program)
         self.watchful = watchful_loops(program, self.waiting) if self.checks else set()
         self.labels: dict[ir.Construct, str] = {}
@@ -197,7 +197,7 @@ class Printer:
             code.texts[value] = memory.array_name(value.attr)
         elif value.op == "convert" and code.held(value.args[0]) is held:
             code.texts[value] = code.operand(value.args[0], held)
-        else:
+        elif value.op != "item":  # Its access spells it.
             code.define_pure(value, self.expression(value, held), user)
 
     def expression(self, value: ir.Value, held: ScalarType) -> str:

@@ -13,8 +13,10 @@ from treadle.errors import Span
 
 
 class Reports:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Code, checks: list[ir.Value]) -> None:
         self.code = code
+        self.words = [f"word{n}" for n in range(max((len(op.args) for op in checks), default=0))]
+        """The variables that carry a failure's operands to its exit."""
         self.sites: list[ir.Value] = []
         self._exits = 0
 
@@ -27,12 +29,13 @@ class Reports:
             yield
             return
         self._exits += 1
-        code, words = self.code, [f"word{n}" for n in range(max(len(op.args) for op in checks))]
+        code, words = self.code, self.words
         code.add(f"i64 site, {', '.join(f'{word} = 0' for word in words)};")
         with code.block(""):
             yield
         code.add(passing(), span)
-        code.add(f"{self._exit}: {code.spell('fail', ir.void, words=self._listed(words))};", span)
+        report = code.spell("fail", ir.void, words=self._listed(words), operands=", ".join(words))
+        code.add(f"{self._exit}: {report};", span)
 
     def print(self, value: ir.Value) -> None:
         code = self.code

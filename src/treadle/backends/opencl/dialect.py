@@ -72,11 +72,20 @@ _FLOATS = {
     "from f16": "from_f16({0})",
     "to f16": "{T}_to_f16({0})",
     **{
-        f"saturate {source}.{type_}": f"convert_{name}_sat({{0}} == {{0}} ? {{0}} : 0)"
-        for source in ("f32", "f64")
+        f"saturate f32.{type_}": f"convert_{name}_sat({{0}} == {{0}} ? {{0}} : 0)"
         for type_, name in _NAMES.items()
     },
+    "saturate f64": "saturate_{T}({0})",
 }
+_ON_CPUS = {
+    # Under a mask, Intel's compiler makes a call of OpenCL's own function.
+    "fma.f32": "__builtin_fmaf({0}, {1}, {2})",
+    "fma.f64": "__builtin_fma({0}, {1}, {2})",
+    "fast add": "loose_add_{T}({0}, {1})",
+    "fast sub": "loose_add_{T}({0}, -{1})",
+    "fast fma": "loose_fma_{T}({0}, {1}, {2})",
+}
+"""Their compilers are all Clang."""
 _WITH_FLOAT64 = {
     "fma.f16": "f64_to_f16(fma((f64)from_f16({0}), (f64)from_f16({1}), (f64)from_f16({2})))"
 }
@@ -95,7 +104,10 @@ _MEMORY = {
     "local": _ALIGNED,
     **dict.fromkeys(("zeroed local", "opaque local"), _ALIGNED + " = { 0 }"),
     "dynamic_shared_bytes": "({T})dynamic_shared_bytes",
+    "item pointer": "({T} in_{space}*)({0} + {1}) + {2}",
     "pointer": "({T} in_{space}*)({0} + {1})",
+    # In registers, PoCL 3 and Intel's CPU runtime lose such values from one round to the next.
+    "cell pointer": "({T} volatile in_local*)({0} + {1})",
     **dict.fromkeys(("load", "hinted load"), "*{0}"),
     **dict.fromkeys(("store", "hinted store"), "*{0} = {1}"),
     "volatile load": "*(volatile in_{space} {T}*){0}",
@@ -175,8 +187,7 @@ _SUB_GROUPS = _warps("warp_ballot(@)", "warp_shuffle_$(@, active)", "warp_match_
 }
 
 _REPORTS = {
-    "fail": "{ global u64* words = failure_record(mailbox, kernel_number, launch, site); "
-    "if (words) { {words} } }",
+    "fail": "fail(mailbox, kernel_number, launch, site, {operands})",
     "print": "{ global u64* words = line_record(mailbox, lines, kernel_number, {site}, {count}); "
     "if (words) { {words} } }",
     "reported word": "words[{n}] = {0}; ",
@@ -225,10 +236,13 @@ def dialect_of(target: Target) -> Dialect:
     spellings = expressions.SPELLINGS | _INTEGERS | _FLOATS | _FAST_MATH | _MEMORY | _ATOMICS
     spellings |= _THREADS | _REPORTS | (_SUB_GROUPS if target.sub_groups else _EMULATED_WARPS)
     spellings |= _WITH_FLOAT64 if target.has_float64 else _WITHOUT_FLOAT64
+    if not target.is_gpu:
+        spellings |= _ON_CPUS
     if target.has_float64 and not target.has_exact_division:
         spellings |= _EXACT_BY_FLOAT64
     real = "as_double" if target.has_float64 else "as_ulong"
     return Dialect(
         {k: v.replace("AS_F32", "as_float").replace("AS_F64", real) for k, v in spellings.items()},
         _support(),
+        is_vectorised=not target.is_gpu,
     )

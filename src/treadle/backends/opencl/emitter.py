@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from treadle.backends.c.lockstep import LockstepPrinter
+from treadle.backends.c.subscripts import use_subscripts
 from treadle.backends.opencl.dialect import dialect_of, primitives
 from treadle.backends.opencl.limits import Compute, check_supported, leave_float64_to_host
 from treadle.backends.opencl.source import LOG_WORDS, Parameter, Source, Target
@@ -26,13 +27,15 @@ def emit(program: ir.Program, target: Target) -> Source:
         program, derived = leave_float64_to_host(program)
     check_supported(program, target)
     program = resumable_if_needed(program, waiting_loops(program))
+    if not target.is_gpu:
+        use_subscripts(program)
     has_warps = any(value.op in ir.WARP for value in ir.operations([program.root]))
     if not has_warps or program.block[0] % ir.WARP_SIZE:  # No rule says how other rows pack.
         target = target._replace(sub_groups="")
     printer = _Printer(program, target, derived)
     printed = printer.function()
     options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.has_exact_division]
-    options += ["-cl-std=CL2.0"] * (target.sub_groups == "khr")
+    options += [f"-cl-std={target.newer_standard}"] * (target.sub_groups == "khr")
     return Source(
         _preamble(printer, target) + printed.text,
         printed.symbol,
@@ -57,6 +60,9 @@ def _preamble(printer: _Printer, target: Target) -> str:
         "REAL": "double" if target.has_float64 else "ulong",
         "WORD": "ulong" if any(value.type.bits == 64 for value in exchanged) else "uint",
         "SUB_GROUPS": _SHUFFLES.get(target.sub_groups),
+        "IS_CPU": int(not target.is_gpu),
+        "FAILURE_WORDS": ", ".join(printer.reports.words),
+        "FAILURE_PARAMETERS": ", ".join(f"i64 {word}" for word in printer.reports.words),
         "LOG_WORDS": LOG_WORDS * ("print" in printer.ops),
     }
     extensions = {

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from typing import Any, NoReturn
 
 import numpy as np
@@ -114,13 +112,7 @@ def _computer(value: ir.Value, known: dict[ir.Value, Any], places: dict[ir.Value
 def _evaluate(op: str, like: ir.Value, args: list[ir.Value]) -> ir.Value | None:
     if op == "bitcast":
         return ir.constant(like.type, args[0].type(args[0].attr).view(like.type.dtype).item())
-    if like.type is float64 and (op in _ON_HOST or op == "fma"):
+    if like.type is float64 and op in _ON_HOST:
         with np.errstate(all="ignore"):
-            return ir.constant(float64, _ON_HOST.get(op, _fma)(*(arg.attr for arg in args)))
+            return ir.constant(float64, _ON_HOST[op](*(arg.attr for arg in args)))
     return folding.evaluate(op, like.type, args)
-
-
-def _fma(a: float, b: float, c: float) -> float:
-    if not (all(map(math.isfinite, (a, b, c, a * b + c))) and a and b):
-        return a * b + c
-    return float(Fraction(a) * Fraction(b) + Fraction(c))

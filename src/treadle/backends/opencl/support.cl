@@ -1,7 +1,7 @@
 // What generated kernels call. A kernel gets the paragraphs that it needs, found by their names.
-// One with $T is there for each type. The host defines LOG_WORDS, BLOCK_X,
-// BLOCK_Y and BLOCK_Z, REAL for what holds a float64, WORD for the widest value that a warp
-// exchanges, and SUB_GROUPS as their shuffle, where those are warps.
+// One with $T is there for each type. The host defines IS_CPU, LOG_WORDS, BLOCK_X, BLOCK_Y, BLOCK_Z,
+// FAILURE_WORDS and FAILURE_PARAMETERS, REAL for what holds a float64, WORD for the widest value
+// that a warp exchanges, and SUB_GROUPS as their shuffle, where those are warps.
 
 // i32 u32 i64 u64 i8 u8 i16 u16 f16 f32 f64: views of other types may overlap any array.
 #define ALIASED __attribute__((may_alias))
@@ -20,8 +20,14 @@ typedef private char* local_address;
 // INLINE
 #define INLINE static inline __attribute__((always_inline))
 
-// unlikely
+// unlikely COLD: a vectoriser runs inlined code whether or not any lane needs it.
+#ifdef IS_CPU
+#define unlikely(test) __builtin_expect(test, 0)
+#define COLD __attribute__((noinline))
+#else
 #define unlikely(test) (test)
+#define COLD INLINE
+#endif
 
 // floor_div_$T: rounds down, and gives 0 for a divisor of 0.
 INLINE $T floor_div_$T($T a, $T b) {
@@ -45,6 +51,27 @@ INLINE $T shift_left_$T($T a, $T count) {
 // shift_right_$T: a count that is negative or too large shifts every bit out.
 INLINE $T shift_right_$T($T a, $T count) {
   return (u64)count < 8 * sizeof a ? ($T)(a >> count) : ($T)(a < 0 ? -1 : 0);
+}
+
+// saturate_$T: Intel's CPU runtime cannot link convert_int_sat for 32 lanes of float64.
+INLINE $T saturate_$T(f64 x) {
+  const $T least = ($T)-1 < 0 ? ($T)(1UL << (8 * sizeof least - 1)) : 0, most = ~least;
+  return x >= (f64)most ? most : x > (f64)least ? ($T)x : x < 0 ? least : 0;
+}
+
+// loose_add_$T loose_fma_$T: under fastmath a sum may be reordered, so that its loop vectorises.
+#if __clang_major__ >= 11
+#define LOOSELY _Pragma("clang fp reassociate(on) contract(fast)")
+#else
+#define LOOSELY
+#endif
+INLINE $T loose_add_$T($T a, $T b) {
+  LOOSELY
+  return a + b;
+}
+INLINE $T loose_fma_$T($T a, $T b, $T c) {
+  LOOSELY
+  return a * b + c;
 }
 
 // reverse32
@@ -90,7 +117,7 @@ INLINE u32 rank(void) {
 #define block_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 // fence: OpenCL 1.2 orders accesses only within a block.
-#if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_atomic_scope_device)
+#if __OPENCL_C_VERSION__ == 200
 #define fence() atomic_work_item_fence( \
     CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device)
 #else
@@ -179,15 +206,16 @@ INLINE u32 warp_match_$T($T value, bool is_present) {
 // Mailbox: how kernels reach the host. A record starts with its site, plus 1.
 typedef struct { u32 is_taken, failed_launch, log_length, has_lost_lines; u64 failure[1]; } Mailbox;
 
-// failure_record: where the first thread to fail puts its operands, and for the others null.
-INLINE global u64* failure_record(global Mailbox* mailbox, u32 kernel_number, u32 launch, u32 site) {
+// fail: only the first thread to fail leaves a record.
+COLD void fail(global Mailbox* mailbox, u32 kernel_number, u32 launch, u32 site, FAILURE_PARAMETERS) {
   atomic_xchg(&mailbox->failed_launch, launch);
-  if (atomic_xchg(&mailbox->is_taken, 1)) return 0;
+  if (atomic_xchg(&mailbox->is_taken, 1)) return;
   global u64* record = (global u64*)(mailbox + 1) - 1;
   record[0] = site + 1, record[1] = kernel_number;
   record[2] = get_group_id(0), record[3] = get_group_id(1), record[4] = get_group_id(2);
   record[5] = get_local_id(0), record[6] = get_local_id(1), record[7] = get_local_id(2);
-  return record + 8;
+  const i64 words[] = { FAILURE_WORDS };
+  for (u32 n = 0; n < sizeof words / 8; n++) record[8 + n] = words[n];
 }
 
 // has_failed: a loop may be waiting for a thread that has failed, so now and then it asks.

@@ -38,6 +38,7 @@ def target_of(device: Any) -> Target:
     has_intel = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= extensions
     has_khr = {"cl_khr_subgroups", "cl_khr_subgroup_shuffle"} <= extensions
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    is_intel = has_intel and WARP in intel_sub_group_sizes(device)
     return Target(
         name=device.name.strip(),
         is_gpu=type_of(device) != "cpu",
@@ -45,11 +46,8 @@ def target_of(device: Any) -> Target:
         has_int64_atomics="cl_khr_int64_base_atomics" in extensions,
         has_exact_division=bool(device.single_fp_config & exact),
         max_parameter_bytes=device.max_parameter_size,
-        sub_groups="intel"
-        if has_intel and WARP in intel_sub_group_sizes(device)
-        else "khr"
-        if has_khr
-        else "",
+        sub_groups="intel" if is_intel else "khr" if has_khr else "",
+        newer_standard="CL3.0" if version_in(device.version) >= (3, 0) else "CL2.0",
     )
 
 
@@ -80,7 +78,7 @@ def limits_of(device: Any) -> Limits:
         max_shared_bytes=device.local_mem_size,
         max_cluster_blocks=0,
         may_blocks_wait=False,
-        has_short_arrays=type_of(device) == "gpu",
+        has_short_arrays=True,
     )
 
 
