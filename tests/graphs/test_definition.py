@@ -14,6 +14,7 @@ import pytest
 
 import treadle as td
 from tests.graphs.support import ONE, add, append, building, cell, read, run
+from tests.runtime.holding import require_asynchrony
 from tests.runtime.sharing import require_mapped_memory
 from treadle.core import Buffer, GraphError, GraphMemoryResource, LaunchConfig
 from treadle.core import graph as graphs
@@ -164,6 +165,7 @@ def test_bad_fills_and_copies(device):
 
 
 def test_event_nodes(device):
+    require_asynchrony()
     log, gate, side = cell(), threading.Event(), device.create_stream()
     ready, start, end = (device.create_event({"timing_enabled": True}) for _ in range(3))
     graph = GraphDefinition()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -157,6 +158,22 @@ def test_a_pool_reuses_a_block_at_once_only_in_its_stream(device):
             address = buffer.handle
         elsewhere, again = pool.allocate(4096, stream=other), pool.allocate(4096, stream=busy)
         assert elsewhere.handle != address == again.handle
+
+
+def test_the_first_timed_event_keeps_the_streams_order(device):
+    stream, x = device.create_stream(), td.to_device(np.zeros(4, np.int64))
+    start, end = (device.create_event({"timing_enabled": True}) for _ in range(2))
+    launch, handle = add[1, 4, stream], stream.handle
+    device.sync()
+    with hold(stream):
+        launch(x, 1)
+        stream.record(start)
+        launch(x, 2)
+        stream.record(end)
+        time.sleep(0.05)
+        assert not start.is_done and not end.is_done
+    end.sync()
+    assert (x.tolist(), stream.handle) == ([3] * 4, handle) and end - start >= 0
 
 
 def test_an_allocation_over_the_largest_names_the_limit(device):

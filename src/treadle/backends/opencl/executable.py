@@ -64,8 +64,7 @@ class OpenCLExecutable(OpenCLFunction, Executable):
         device, kernel, has_mailbox = self.device, self.kernel, self._has_mailbox
         global_size, local_size, shared_bytes = config
         is_brief = not self.has_loops and math.prod(global_size) <= BRIEF_THREADS
-        lock, launch, cl_queue = driver.lock, cl.enqueue_nd_range_kernel, queue.cl_queue
-        flush, mailboxes = cl_queue.flush, queue.mailboxes
+        lock, launch, mailboxes = driver.lock, cl.enqueue_nd_range_kernel, queue.mailboxes
 
         def submit(values: tuple[Any, ...]) -> None:
             with lock:
@@ -76,13 +75,13 @@ class OpenCLExecutable(OpenCLFunction, Executable):
                     if has_mailbox:
                         mailbox = mailboxes.get(current_thread()) or device.mailboxes.open(queue)
                     self._set_arguments(values, shared_bytes, mailbox)
-                    event = launch(cl_queue, kernel, global_size, local_size)
-                    if is_brief and (queue.last is queue.awaited or queue.last is None):
+                    last, cl_queue = queue.last, queue.cl_queue
+                    queue.last = event = launch(cl_queue, kernel, global_size, local_size)
+                    if is_brief and (last is queue.awaited or last is None):
                         queue.brief = event
-                    queue.last = event
-                    if mailbox:
+                    if mailbox is not None:
                         mailbox.last = event
-                    flush()
+                    cl_queue.flush()
                 except cl.Error as error:
                     raise driver.error_of(error) from None
 

@@ -47,33 +47,36 @@ class OpenCLGraphs(Graphs):
 class OpenCLReplay(Replay):
     """The plan is cut at events. A stretch with branches is an errand, which no caller awaits."""
 
+    _plan: Plan
+    _bound: tuple[Plan, OpenCLQueue | None, list[_Command]]
+    """The commands of the latest launch, which suit the next in the same queue."""
+
     def __init__(self, device: OpenCLDevice, plan: Plan) -> None:
         self._device = device
         self.update(plan)
 
     def launch(self, queue: Any) -> None:
-        if queue is not self._queue:
-            self._commands, self._queue = self._commands_for(queue), queue
-        for command in self._commands:
-            command()
+        plan, last_queue, commands = self._bound
+        if queue is not last_queue or plan is not self._plan:
+            plan = self._plan
+            self._bound = plan, queue, (commands := self._commands_for(plan, queue))
+        _perform(commands)
 
     def update(self, plan: Plan) -> None:
-        self._plan = plan
-        self._queue: OpenCLQueue | None = None
-        self._commands: list[_Command] = []
+        self._plan, self._bound = plan, (plan, None, [])
 
     @cached_property
     def _stand_in(self) -> _StandIn:
         return _StandIn(self._device, is_blocking=False, priority=0)
 
-    def _commands_for(self, queue: OpenCLQueue) -> list[_Command]:
+    def _commands_for(self, plan: Plan, queue: OpenCLQueue) -> list[_Command]:
         commands: list[_Command] = []
-        actions = (step.action for step in self._plan if step.action)
+        actions = (step.action for step in plan if step.action)
         for _, group in itertools.groupby(actions, lambda a: isinstance(a, Record | Wait)):
             stretch = list(group)
             if any(isinstance(action, Branch) for action in stretch):
                 inner = [_bind(self._stand_in, action) for action in stretch]
-                commands.append(partial(self._stand_in.take_over, queue, inner, self._plan))
+                commands.append(partial(self._stand_in.take_over, queue, inner, plan))
             else:
                 commands += (_bind(queue, action) for action in stretch)
         return commands

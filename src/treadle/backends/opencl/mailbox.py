@@ -54,6 +54,7 @@ class Reader:
 
 
 class Mailbox:
+    __slots__ = ("__dict__", "last", "opening")  # Each launch uses these.
     queue: OpenCLQueue
     author: threading.Thread
 

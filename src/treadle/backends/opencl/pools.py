@@ -34,7 +34,7 @@ class DevicePool(BlockPool):
         super().__init__(device.memory, reserve, options)
         self._device = device
 
-    def _capacity(self, size: int) -> int:  # type: ignore[override]
+    def _capacity(self, size: int) -> int:
         return max(size, min(size_class(size), self._device.memory.largest))
 
     def _reuse(self, capacity: int, queue: Queue | None) -> Block | None:

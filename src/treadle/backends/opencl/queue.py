@@ -60,6 +60,7 @@ class OpenCLMarker(Marker):
 class OpenCLQueue(Queue):
     """Every command is flushed at once, so that it starts and other queues can follow it."""
 
+    __slots__ = ("awaited", "brief", "last")  # Which each launch uses.
     device: OpenCLDevice
 
     def __init__(
@@ -76,19 +77,16 @@ class OpenCLQueue(Queue):
         """Where each thread's next launch reports."""
         self.interruptions = 0
         """A graph's loops in this queue stop when it changes."""
+        self._untimed: Any = None
+        """The first of PyOpenCL's queues, whose address is the handle, once it is replaced."""
         if not handle:
             self.handle = self.cl_queue.int_ptr
             created[self.handle] = self
 
     @cached_property
     def cl_queue(self) -> Any:
-        """PyOpenCL's queue."""
-        driver.refuse_after_fork()
-        timed = cl.command_queue_properties.PROFILING_ENABLE
-        try:
-            return cl.CommandQueue(self.device.cl_context, properties=timed)
-        except cl.Error as error:
-            raise driver.error_of(error) from None
+        """PyOpenCL's queue. Profiling slows every command, so the first timed event changes it."""
+        return self._new_cl_queue(0)
 
     def take_turn(self) -> None:
         """Under the lock and before a command, unless the device's `turn` is already this queue."""
@@ -178,6 +176,8 @@ class OpenCLQueue(Queue):
         self.device.mailboxes.thin_out()
         with driver.lock:
             if marker.is_timed:
+                if self._untimed is None:
+                    self._start_timing()
                 self.enqueue(cl.enqueue_marker)
             marker.queue, marker.event = self, self.seal()
 
@@ -226,6 +226,18 @@ class OpenCLQueue(Queue):
     def errands(self) -> Errands:
         """What the host does in this queue's order."""
         return Errands()
+
+    def _new_cl_queue(self, properties: int) -> Any:
+        driver.refuse_after_fork()
+        try:
+            return cl.CommandQueue(self.device.cl_context, properties=properties)
+        except cl.Error as error:
+            raise driver.error_of(error) from None
+
+    def _start_timing(self) -> None:
+        last, timed = self.end(), self._new_cl_queue(cl.command_queue_properties.PROFILING_ENABLE)
+        self._untimed, self.cl_queue = self.cl_queue, timed
+        self._bar([last])
 
     def _bar(self, events: Iterable[Any]) -> None:
         if unfinished := [event for event in events if not driver.is_done(event)]:
