@@ -398,6 +398,10 @@ def test_another_device_is_refused(device, pool):
     if not (others := set(td.get_devices()) - {device}):
         pytest.skip("there is only one device")
     for other in others:
+        if other.can_load("opencl"):
+            with pytest.raises(td.UnsupportedError, match="between processes"):
+                DeviceMemoryResource.from_allocation_handle(other, pool.allocation_handle)
+            continue
         with pytest.raises(ValueError, match=r"back end|pool on"):
             DeviceMemoryResource.from_allocation_handle(other, pool.allocation_handle)
         with other, pytest.raises(ValueError, match=r"back end|another pool"):
