@@ -7,6 +7,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from treadle.backends import watching
 from treadle.backends.code import Configured
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import BackendDevice, Queue, Submit
@@ -31,14 +32,17 @@ def launcher(
 
     `owner` is a weak reference to the function's `Kernel`, if it has one.
     """
-    recent: Any = (None,) * 5
+    recent: Any = (None,) * 6
 
     def origin() -> object:
         return owner() or function
 
     def prepare(args: tuple[Any, ...], queue: Queue) -> tuple[Any, ...]:
         variant, words = find_variant(function, options, args, queue, use)
-        executable = variant.executable(shape)
+        sanitizer = watching.sanitizer
+        executable = (
+            sanitizer.executable(variant, shape) if sanitizer else variant.executable(shape)
+        )
         kernel = Configured(executable, executable.configure(shape), shape, origin)
 
         def submitter_on(queue: Queue) -> Submit:
@@ -57,7 +61,9 @@ def launcher(
             names = ", ".join(keywords)
             raise ArgumentError(f"a launch takes its arguments by position, not by name: {names}")
         queue = (own_stream or current.stream)._queue
-        last_queue, bind, used, submitter_on, submit = recent
+        last_queue, bind, used, submitter_on, submit, era = recent
+        if era is not watching.era:
+            last_queue, era = None, watching.era
         if queue is not last_queue or (words := bind(function, args, queue)) is None:
             is_moved = queue is not last_queue and last_queue and queue.device is last_queue.device
             if not is_moved or (words := bind(function, args, queue)) is None:
@@ -66,7 +72,7 @@ def launcher(
                 except TreadleError as error:  # The compiler's own frames would only be noise.
                     raise error.with_traceback(None) from None
             submit = submitter_on(queue)
-            recent = queue, bind, used, submitter_on, submit
+            recent = queue, bind, used, submitter_on, submit, era
         latest[queue.device] = used
         submit(words)
 
