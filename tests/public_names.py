@@ -39,7 +39,8 @@ VERBS = GETTING | set(
     """add allocate as begin build can chain clone close compile complete copy deallocate embed end
     fill flatten from inspect instantiate join launch link map query ravel record render reset
     reshape specialize sort split squeeze sync take to transpose trim unmap update upload view
-    wait clear discard register prefetch replace enable disable switch print""".split()
+    wait clear discard register prefetch replace enable disable switch print explain
+    export""".split()
 )
 RETIRED_WORDS = {"alloc", "dealloc", "cond", "synchronize", "def"}
 """The API says allocate, deallocate, condition, sync and definition."""

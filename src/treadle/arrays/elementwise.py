@@ -37,6 +37,7 @@ def _host() -> Any:
 
 def _named(function: F, name: str, doc: str, builtin: object = None) -> F:
     function.__name__ = function.__qualname__ = name
+    function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)  # For profilers.
     function.__doc__ = doc
     return also_names(builtin or getattr(np, name))(function)
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from treadle.backends import watching
 from treadle.backends.code import Configured, Executable
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import BackendDevice, Queue, View
@@ -132,7 +133,7 @@ def _kernel(
             array_type_of=lambda x: ArrayType(x.dtype, 1) if isinstance(x, np.ndarray) else None,
             is_changing=lambda path, value: False,
         )
-        with compile_lock:
+        with compile_lock, watching.compiling("copy", __file__):
             program = specialize(translate(request).program, (_THREADS, 1, 1), is_small=True)
             kernel = device.compile(program)
         _kernels.put(key, kernel)

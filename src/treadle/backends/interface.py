@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from treadle.backends import watching
 from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
+    from treadle.backends.clocks import Clock
     from treadle.backends.code import Configured, Executable
+    from treadle.backends.costs import Costs
     from treadle.backends.facts import Facts
     from treadle.backends.graphics import Registration
     from treadle.backends.graphs import Graphs
@@ -138,6 +141,8 @@ class Queue(ABC):
     """Whether another library may have the handle, and so queue work that we cannot see."""
     may_vanish = False
     """Whether the handle is another library's, which may destroy it."""
+    is_watched = True
+    """Whether a profiler should show its work, which it need not if that is part of another's."""
 
     def __init__(
         self, device: BackendDevice, handle: int, is_blocking: bool, priority: int
@@ -152,7 +157,10 @@ class Queue(ABC):
 
     def allocate(self, pool: Pool, size: int, is_zeroed: bool) -> View:
         """Bytes of a pool, ready for the next work."""
-        return pool.take(size, self, is_zeroed)
+        memory = pool.take(size, self, is_zeroed)
+        if watching.sanitizer and not is_zeroed:
+            watching.sanitizer.note_empty(self.device, memory)
+        return memory
 
     @abstractmethod
     def submitter(self, kernel: Configured, wait: bool) -> Submit:
@@ -313,6 +321,12 @@ class BackendDevice(ABC):
     def compile(self, program: ir.Program) -> Executable:
         """Compile a program, or fetch it from the disk cache."""
 
+    def costs(self, program: ir.Program) -> Costs:
+        """What costs time in a program, which this takes apart, as `compile` would make it."""
+        from treadle.backends.costs import Costs
+
+        return Costs(program, is_gpu=self.device_type == "gpu")
+
     def load(self, image: bytes) -> Library:
         """Load object code in one of `code_formats`."""
         raise UnsupportedError(f"the {self.backend} back end cannot load object code")
@@ -339,6 +353,10 @@ class BackendDevice(ABC):
     @abstractmethod
     def create_marker(self, is_timed: bool, is_blocking: bool) -> Marker:
         """A new marker. A thread that waits for a blocking one sleeps from the start."""
+
+    def create_clock(self) -> Clock | None:
+        """What times the device's work. None if the host does the work, and so can time it."""
+        return None
 
     @abstractmethod
     def order_after_all(self, queue: Queue) -> None:

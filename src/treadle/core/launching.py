@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
+from treadle.backends import watching
 from treadle.backends.geometry import Dims, Geometry, dims, geometry, whole_number
 from treadle.compiler.cache import Cache
 from treadle.core.current import resolve_stream
@@ -18,7 +19,7 @@ _Sizes: TypeAlias = int | Sequence[int] | None
 _HINTS = ("programmatic_stream_serialization", "cluster_scheduling_policy_preference", "priority")
 _FIELDS = ("grid", "cluster", "block", "shmem_size", "is_cooperative", *_HINTS)
 _fields_of = operator.attrgetter(*_FIELDS)
-_NEVER_LAUNCHED = (object(),) * 4
+_NEVER_LAUNCHED = (object(),) * 5
 _geometries: Cache[tuple[Any, ...], Geometry] = Cache("launch geometries", 256)
 
 
@@ -46,7 +47,7 @@ class LaunchConfig:
     cluster_scheduling_policy_preference: ClusterSchedulingPolicyType | None
     priority: int | None
     _last: tuple[Any, ...]
-    """The stream, queue and kernel of the last launch, and their launcher."""
+    """The stream, queue and kernel of the last launch, their launcher, and its era."""
 
     def __init__(
         self,
@@ -119,11 +120,16 @@ def launch(stream: StreamLike, config: LaunchConfig, kernel: Launchable, *kernel
     A `Kernel` takes Buffers and Arrays as their addresses, and Python, NumPy and ctypes scalars.
     """
     try:
-        last_stream, queue, last_kernel, launcher = config._last
+        last_stream, queue, last_kernel, launcher, era = config._last
     except AttributeError:
         raise TypeError(f"expected a LaunchConfig, not {type(config).__name__}") from None
     # A stream has another queue once it is closed, or if it follows the current device.
-    if kernel is not last_kernel or last_stream._queue is not queue or stream is not last_stream:
+    if (
+        kernel is not last_kernel
+        or last_stream._queue is not queue
+        or stream is not last_stream
+        or era is not watching.era
+    ):
         launcher = _prepare(resolve_stream(stream), config, kernel)
     launcher(*kernel_args)
 
@@ -131,6 +137,7 @@ def launch(stream: StreamLike, config: LaunchConfig, kernel: Launchable, *kernel
 def _prepare(stream: Stream, config: LaunchConfig, kernel: Launchable) -> Callable[..., None]:
     if not hasattr(kernel, "_launcher"):
         raise TypeError(f"expected a Kernel or a @treadle.jit kernel, not {type(kernel).__name__}")
+    era = watching.era
     launcher = kernel._launcher(config._geometry(stream.device), stream)
-    vars(config)["_last"] = stream, stream._queue, kernel, launcher
+    vars(config)["_last"] = stream, stream._queue, kernel, launcher, era
     return launcher

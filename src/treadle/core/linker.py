@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from treadle.backends import watching
 from treadle.backends.cuda import flags, linking
 from treadle.core.object_code import ObjectCode
 from treadle.core.options import as_options
@@ -77,7 +78,9 @@ class Linker(Closable):
             (piece.code, piece.code_type, piece.name or f"input {number}")
             for number, piece in enumerate(self._pieces, 1)
         ]
-        self._last = linked = linking.link(inputs, flags.spell(flags.NVJITLINK, options), target)
+        with watching.compiling(f"{options['name'] or 'object code'} (link)"):
+            linked = linking.link(inputs, flags.spell(flags.NVJITLINK, options), target)
+        self._last = linked
         if linked.failure:
             raise CUDAError(f"the link failed, {linked.failure}:\n{linked.error_log.rstrip()}")
         symbols = {k: v for piece in self._pieces for k, v in piece.symbol_mapping.items()}

@@ -6,9 +6,11 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Protocol, TypeAlias, cast
 
+from treadle.backends import watching
 from treadle.backends.cuda import flags, nvrtc, nvvm
 from treadle.backends.cuda.nvrtc import Compiled
 from treadle.compiler import disk_cache
@@ -164,16 +166,18 @@ class Program(Closable):
             raise TypeError(f"name_expressions is a sequence, such as [{name_expressions!r}]")
         options: dict[str, Any] = self._options | {"link_time_optimization": target == "ltoir"}
         store = _DiskStore() if cache is None else cache
-        if self._language == SourceCodeType.CXX:
-            compiled = self._compile_cxx(options, target, tuple(name_expressions), store)
-        elif self._language == SourceCodeType.OPENCL:
-            compiled = self._compile_opencl(store)
-        elif self._language == SourceCodeType.PTX:
-            compiled = self._assemble(options, target)
-        else:
-            options["arch"] = options["arch"].replace("sm", "compute")
-            command = flags.spell(flags.NVVM, options)
-            compiled = nvvm.compile_ir(self._code, self._name, command, target)
+        is_linked = self._language == SourceCodeType.PTX  # The linker times itself.
+        with nullcontext() if is_linked else watching.compiling(self._name):
+            if self._language == SourceCodeType.CXX:
+                compiled = self._compile_cxx(options, target, tuple(name_expressions), store)
+            elif self._language == SourceCodeType.OPENCL:
+                compiled = self._compile_opencl(store)
+            elif self._language == SourceCodeType.PTX:
+                compiled = self._assemble(options, target)
+            else:
+                options["arch"] = options["arch"].replace("sm", "compute")
+                command = flags.spell(flags.NVVM, options)
+                compiled = nvvm.compile_ir(self._code, self._name, command, target)
         if logs is not None and compiled.log:
             logs.write(compiled.log)
         return ObjectCode._create(compiled.code, target, self._name, compiled.lowered_names)

@@ -32,7 +32,7 @@ from treadle.core.typing import Choice, ObjectCodeFormatType
 from treadle.errors import LaunchError, TreadleError, UnsupportedError
 from treadle.kernel.launcher import launcher
 from treadle.kernel.signatures import signatures
-from treadle.kernel.variants import Variant, compiling, find_variant, specialized
+from treadle.kernel.variants import Variant, compiling, find_variant, specialized, translate_once
 
 if TYPE_CHECKING:
     from treadle.core.kernel import KernelAttributes, KernelOccupancy
@@ -230,6 +230,26 @@ class Kernel(Jitted):
                 return format_program(specialized(variant.program, shape))
             executable = variant.executable(shape)
             return executable.source if stage is Stage.SOURCE else executable.assembly
+
+    @_hiding_compiler_frames
+    def explain(self, *args: Any, block: BlockLike = None, arch: str | None = None) -> str:
+        """The kernel's source, marked with what costs time for these arguments. Nothing is run.
+
+        That is on the current device, or on an NVIDIA architecture such as "sm_90".
+        """
+        from treadle.backends.costs import Costs
+        from treadle.backends.cuda.emitter import PRIMITIVES
+        from treadle.core.tool import architecture
+        from treadle.kernel.explain import explain
+
+        with compiling():
+            if arch is not None:
+                shape, place = self._shape(block, Limits()), architecture(arch)
+                program = translate_once(self.py_func, self._options, args, PRIMITIVES)
+                return explain(self.py_func, Costs(specialized(program, shape), is_gpu=True), place)
+            variant, shape = self._variant(args, block)
+            costs = variant.backend.costs(specialized(variant.program, shape))
+            return explain(self.py_func, costs, current.stream.device._label)
 
     @_hiding_compiler_frames
     def compile(

@@ -7,6 +7,7 @@ executable for each block shape.
 
 from __future__ import annotations
 
+import copy
 import gc
 import sys
 from collections.abc import Hashable, Iterator
@@ -15,6 +16,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from treadle.backends import watching
 from treadle.backends.code import Executable
 from treadle.backends.geometry import Geometry, check_shared_bytes
 from treadle.backends.interface import BackendDevice, Limits, Queue
@@ -95,15 +97,23 @@ class Variant:
     def __init__(self, translated: Translated, count: int, backend: BackendDevice) -> None:
         self.program = translated.program
         self.backend = backend
+        self.array_types = [probe.expected for probe in translated.probes if probe.kind == "array"]
         self.bind, self.foreign = make_binding(translated, count, backend)
         self._executables: Cache[Hashable, Executable] = Cache("executables", 32)
         self._shared_bytes = _checked_shared_bytes(self.program, backend.limits)
+
+    def with_program(self, program: ir.Program) -> Variant:
+        """One for the same arguments, whose code a tool has changed."""
+        twin = copy.copy(self)
+        twin.program, twin._executables = program, Cache("executables", 32)
+        return twin
 
     def executable(self, geometry: Geometry) -> Executable:
         check_shared_bytes(self._shared_bytes + geometry.shared_bytes, self.backend.limits)
         key = geometry.block, geometry.is_small, geometry.cluster, geometry.is_cooperative
         if (executable := self._executables.get(key)) is None:
-            with compiling():
+            span = self.program.root.span
+            with compiling(), watching.compiling(self.program.name, span.file if span else ""):
                 executable = self.backend.compile(specialized(self.program, geometry))
             self._executables.put(key, executable)
         return executable
@@ -142,7 +152,8 @@ def find_variant(
     for variant in family.variants:
         if (words := variant.bind(function, args, queue)) is not None:
             return variant, words
-    with compiling():
+    file = function.__code__.co_filename
+    with compiling(), watching.compiling(function.__name__, file, is_counted=False):
         type_of = partial(array_type_of, may_be_short=backend.limits.has_short_arrays)
         request = Request(function, options, args, backend.primitives, type_of, family.is_changing)
         for _ in range(_ATTEMPTS):

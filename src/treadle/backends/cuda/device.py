@@ -31,6 +31,7 @@ from treadle.compiler.cache import at_fork
 from treadle.errors import CUDAError
 
 if TYPE_CHECKING:
+    from treadle.backends.clocks import Clock
     from treadle.backends.code import Executable
     from treadle.backends.facts import Facts
     from treadle.backends.graphics import Registration
@@ -217,6 +218,11 @@ class CudaDevice(BackendDevice):
 
     def create_marker(self, is_timed: bool, is_blocking: bool) -> CudaMarker:
         return CudaMarker(self, is_timed, is_blocking)
+
+    def create_clock(self) -> Clock:
+        from treadle.backends.cuda.clock import CudaClock
+
+        return CudaClock(self)
 
     def order_after_all(self, queue: Queue) -> None:
         for other in self._working_queues():

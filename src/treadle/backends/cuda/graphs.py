@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from treadle.backends import watching
 from treadle.backends.cuda import callbacks, compiler, lifetime
 from treadle.backends.cuda.assembly import RELAY, Assembly
 from treadle.backends.cuda.driver import check, cu
@@ -48,6 +49,9 @@ class CudaReplay(Replay):
         return Sender(self.device.default_queue)
 
     def launch(self, queue: Any) -> None:
+        watching.timed(queue, watching.GRAPH, self._launch)(queue)
+
+    def _launch(self, queue: Any) -> None:
         assembly = self._assembly
         if assembly.reports:
             self.sender.mailbox.serve(queue)

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from treadle.backends import failures
-from treadle.backends.cuda import lifetime
+from treadle.backends.cuda import copies, lifetime
 from treadle.backends.memory import Finalizer
 from treadle.backends.records import Record, error_of, text_of
 from treadle.compiler import ir
@@ -90,7 +90,7 @@ class Mailbox:
         return view.ctypes.data
 
     def _set(self, queue: CudaQueue, first: int, words: list[int]) -> None:
-        queue.upload(self._state[first : first + len(words)], np.array(words, np.uint64), False)
+        copies.upload(queue, self._state[first : first + len(words)], np.array(words, np.uint64))
 
     def launch_printing(
         self, queue: CudaQueue, readers: Iterable[Reader], start: Callable[[], None]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from numpy.lib.array_utils import byte_bounds
 
+from treadle.backends import watching
 from treadle.backends.cuda import copies, lifetime, pools
 from treadle.backends.cuda.driver import check, cu
 from treadle.backends.interface import HostArray, MemoryInfo, View
@@ -63,6 +64,9 @@ class CudaMemory(Memory):
         lifetime.watch(device)
 
     def clear(self, fresh: View, queue: Any) -> None:
+        watching.timed(queue, watching.FILL, self._clear)(fresh, queue)
+
+    def _clear(self, fresh: View, queue: Any) -> None:
         with self._device.context:
             check(cu.cuMemsetD8Async(address_of(fresh), 0, fresh.size, queue.handle))
         queue.note_work()
@@ -101,7 +105,8 @@ class CudaMemory(Memory):
             for queue, view in ((reader, source), (writer, target))
         )
         if is_direct:
-            copies.copy_from_peer(writer, target, reader, source)
+            copy = watching.timed(writer, watching.FROM_PEER, copies.copy_from_peer)
+            copy(writer, target, reader, source)
         return is_direct
 
     def view_at(self, address: int, size: int, owner: object) -> View:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
-from treadle.backends import failures, host_functions
+from treadle.backends import failures, host_functions, watching
 from treadle.backends.cuda import callbacks, copies, lifetime, waiting
 from treadle.backends.cuda.driver import check, cu
 from treadle.backends.interface import PER_THREAD_HANDLE, HostArray, Marker, Queue, Submit, View
@@ -95,6 +95,7 @@ class CudaQueue(Queue):
 
     def submitter(self, kernel: Configured, wait: bool) -> Submit:
         submit: Submit = cast(Any, kernel.function).submitter(self, kernel.config)
+        submit = watching.timed(self, kernel, submit)
 
         def submit_and_wait(arguments: tuple[Any, ...]) -> None:
             submit(arguments)
@@ -104,7 +105,7 @@ class CudaQueue(Queue):
         return submit_and_wait if wait else submit
 
     def copy(self, target: View, source: View) -> None:
-        copies.copy(self, target, source)
+        watching.timed(self, watching.ON_DEVICE, copies.copy)(self, target, source)
 
     def clear(self, target: View) -> None:
         self.device.memory.clear(target, self)
@@ -113,7 +114,8 @@ class CudaQueue(Queue):
         is_default = self is self.device.default_queue
         if wait and is_default:
             self.drain("auto")  # As in `fetch`.
-        if (copies.upload(self, target, source) or is_default) and wait:
+        upload = watching.timed(self, watching.upload_name(target, source), copies.upload)
+        if (upload(self, target, source) or is_default) and wait:
             self.wait()
 
     def download(self, target: HostArray, source: View, wait: bool) -> None:
@@ -121,11 +123,11 @@ class CudaQueue(Queue):
             self.fetch(target, source)
             failures.raise_after_wait(self)
         else:
-            copies.download(self, target, source)
+            watching.timed(self, watching.TO_HOST, copies.download)(self, target, source)
 
     def fetch(self, target: HostArray, source: View) -> None:
         self.drain("auto")  # Or the copy would wait in the driver, where Ctrl-C cannot reach it.
-        copies.download(self, target, source)
+        watching.timed(self, watching.TO_HOST, copies.download)(self, target, source)
         self.wait()
 
     def call(self, function: Callable[[], object]) -> None:

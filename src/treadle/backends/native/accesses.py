@@ -12,7 +12,7 @@ from treadle.backends.native.packing import packed_start, store_packed
 from treadle.compiler import ir
 
 _CACHE_LINE = 64
-_MAX_INTERLEAVE = 4
+MAX_INTERLEAVE = 4
 """Up to this many items between lanes, one wide load and a shuffle beat separate loads."""
 
 
@@ -62,7 +62,7 @@ class Accesses:
             return address.load(address.guessed(guess, lane))
 
         def whole() -> str:
-            near = range(-_MAX_INTERLEAVE, _MAX_INTERLEAVE + 1)
+            near = range(-MAX_INTERLEAVE, MAX_INTERLEAVE + 1)
             apart = next((n for n in near if n * type_.itemsize == guess.stride), None)
             if apart is None:
                 return lanes.gathered(type_, one_lane)

@@ -25,6 +25,7 @@ from treadle.backends.native.memory import NativeMemory
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
+    from treadle.backends.costs import Costs
     from treadle.backends.facts import Facts
     from treadle.backends.graphs import Graphs
     from treadle.backends.native.topology import Cores
@@ -147,6 +148,11 @@ class NativeDevice(BackendDevice):
         from treadle.backends.native.compiler import compile_program
 
         return compile_program(program, self)
+
+    def costs(self, program: ir.Program) -> Costs:
+        from treadle.backends.native.costs import NativeCosts
+
+        return NativeCosts(program)
 
     def create_queue(self, is_blocking: bool, priority: int = 0) -> Queue:
         return queues.ThreadQueue(self, is_blocking, priority)

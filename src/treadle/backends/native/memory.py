@@ -12,6 +12,7 @@ from typing import get_args
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from treadle.backends import watching
 from treadle.backends.interface import HostArray, MemoryInfo, Queue, View
 from treadle.backends.memory import (
     Finalizer,
@@ -40,7 +41,8 @@ class NativeMemory(Memory):
         self._default_pools = {k: self.create_pool(k, HOST_DEFAULTS) for k in get_args(Kind)}
 
     def clear(self, fresh: View, queue: Queue | None) -> None:
-        fresh.fill(0)
+        fill = fresh.fill  # At once, as the default queue would.
+        (watching.timed(queue.device.default_queue, watching.FILL, fill) if queue else fill)(0)
 
     @contextmanager
     def pin(self, array: HostArray) -> Iterator[View]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treadle.backends import failures, host_functions
+from treadle.backends import failures, host_functions, watching
 from treadle.backends.interface import (
     DEFAULT_HANDLE,
     EXIT_SECONDS,
@@ -118,7 +118,7 @@ class InlineQueue(Queue):
 
     def submitter(self, kernel: Configured, wait: bool) -> Submit:
         launch, code, shape, reader = kernel.config
-        ahead = self._ahead
+        launch, ahead = watching.timed(self, kernel, launch), self._ahead
 
         def submit(arguments: tuple[Any, ...]) -> None:
             if ahead:
@@ -132,23 +132,23 @@ class InlineQueue(Queue):
 
         return submit
 
-    def copy(self, target: View, source: View) -> None:
+    def copy(self, target: View, source: View, name: str = watching.ON_DEVICE) -> None:
         _drain(self._ahead)
-        _copy(target, source)
+        watching.timed(self, name, _copy)(target, source)
 
     def clear(self, target: View) -> None:
         _drain(self._ahead)
-        target.fill(0)
+        watching.timed(self, watching.FILL, target.fill)(0)
 
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
-        self.copy(target, source)
+        self.copy(target, source, watching.upload_name(target, source))
 
     def download(self, target: HostArray, source: View, wait: bool) -> None:
         self.synchronize()
-        _copy(target, source)
+        watching.timed(self, watching.TO_HOST, _copy)(target, source)
 
     def fetch(self, target: HostArray, source: View) -> None:
-        self.copy(target, source)
+        self.copy(target, source, watching.TO_HOST)
 
     def call(self, function: Callable[[], object]) -> None:
         _drain(self._ahead)
@@ -195,7 +195,8 @@ class ThreadQueue(Queue):
         cancel = ctypes.addressof(self._cancel)
 
         def submit(arguments: tuple[Any, ...]) -> None:
-            task = self._submit(partial(launch, code, shape, arguments, cancel, reader))
+            timed = watching.timed(self, kernel, launch, is_deferred=True)
+            task = self._submit(partial(timed, code, shape, arguments, cancel, reader))
             if wait:
                 _wait([task])
                 failures.raise_after_launch(self)
@@ -203,31 +204,32 @@ class ThreadQueue(Queue):
         return submit
 
     def copy(self, target: View, source: View) -> None:
-        self._submit(partial(_copy, target, source))
+        self._submit_timed(watching.ON_DEVICE, _copy, target, source)
 
     def clear(self, target: View) -> None:
-        self._submit(partial(target.fill, 0))
+        self._submit_timed(watching.FILL, target.fill, 0)
 
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
+        name = watching.upload_name(target, source)
         if self.device.memory.is_pinned(source):
-            task = self._submit(partial(_copy, target, source))
+            task = self._submit_timed(name, _copy, target, source)
             if wait:
                 _wait([task])
         elif self._tasks and self._staged_bytes + source.nbytes <= MAX_STAGED_BYTES:
             self._staged_bytes += source.nbytes
-            self.copy(target, source.copy(order="K"))
+            self._submit_timed(name, _copy, target, source.copy(order="K"))
         else:
             _drain({self})
-            _copy(target, source)
+            watching.timed(self, name, _copy)(target, source)
             leftovers.collect()
 
     def download(self, target: HostArray, source: View, wait: bool) -> None:
-        self.copy(target, source)
+        self._submit_timed(watching.TO_HOST, _copy, target, source)
         if wait or not self.device.memory.is_pinned(target):
             self.synchronize()
 
     def fetch(self, target: HostArray, source: View) -> None:
-        _wait([self._submit(partial(_copy, target, source))])
+        _wait([self._submit_timed(watching.TO_HOST, _copy, target, source)])
 
     def call(self, function: Callable[[], object]) -> None:
         self._submit(partial(host_functions.run, function))
@@ -279,6 +281,9 @@ class ThreadQueue(Queue):
         self.is_running = False
         while not (task.wait(POLL_SECONDS) or self._cancel.value):
             pass
+
+    def _submit_timed(self, name: str, work: Callable[..., object], *arguments: object) -> Task:
+        return self._submit(partial(watching.timed(self, name, work, is_deferred=True), *arguments))
 
     def _submit(self, action: Callable[[], object] | None) -> Task:
         leftovers.collect()
@@ -348,6 +353,8 @@ def _conclude_wait(waited: Queue) -> None:
 
 def _copy(target: View, source: View) -> None:
     np.copyto(target, source, casting="unsafe")
+    if sanitizer := watching.sanitizer:
+        sanitizer.note_copy(target)
 
 
 def _last_tasks(queues: set[ThreadQueue]) -> list[Task]:

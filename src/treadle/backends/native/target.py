@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
+from treadle.backends.native import perf
+
 PRIMITIVES: frozenset[str] = frozenset()
 """Vector code from the portable bodies beats the C library's scalar functions."""
 
@@ -101,9 +103,9 @@ def _optimize(module: Any, machine: Any) -> None:
 
 
 class Library:
-    """Object code in executable memory, for as long as this lives."""
+    """Object code in executable memory, for as long as this lives. `perf` shows its label."""
 
-    def __init__(self, code: bytes, *names: str) -> None:
+    def __init__(self, code: bytes, *names: str, label: str = "runtime") -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:
             builder.export_symbol(name)
@@ -111,6 +113,8 @@ class Library:
         self._linker = llvm.create_lljit_compiler(use_jit_link=host().has_near_data)
         self._tracker = builder.link(self._linker, "treadle")
         self.addresses: dict[str, int] = {name: self._tracker[name] for name in names}
+        if perf.is_wanted():
+            perf.announce(label, code, self.addresses, self)
 
     def __del__(self) -> None:
         self._tracker = None  # It refers to the linker, so it must go first.

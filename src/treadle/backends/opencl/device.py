@@ -36,6 +36,7 @@ from treadle.compiler.cache import at_fork
 from treadle.errors import TreadleError, UnsupportedError
 
 if TYPE_CHECKING:
+    from treadle.backends.clocks import Clock
     from treadle.backends.code import Executable
     from treadle.backends.facts import Facts
     from treadle.backends.graphs import Graphs
@@ -161,6 +162,11 @@ class OpenCLDevice(BackendDevice):
 
     def create_marker(self, is_timed: bool, is_blocking: bool) -> OpenCLMarker:
         return OpenCLMarker(self.default_queue, is_timed, is_blocking)
+
+    def create_clock(self) -> Clock:
+        from treadle.backends.opencl.clock import OpenCLClock
+
+        return OpenCLClock()
 
     def order_after_all(self, queue: Any) -> None:
         queue.follow([other.seal() for other in self.busy.copy() if other is not queue])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
-from treadle.backends import failures, host_functions
+from treadle.backends import failures, host_functions, watching
 from treadle.backends.graphs import (
     Action,
     Branch,
@@ -56,6 +56,9 @@ class OpenCLReplay(Replay):
         self.update(plan)
 
     def launch(self, queue: Any) -> None:
+        watching.timed(queue, watching.GRAPH, self._launch)(queue)
+
+    def _launch(self, queue: Any) -> None:
         plan, last_queue, commands = self._bound
         if queue is not last_queue or plan is not self._plan:
             plan = self._plan
@@ -103,6 +106,7 @@ class _Run:
 class _StandIn(OpenCLQueue):
     """Does a run's work, while the queue that it was launched in is held."""
 
+    is_watched = False
     _run: _Run
 
     def take_over(self, queue: OpenCLQueue, commands: Sequence[_Command], plan: Plan) -> None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from treadle.backends import watching
 from treadle.backends.interface import HostArray, MemoryInfo, View
 from treadle.backends.memory import (
     Finalizer,
@@ -56,7 +57,8 @@ class OpenCLMemory(Memory):
         if queue is None:
             fresh.view(np.ndarray)[...] = 0
         else:
-            copies.upload(queue, fresh, np.zeros((), fresh.dtype))
+            fill = watching.timed(queue, watching.FILL, copies.upload)
+            fill(queue, fresh, np.zeros((), fresh.dtype))
 
     @contextmanager
     def pin(self, array: HostArray) -> Iterator[View | None]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
-from treadle.backends import failures, host_functions
+from treadle.backends import failures, host_functions, watching
 from treadle.backends.interface import HostArray, Marker, Queue, Submit, View
 from treadle.backends.opencl import copies, driver
 from treadle.backends.opencl.driver import cl
@@ -134,6 +134,7 @@ class OpenCLQueue(Queue):
 
     def submitter(self, kernel: Configured, wait: bool) -> Submit:
         submit: Submit = cast(Any, kernel.function).submitter(self, kernel.config)
+        submit = watching.timed(self, kernel, submit)
 
         def submit_and_wait(arguments: tuple[Any, ...]) -> None:
             submit(arguments)
@@ -143,7 +144,7 @@ class OpenCLQueue(Queue):
         return submit_and_wait if wait else submit
 
     def copy(self, target: View, source: View) -> None:
-        copies.copy(self, target, source)
+        watching.timed(self, watching.ON_DEVICE, copies.copy)(self, target, source)
 
     def clear(self, target: View) -> None:
         self.device.memory.clear(target, self)
@@ -152,7 +153,8 @@ class OpenCLQueue(Queue):
         is_default = self is self.device.default_queue
         if wait and is_default:
             self.wait()  # An idle queue takes the source with one copy fewer.
-        if (copies.upload(self, target, source) or is_default) and wait:
+        upload = watching.timed(self, watching.upload_name(target, source), copies.upload)
+        if (upload(self, target, source) or is_default) and wait:
             self.wait()
 
     def download(self, target: HostArray, source: View, wait: bool) -> None:
@@ -160,11 +162,11 @@ class OpenCLQueue(Queue):
             self.fetch(target, source)
             failures.raise_after_wait(self)
         else:
-            copies.copy_fields(self, view, source)
+            watching.timed(self, watching.TO_HOST, copies.copy_fields)(self, view, source)
 
     def fetch(self, target: HostArray, source: View) -> None:
         self.wait()  # Or the copy would wait in the driver, where Ctrl-C cannot reach it.
-        copies.download(self, target, source)
+        watching.timed(self, watching.TO_HOST, copies.download)(self, target, source)
 
     def call(self, function: Callable[[], object]) -> None:
         self.errands.add(self, partial(host_functions.run, function))
@@ -176,10 +178,17 @@ class OpenCLQueue(Queue):
         self.device.mailboxes.thin_out()
         with driver.lock:
             if marker.is_timed:
-                if self._untimed is None:
-                    self._start_timing()
+                self.start_timing()
                 self.enqueue(cl.enqueue_marker)
             marker.queue, marker.event = self, self.seal()
+
+    def start_timing(self) -> None:
+        """Under the lock: make the events of later commands tell their times."""
+        if self._untimed is None:
+            last = self.end()
+            timed = self._new_cl_queue(cl.command_queue_properties.PROFILING_ENABLE)
+            self._untimed, self.cl_queue = self.cl_queue, timed
+            self._bar([last])
 
     def wait_for(self, marker: Any) -> None:
         if marker.queue.device is self.device:
@@ -233,11 +242,6 @@ class OpenCLQueue(Queue):
             return cl.CommandQueue(self.device.cl_context, properties=properties)
         except cl.Error as error:
             raise driver.error_of(error) from None
-
-    def _start_timing(self) -> None:
-        last, timed = self.end(), self._new_cl_queue(cl.command_queue_properties.PROFILING_ENABLE)
-        self._untimed, self.cl_queue = self.cl_queue, timed
-        self._bar([last])
 
     def _bar(self, events: Iterable[Any]) -> None:
         if unfinished := [event for event in events if not driver.is_done(event)]:
