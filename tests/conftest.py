@@ -1,9 +1,29 @@
 import numpy as np
 import pytest
 
+from treadle.backends import watching
 from treadle.backends.cuda import compiler, emitter, nvrtc
+from treadle.compute import styles
 from treadle.core import CUDAError, get_devices
 from treadle.kernel import variants
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--schedules",
+        choices=["GPU", "PORTABLE", "SERIAL"],
+        help="give the CPU the algorithms' schedules for another style of device",
+    )
+
+
+def pytest_configure(config):
+    if name := config.getoption("schedules"):
+        styles.SIMD = getattr(styles, name)
+
+
+def pytest_runtest_setup(item):
+    if watching.sanitizer and item.get_closest_marker("unsanitized"):
+        pytest.skip("is not for the sanitizer")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,14 +32,6 @@ def private_disk_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TREADLE_CACHE_DIR", str(tmp_path_factory.mktemp("treadle-cache")))
         yield
-
-
-@pytest.fixture(params=get_devices(), ids=lambda device: device.filter_string)
-def device(request):
-    """Each device in turn, made current. A kernel error left pending fails this test."""
-    with request.param as device:
-        yield device
-        device.sync()
 
 
 @pytest.fixture
@@ -57,6 +69,7 @@ def every_kernel_compiles_for_cuda():
 
     def specialize_both(program, shape):
         twin = twins.get(program.root, program)
+        twin = None if watching.sanitizer else twin
         source = twin and compiler.source_for(specialized(twin, shape), "sm_90")
         if source and hash(source.text) not in seen:
             options = compiler.options_for(source, "sm_90")

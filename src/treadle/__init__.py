@@ -1,5 +1,6 @@
 """Write a CUDA-style kernel once, in Python, and run it at native speed."""
 
+import os as _os
 import typing as _typing
 from importlib import import_module as _import_module
 from math import e, inf, nan, pi
@@ -50,6 +51,7 @@ from treadle.errors import (
     CUDAError,
     GraphError,
     LaunchError,
+    SanitizerError,
     TreadleError,
     UnsupportedError,
 )
@@ -253,6 +255,9 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle.lang import atomic, block, cg, const, fp16, libdevice, local, shared, warp
     from treadle.lang.math import fma
     from treadle.lang.wide import load_wide, prefetch, store_wide
+    from treadle.tools.profiler import profile
+    from treadle.tools.profiler.ranges import annotate
+    from treadle.tools.sanitizer.switch import sanitize
 
 _NAMESPACES = {"atomic", "block", "cg", "const", "fp16", "libdevice", "local", "shared", "warp"}
 _LOADED_ON_USE = {
@@ -290,6 +295,9 @@ _LOADED_ON_USE = {
     "arrays.generalized": "guvectorize",
     "lang.math": "fma",
     "lang.wide": "load_wide prefetch store_wide",
+    "tools.profiler": "profile",
+    "tools.profiler.ranges": "annotate",
+    "tools.sanitizer.switch": "sanitize",
 }
 _HOMES = {name: home for home, names in _LOADED_ON_USE.items() for name in names.split()}
 
@@ -303,44 +311,44 @@ newaxis = None
 # fmt: off
 __all__ = [
     "Array", "CUDAError", "CompileError", "Device", "DeviceFunction", "Event", "GraphError",
-    "Kernel", "LaunchError", "Reduce", "Stage", "Stream", "TreadleError", "UnsupportedError", "abs",
-    "accumulate", "acos", "acosh", "activemask", "add", "all", "all_sync", "any", "any_sync",
-    "arange", "argmax", "argmin", "argsort", "as_cuda_array", "asarray", "asin", "asinh", "astype",
-    "atan", "atan2", "atanh", "atomic", "ballot_sync", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block", "blockDim",
-    "blockIdx", "blockIdxInCluster", "bool", "bool_", "boolean", "brev", "broadcast_arrays",
-    "broadcast_to", "cache_info", "can_cast", "cbrt", "ceil", "cg", "clip", "close", "clusterDim",
-    "clusterIdx", "cluster_sync", "clz", "complex128", "complex64", "compute", "concat", "conj",
-    "const", "copysign", "core", "cos", "cosh", "count_nonzero", "cumulative_prod",
-    "cumulative_sum", "current_context", "default_stream", "defer_cleanup", "detect",
-    "device_array", "device_array_like", "diff", "divide", "double", "e", "empty", "empty_like",
-    "eq_sync", "equal", "event", "event_elapsed_time", "exp", "expand_dims", "expm1",
-    "external_stream", "eye", "ffs", "filter", "find_first", "finfo", "flatnonzero", "flip",
-    "float16", "float32", "float64", "floor", "floor_divide", "fma", "fp16",
-    "from_cuda_array_interface", "from_dlpack", "full", "full_like", "get_current_device",
-    "get_devices", "gpus", "greater", "greater_equal", "grid", "gridClusterDim", "gridDim",
-    "gridsize", "guvectorize", "hypot", "iinfo", "imag", "inf", "int16", "int32", "int64", "int8",
-    "intp", "is_available", "is_cuda_array", "isdtype", "isfinite", "isinf", "isnan", "jit",
-    "laneid", "lanemask_lt", "ldca", "ldcg", "ldcs", "ldcv", "ldlu", "legacy_default_stream",
-    "less", "less_equal", "libdevice", "linearBlockIdxInCluster", "linearClusterSize", "linspace",
-    "list_devices", "load_wide", "local", "log", "log10", "log1p", "log2", "logaddexp",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "managed_array", "map", "map_reduce",
-    "mapped", "mapped_array", "mapped_array_like", "match_all_sync", "match_any_sync", "matmul",
-    "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min", "minimum", "moveaxis",
-    "multiply", "nan", "nanosleep", "negative", "newaxis", "nextafter", "nonzero", "not_equal",
-    "ones", "ones_like", "per_thread_default_stream", "permute_dims", "pi", "pinned",
-    "pinned_array", "pinned_array_like", "popc", "positive", "pow", "prefetch", "prod",
-    "profile_start", "profile_stop", "random", "real", "reciprocal", "reduce", "remainder",
-    "repeat", "reshape", "result_type", "reverse", "roll", "round", "searchsorted", "select_device",
-    "selp", "set_conditional", "shared", "shfl_down_sync", "shfl_sync", "shfl_up_sync",
-    "shfl_xor_sync", "sign", "signbit", "sin", "sinh", "sort", "sqrt", "square", "squeeze", "stack",
-    "stcg", "stcs", "std", "store_wide", "stream", "stwb", "stwt", "subtract", "sum", "synchronize",
-    "syncthreads", "syncthreads_and", "syncthreads_count", "syncthreads_or", "syncwarp", "take",
-    "take_along_axis", "tan", "tanh", "tensordot", "threadIdx", "threadfence", "threadfence_block",
-    "threadfence_system", "tile", "to_device", "tril", "triu", "trunc", "uint16", "uint32",
-    "uint64", "uint8", "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack",
-    "use_stream", "var", "vecdot", "vectorize", "void", "warp", "warpsize", "where", "zeros",
-    "zeros_like",
+    "Kernel", "LaunchError", "Reduce", "SanitizerError", "Stage", "Stream", "TreadleError",
+    "UnsupportedError", "abs", "accumulate", "acos", "acosh", "activemask", "add", "all",
+    "all_sync", "annotate", "any", "any_sync", "arange", "argmax", "argmin", "argsort",
+    "as_cuda_array", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "atomic",
+    "ballot_sync", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "block", "blockDim", "blockIdx", "blockIdxInCluster",
+    "bool", "bool_", "boolean", "brev", "broadcast_arrays", "broadcast_to", "cache_info",
+    "can_cast", "cbrt", "ceil", "cg", "clip", "close", "clusterDim", "clusterIdx", "cluster_sync",
+    "clz", "complex128", "complex64", "compute", "concat", "conj", "const", "copysign", "core",
+    "cos", "cosh", "count_nonzero", "cumulative_prod", "cumulative_sum", "current_context",
+    "default_stream", "defer_cleanup", "detect", "device_array", "device_array_like", "diff",
+    "divide", "double", "e", "empty", "empty_like", "eq_sync", "equal", "event",
+    "event_elapsed_time", "exp", "expand_dims", "expm1", "external_stream", "eye", "ffs", "filter",
+    "find_first", "finfo", "flatnonzero", "flip", "float16", "float32", "float64", "floor",
+    "floor_divide", "fma", "fp16", "from_cuda_array_interface", "from_dlpack", "full", "full_like",
+    "get_current_device", "get_devices", "gpus", "greater", "greater_equal", "grid",
+    "gridClusterDim", "gridDim", "gridsize", "guvectorize", "hypot", "iinfo", "imag", "inf",
+    "int16", "int32", "int64", "int8", "intp", "is_available", "is_cuda_array", "isdtype",
+    "isfinite", "isinf", "isnan", "jit", "laneid", "lanemask_lt", "ldca", "ldcg", "ldcs", "ldcv",
+    "ldlu", "legacy_default_stream", "less", "less_equal", "libdevice", "linearBlockIdxInCluster",
+    "linearClusterSize", "linspace", "list_devices", "load_wide", "local", "log", "log10", "log1p",
+    "log2", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "managed_array",
+    "map", "map_reduce", "mapped", "mapped_array", "mapped_array_like", "match_all_sync",
+    "match_any_sync", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
+    "minimum", "moveaxis", "multiply", "nan", "nanosleep", "negative", "newaxis", "nextafter",
+    "nonzero", "not_equal", "ones", "ones_like", "per_thread_default_stream", "permute_dims", "pi",
+    "pinned", "pinned_array", "pinned_array_like", "popc", "positive", "pow", "prefetch", "prod",
+    "profile", "profile_start", "profile_stop", "random", "real", "reciprocal", "reduce",
+    "remainder", "repeat", "reshape", "result_type", "reverse", "roll", "round", "sanitize",
+    "searchsorted", "select_device", "selp", "set_conditional", "shared", "shfl_down_sync",
+    "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "sign", "signbit", "sin", "sinh", "sort", "sqrt",
+    "square", "squeeze", "stack", "stcg", "stcs", "std", "store_wide", "stream", "stwb", "stwt",
+    "subtract", "sum", "synchronize", "syncthreads", "syncthreads_and", "syncthreads_count",
+    "syncthreads_or", "syncwarp", "take", "take_along_axis", "tan", "tanh", "tensordot",
+    "threadIdx", "threadfence", "threadfence_block", "threadfence_system", "tile", "to_device",
+    "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values", "unstack", "use_stream", "var", "vecdot", "vectorize",
+    "void", "warp", "warpsize", "where", "zeros", "zeros_like",
 ]
 # fmt: on
 
@@ -361,3 +369,7 @@ def __getattr__(name: str) -> _typing.Any:
     else:
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
     return globals().setdefault(name, value)
+
+
+if _setting := _os.environ.get("TREADLE_SANITIZE"):
+    _import_module("treadle.tools.sanitizer.switch").start_if_asked(_setting)

@@ -72,6 +72,10 @@ class PartitionError(UnsupportedError, ValueError):
     """A device cannot be split in the way that was asked for."""
 
 
+class SanitizerError(TreadleError):
+    """The sanitizer has found a race, or another fault that a GPU might show only now and then."""
+
+
 class GraphError(TreadleError, RuntimeError, ValueError):
     """A graph cannot be built, or changed, in the way that was asked."""
 

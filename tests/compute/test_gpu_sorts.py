@@ -106,6 +106,7 @@ def test_a_block_that_has_several_segments(edges, rng, monkeypatch):
     check_segments(rng, [edges.medium + 1, 300, 2 * edges.long_tile, 1000, 400, edges.medium + 700])
 
 
+@pytest.mark.unsanitized
 def test_segments_that_overlap_write_nothing_outside_them(edges, rng):
     count = 3 * edges.long_tile
     starts = np.r_[0, 0, 0, 0, 0, rng.integers(0, count - 300, 60)]

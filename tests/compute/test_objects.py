@@ -53,6 +53,7 @@ def run(algorithm, call, **changes):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.unsanitized
 def test_an_object_is_compiled_when_it_is_made(device, name, built):
     call = Call(name)
     algorithm = make(call)
@@ -91,6 +92,7 @@ def test_proxies_stand_for_data(device, built):
         call.run(h_init=tc.ProxyValue("i4"))
 
 
+@pytest.mark.unsanitized
 def test_a_call_uses_the_operator_that_it_is_given(device, built):
     def below(limit):
         return lambda x: x < limit[0]
@@ -173,6 +175,7 @@ USE_BLOB = """
 
 
 @pytest.mark.parametrize("is_ahead_of_time", [False, True])
+@pytest.mark.unsanitized
 def test_another_process_compiles_nothing(device, python, tmp_path, is_ahead_of_time):
     if is_ahead_of_time and device.context.handle is None:
         pytest.skip("the device is not one that a compute capability names")

@@ -124,6 +124,7 @@ def test_keys_alone_with_iterators_as_offsets(rng):
     out.check(np.sort(keys.reshape(12, 70)).ravel())
 
 
+@pytest.mark.unsanitized
 def test_segments_that_overlap_write_nothing_outside_them(rng):
     for count, number in [(60_000, 200), (200_000, 4)] if is_cpu() else [(600, 6)]:
         starts, ends = rng.integers(5, 50, number), count - rng.integers(5, 50, number)

@@ -172,6 +172,7 @@ def test_an_edited_helper_is_seen_by_a_new_process(device, write, python):
         assert python(script, **environment) == number
 
 
+@pytest.mark.unsanitized
 def test_clear_all_caches_makes_the_next_call_build(built):
     counts, squares = [], tc.TransformIterator(tc.CountingIterator(0), lambda i: i * i)
     for is_cleared in False, False, True:

@@ -198,6 +198,7 @@ def test_blocks_meet_at_different_barriers(launch):
     assert_array_equal(out, np.tile(np.arange(32) ** 2, (3, 1)))
 
 
+@pytest.mark.unsanitized
 def test_barriers_in_divergent_flow_beside_warp_operations(launch):
     def rotate(cells, i):
         value = td.shared.map(cells, next_rank())[i]
@@ -303,6 +304,7 @@ def test_refusals(device, expression, message):
         kernel[1, 1](np.zeros(1))
 
 
+@pytest.mark.unsanitized
 def test_threads_at_a_block_barrier_and_at_a_cluster_barrier_are_a_deadlock(launch, on_cpu):
     @td.jit
     def split():

@@ -45,6 +45,7 @@ def test_threads_that_returned_count_as_arrived():
     assert out.tolist() == list(range(49, -1, -1))
 
 
+@pytest.mark.unsanitized
 def test_barriers_in_divergent_flow():
     def rotate(cells, i):
         value = cells[(i + 1) % len(cells)]

@@ -101,6 +101,7 @@ def test_returned_threads_and_blocks_count_as_arrived(device, rng):
     assert x[0] == expected
 
 
+@pytest.mark.unsanitized
 def test_barriers_in_divergent_flow_beside_a_lock_and_warp_operations(device):
     @td.jit
     def turn(x, lock, votes):
@@ -194,6 +195,7 @@ def test_the_cpu_holds_what_an_h100_does(cpu, threads, shared_bytes, each):
         ("td.grid(1) == 100", "td.syncthreads", r"block \(2, 0, 0\)"),
     ],
 )
+@pytest.mark.unsanitized
 def test_threads_at_different_kinds_of_barrier_are_a_deadlock(cpu, condition, other, place):
     body = f"""
         if td.threadIdx.x < 7:
@@ -241,6 +243,7 @@ def test_the_resident_blocks_of_any_cpu_launch(cpu, monkeypatch, cores):
         assert_array_equal(x, rotated(np.arange(len(x)), 1))
 
 
+@pytest.mark.unsanitized
 def test_a_grid_ends_while_another_stream_has_all_the_workers(python):  # noqa: F811
     script = """
         @td.jit

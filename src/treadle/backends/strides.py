@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,3 +91,16 @@ def field_pairs(target: View, source: View) -> list[tuple[View, View]]:
         (to, broadcast(origin[(*outer, *[None] * (to.ndim - origin.ndim), ...)], to.shape))
         for to, origin in zip(targets, sources, strict=True)
     ]
+
+
+def overlapping(bounds: dict[int, tuple[int, int]]) -> Iterator[tuple[int, int, list[int]]]:
+    """Ranges that do not overlap, each with the keys of those that it is made of."""
+    start, end, group = 0, 0, list[int]()
+    for (low, high), n in sorted((pair, n) for n, pair in bounds.items()):
+        if group and low >= end:
+            yield start, end, group
+            group = []
+        start, end = (start, max(end, high)) if group else (low, high)
+        group.append(n)
+    if group:
+        yield start, end, group

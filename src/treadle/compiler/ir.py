@@ -69,6 +69,7 @@ EFFECTS = {
     "index": "II*",  # `wrap`, but the thread fails if it is out of bounds. Carries a Report.
     "check": "B*",  # The thread fails unless the test holds. Carries a Report.
     "print": "*",
+    "trace": "AI*",  # Logs a number and no flags or two, for the sanitizer. Carries a tag.
 }
 OPERANDS = PURE | EFFECTS
 
@@ -80,6 +81,8 @@ class Allocation(NamedTuple):
     size: int | None
     alignment: int
     number: int
+    shape: tuple[int, ...] = ()
+    itemsize: int = 1
 
 
 class Access(NamedTuple):

@@ -75,4 +75,6 @@ def _attr(value: ir.Value) -> str:
     if isinstance(attr, ir.Access):
         words = (attr.space, "" if attr.is_aligned else "unaligned", attr.kind)
         return "." + ".".join(filter(None, words))
+    if isinstance(attr, ir.Allocation):
+        attr = attr[:4]  # The rest is only for messages.
     return f"<{', '.join(map(str, attr))}>" if isinstance(attr, tuple) else f".{attr}"

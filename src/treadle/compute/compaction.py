@@ -45,7 +45,7 @@ from treadle.compute.warps import (
     scan_lanes,
 )
 from treadle.core.stream import StreamLike
-from treadle.lang.barriers import syncwarp
+from treadle.lang.barriers import syncwarp, threadfence
 from treadle.lang.bits import popc
 from treadle.lang.indices import blockIdx, grid, gridsize, threadIdx
 from treadle.lang.lanes import ballot_sync, lanemask_lt, shfl_sync
@@ -219,8 +219,9 @@ def compact(
 ) -> None:
     tiles = ceil_div(count, plan.tile) or 1
     if plan.may_wait:
-        chain = plan.chain(job, tiles)
-        job.launch(compact_tiles, tiles, plan, source, sinks, rooms, counts, count, tests, chain)
+        outputs, chain = (sinks, rooms, counts), plan.chain(job, tiles)
+        arguments = source, outputs, count, tests, chain, job.may_be_in_place
+        job.launch(compact_tiles, tiles, plan, *arguments)
         return
     most = min(tiles, ceil_div(ROUND_BYTES, plan.tile * max(4, plan.staged.itemsize)))
     staged = tuple([job.take(plan.dtype, min(count, most * plan.tile)) for _ in sinks])
@@ -285,13 +286,17 @@ def _check_room(plan: CompactPlan, part: int, room: int, fits: bool) -> None:
 def compact_tiles(
     plan: CompactPlan,
     source: Any,
-    sinks: Any,
-    rooms: Any,
-    counts: Any,
+    outputs: Any,
     count: int,
     tests: Any,
     chain: Any,
+    is_in_place: bool,
 ) -> None:
+    def link_after_reading(total: Any) -> Any:
+        if is_in_place:  # Later tiles will write where this one has read.
+            threadfence()
+        return link(plan, chain, total, _add, None)
+
     def pack_rows(at: int, used: Any) -> Any:
         return _pack_rows(plan, source, tests, staged, (base, start, length), at, used)
 
@@ -308,6 +313,7 @@ def compact_tiles(
         if part < plan.counted and grid(1) == gridsize(1) - 1:
             write_count(counts, part, first + kept)
 
+    sinks, rooms, counts = outputs
     base, staged = threadIdx.x // 32 * plan.piece, staging(plan.tile, plan.staged)
     start = blockIdx.x * plan.tile + base
     length, used = clamped(count - start, plan.piece), zero(plan.carried)
@@ -315,11 +321,11 @@ def compact_tiles(
         for at in range(0, length, 32):
             prefetch(source, start + at + lane + PREFETCH_DISTANCE)
             used = pack_rows(at, used)
-        before = link(plan, chain, used, _add, None)
+        before = link_after_reading(used)
         syncwarp()
     else:
         used = pack_rows(0, used)
-        befores = _link_warps(plan, chain, used)
+        befores = _link_warps(plan, link_after_reading, used)
         if not all_survive(plan):
             return  # The counts may be anything.
         before = read(befores, threadIdx.x // 32)
@@ -372,7 +378,7 @@ def write_count(counts: Any, i: int, count: int) -> None:
     write(counts, i, count)
 
 
-def _link_warps(plan: CompactPlan, chain: Any, used: Any) -> Any:
+def _link_warps(plan: CompactPlan, link_block: Callable[[Any], Any], used: Any) -> Any:
     """Shared memory that, after a barrier, holds how many items go before each warp's."""
     counts = shared_items(plan.warps, plan.carried)
     if lane == 0:
@@ -380,7 +386,7 @@ def _link_warps(plan: CompactPlan, chain: Any, used: Any) -> Any:
     if all_survive(plan) and threadIdx.x < 32:
         own = read(counts, lane) if lane < plan.warps else zero(plan.carried)
         through = scan_lanes(own, lane < plan.warps, _add)
-        prefix = link(plan, chain, shfl_sync(ALL, through, plan.warps - 1), _add, None)
+        prefix = link_block(shfl_sync(ALL, through, plan.warps - 1))
         if lane < plan.warps:
             write(counts, lane, each(lambda p, t, o: p + t - o, prefix, through, own))
     return counts

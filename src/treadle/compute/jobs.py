@@ -72,6 +72,7 @@ class Job:
         self.operators = 0
         """A hash of their code."""
         self.used_bytes = 0
+        self.may_be_in_place = False
 
     @functools.cached_property
     def processors(self) -> int:
@@ -156,6 +157,7 @@ class Job:
                 are_numpy = type(obj) is _ndarray is type(other[0])
                 may_overlap = not are_numpy or _may_share_memory(obj, other[0])
             if may_overlap:
+                self.may_be_in_place = True
                 refuse_overlap((obj, bounds, count, name), other, other[3] in in_place)
         self.operands.append((obj, bounds, count, name))
         return obj

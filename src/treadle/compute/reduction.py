@@ -163,7 +163,7 @@ def fold_block(piece: int, length: int, plan: ReducePlan, combine: Combine, fold
     total = zero(plan.dtype)
     if warp == 0:
         present = min(ceil_div(length, piece), WARPS)
-        total = fold_lanes(read(totals, lane % WARPS), present, combine)
+        total = fold_lanes(read(totals, lane) if lane < present else total, present, combine)
     return total
 
 

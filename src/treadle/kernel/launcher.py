@@ -38,8 +38,11 @@ def launcher(
         return owner() or function
 
     def prepare(args: tuple[Any, ...], queue: Queue) -> tuple[Any, ...]:
-        variant, words = find_variant(function, options, args, queue, use)
         sanitizer = watching.sanitizer
+        checked = (
+            options._replace(boundscheck=options.boundscheck or None) if sanitizer else options
+        )
+        variant, words = find_variant(function, checked, args, queue, use)
         executable = (
             sanitizer.executable(variant, shape) if sanitizer else variant.executable(shape)
         )

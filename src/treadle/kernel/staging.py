@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from treadle.backends.code import Configured
 from treadle.backends.interface import HostArray, Queue, View
 from treadle.backends.memory import address_of, bytes_at
+from treadle.backends.strides import overlapping
 from treadle.core.storage import Storage
 
 _ALIGNMENT = 16
@@ -31,7 +32,8 @@ def launch_staged(
         n: view for n, array in hosts.items() if (view := backend.memory.mapped(array)) is not None
     }
     copies: dict[int, View] = {}
-    for start, end, group in _overlapping({n: hosts[n] for n in hosts.keys() - views.keys()}):
+    # Arrays that alias must still do so.
+    for start, end, group in overlapping({n: _bounds(hosts[n]) for n in hosts.keys() - views}):
         lead = start % _ALIGNMENT
         memory = backend.memory.allocate(lead + end - start, queue)
         queue.upload(memory[lead:], bytes_at(start, end - start, hosts), wait=False)
@@ -51,19 +53,6 @@ def launch_staged(
         copy_out()
         raise
     copy_out()
-
-
-def _overlapping(arrays: dict[int, HostArray]) -> Iterator[tuple[int, int, list[int]]]:
-    """Ranges of bytes, each with the arrays in it, so that arrays which alias still do."""
-    start, end, group = 0, 0, list[int]()
-    for (low, high), n in sorted((_bounds(array), n) for n, array in arrays.items()):
-        if group and low >= end:
-            yield start, end, group
-            group = []
-        start, end = (start, max(end, high)) if group else (low, high)
-        group.append(n)
-    if group:
-        yield start, end, group
 
 
 def _bounds(array: HostArray) -> tuple[int, int]:

@@ -97,7 +97,6 @@ class Variant:
     def __init__(self, translated: Translated, count: int, backend: BackendDevice) -> None:
         self.program = translated.program
         self.backend = backend
-        self.array_types = [probe.expected for probe in translated.probes if probe.kind == "array"]
         self.bind, self.foreign = make_binding(translated, count, backend)
         self._executables: Cache[Hashable, Executable] = Cache("executables", 32)
         self._shared_bytes = _checked_shared_bytes(self.program, backend.limits)

@@ -37,7 +37,8 @@ def allocate(space: str, shape: Value, dtype: Value, alignment: Value, identity:
         available = out.emit("dynamic_shared_bytes", int64)
         extents = (out.apply("floordiv", available, index(dtype.itemsize)),)
     known = compilation.allocations
-    array = ir.Allocation(space, size, max(aligned_to, _DEFAULT_ALIGNMENT), len(known))
+    aligned_to = max(aligned_to, _DEFAULT_ALIGNMENT)
+    array = ir.Allocation(space, size, aligned_to, len(known), tuple(lengths), dtype.itemsize)
     array = known.setdefault((identity, dtype, *lengths), array)
     base = out.emit("allocate", ir.address, attr=array)
     strides = memory.dense_strides(out, extents, dtype.itemsize)

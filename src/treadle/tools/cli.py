@@ -14,6 +14,8 @@ COMMANDS = {
     "demo": "run a few kernels beside NumPy, and draw a picture",
     "devices": "list the devices, or watch their use, clocks and temperatures",
     "doctor": "test each back end and device, and say what to install",
+    "profile": "run a script, and show the time of its kernels, copies and compiles",
+    "sanitize": "run a script on the CPU, and check its kernels for races and other faults",
     "cache": "show or clear the compiled code that is kept on disk",
 }
 """Each is a module of this package, with `add_arguments(parser)` and `run(arguments) -> status`."""

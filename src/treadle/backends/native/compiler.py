@@ -18,7 +18,7 @@ from treadle.backends.code import Attributes, Executable
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import HostArray, KernelFailure
 from treadle.backends.native import occupancy, runtime, target, teams
-from treadle.backends.native.layout import HEADER_WORDS, Layout, site_numbers, sites
+from treadle.backends.native.layout import HEADER_WORDS, LOG_IS_FULL, Layout, site_numbers, sites
 from treadle.backends.records import Record, error_of, text_of
 from treadle.compiler import disk_cache, ir
 from treadle.compiler.cache import Cache, counters
@@ -33,6 +33,7 @@ Call: TypeAlias = tuple[Callable[..., None], bytes, Any, Callable[[int], None]]
 
 _libraries: Cache[str, tuple[target.Library, Layout]] = Cache("machine code", 256)
 _MAX_REGIONS = 16
+_ALL_BLOCKS = 1 << 56
 _CHUNK_FUEL = 1 << 12, 1 << 22
 """A chunk is long enough to be worth claiming, and short enough to stop soon."""
 
@@ -68,7 +69,8 @@ def compile_program(program: ir.Program, device: NativeDevice) -> NativeExecutab
             layout, code = list(fields), target.build(source, target.host())
             disk_cache.store(key, marshal.dumps((*layout, code)))
             counters.compilations += 1
-        library = target.Library(code, *(teams.ENTRIES if is_team else ["kernel"]))
+        entries = teams.ENTRIES if is_team else ("kernel",)
+        library = target.Library(code, *entries, label=program.name)
         _libraries.put(key, loaded := (library, Layout(*layout)))
     parts = device, key, source, *loaded, attributes, _RecordReader(program, loaded[1], reporting)
     if program.is_cooperative:
@@ -138,13 +140,19 @@ class NativeExecutable(Executable):
         layout = self._layout
         cost = layout.block_cost * blocks
         smallest, largest = (max(1, fuel // cost) for fuel in _CHUNK_FUEL)
+        if layout.has_loops:
+            smallest = 1
+        if layout.waits and not next_pass:  # So that blocks start in index order.
+            largest = 1
+        if layout.is_traced:  # One log has one writer.
+            smallest = largest = _ALL_BLOCKS
         return struct.pack(
             "8Q",
             self._library.addresses[entry],
             scratch_bytes,
             cost,
-            1 if layout.has_loops else smallest,
-            1 if layout.waits and not next_pass else largest,  # So blocks start in index order.
+            smallest,
+            largest,
             layout.words,
             1 if layout.is_ordered else _MAX_REGIONS,
             next_pass,
@@ -195,6 +203,9 @@ class _RecordReader:
         lines, failure, address = [], None, newest
         while address:
             older, number, *position = (ctypes.c_uint64 * (1 + HEADER_WORDS)).from_address(address)
+            if number == LOG_IS_FULL:
+                address = older
+                continue
             report, span, types = self.sites[number]
             words = (ctypes.c_uint64 * len(types)).from_address(address + 8 * (1 + HEADER_WORDS))
             record = Record(report, span, types, list(words))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from treadle.backends.native import teams
+from treadle.backends.native import teams, tracing
 from treadle.backends.native.accesses import Accesses
 from treadle.backends.native.addresses import Address, is_streaming
 from treadle.backends.native.atomics import Atomic
@@ -59,7 +59,7 @@ def emit(program: ir.Program, target: Target) -> Module:
 def _shows_order(value: ir.Value) -> bool:
     if value.op in ("atomic", "load"):
         return bool(value.attr.space == "global" and value.attr.kind)
-    return value.op in ("print", "fence", "pause")
+    return value.op in ("print", "trace", "fence", "pause")
 
 
 class Emitter:
@@ -70,7 +70,7 @@ class Emitter:
         self.program = program = plan.program
         self.lanes = lanes = Lanes(plan, target)
         self.fn = fn = lanes.fn
-        guesser = Guesser(lanes)
+        self.guesser = guesser = Guesser(lanes)
         self.reports = Reports(lanes, site_numbers)
         self.checks = Checks(guesser, self.reports)
         self.accesses = Accesses(guesser)
@@ -113,8 +113,10 @@ class Emitter:
             self.has_loops,
             self.plan.waits,
             self.is_ordered,
+            any(value.op == "trace" for value in ir.operations(self.code)),
         )
-        return Module(fn.text(_HEADING.format(self.last_params)) + REFUEL * self.has_loops, layout)
+        helpers = REFUEL * self.has_loops + tracing.DRAIN * layout.is_traced
+        return Module(fn.text(_HEADING.format(self.last_params)) + helpers, layout)
 
     def blocks(self) -> None:
         with self.threads.each_block():
@@ -248,6 +250,10 @@ class Emitter:
                 Atomic(value, self.address(value), value in self.used).emit()
             case "print":
                 self.reports.print(value)
+            case "trace":
+                block = fn.arithmetic("shl", self.block_number(), 10)
+                thread = self.linear(self.threads.thread, self.program.block)
+                tracing.trace(self.guesser, value, fn.arithmetic("add", block, thread))
             case "fence":  # A block runs on one core.
                 scope = 'syncscope("singlethread") ' * (value.attr == "block")
                 fn.do(f"fence {scope}seq_cst")
@@ -256,6 +262,16 @@ class Emitter:
                 self.fuel.rest(lanes.lane(value.args[0], lanes.first_lane(lanes.mask)))
             case _:
                 self.between_segments(value, value.attr)
+
+    def block_number(self) -> str:
+        return self.linear(self.threads.block, self.threads.grid)
+
+    def linear(self, index: Sequence[str], shape: Sequence[str | int]) -> str:
+        number = index[2]
+        for axis in (1, 0):
+            scaled = self.fn.arithmetic("mul", number, shape[axis])
+            number = self.fn.arithmetic("add", scaled, index[axis])
+        return number
 
     def address(self, access: ir.Value) -> Address:
         return Address(self.lanes, access, self.threads.origins)

@@ -19,7 +19,7 @@ from treadle.backends.native.lanes import ALL, Lanes
 from treadle.backends.native.variables import Variable
 from treadle.compiler import ir
 
-_CHANGES_STATE = frozenset({"store", "atomic", "print", "save", "export", "count"})
+_CHANGES_STATE = frozenset({"store", "atomic", "print", "trace", "save", "export", "count"})
 _MAX_VERSION_DEPTH = 3
 _MAX_VERSIONED_SIZE = 1500
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from treadle.backends.native.llvm import Function
 from treadle.compiler import ir
 
-_COSTS = {"atomic": 100, "print": 20_000, "call": 500}
+_COSTS = {"atomic": 100, "print": 20_000, "call": 500, "trace": 50}
 LONG_PAUSE = 10_000
 """From so many nanoseconds, `nanosleep` really sleeps."""
 _NAP_FIELD = 8 * 8

@@ -102,8 +102,11 @@ class _Assembler:
         return []
 
     def _launch(self, launch: Launch) -> list[bytes]:
-        _, kernel, _, reader = config = launch.kernel.config
-        shape, scratch = cast(NativeExecutable, launch.kernel.function).spelled_out(config)
+        start, kernel, shape, reader = config = launch.kernel.config
+        if not isinstance(function := launch.kernel.function, NativeExecutable):  # It is a tool's.
+            call = partial(start, kernel, shape, launch.arguments, 0, reader)
+            return [_step(_CALL_PYTHON, self._id(call))]
+        shape, scratch = function.spelled_out(config)
         words = b"".join((shape, *map(_packed, launch.arguments)))
         self._most_words = max(self._most_words, len(words) // 8)
         self._kept.append(scratch)

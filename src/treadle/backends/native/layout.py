@@ -8,6 +8,8 @@ from treadle.compiler import ir
 
 HEADER_WORDS = 7
 """A record starts with its site, its block and its thread. The operands' bits follow."""
+LOG_IS_FULL = 2**64 - 1
+"""The site of a record that only calls for the host, as `tracing.py` tells."""
 
 
 class Layout(NamedTuple):
@@ -20,6 +22,7 @@ class Layout(NamedTuple):
     waits: bool
     is_ordered: bool
     """Whether the kernel could tell if its blocks did not start in index order."""
+    is_traced: bool
 
 
 def sites(program: ir.Program) -> list[ir.Value]:

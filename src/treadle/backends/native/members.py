@@ -9,6 +9,7 @@ anyway, and here those of the block's own code are too, so nothing need be saved
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from treadle.backends.native import teams
@@ -63,6 +64,10 @@ class MemberEmitter(Emitter):
         failure = ir.Value("check", ir.void, (ir.FALSE,), ir.DEADLOCK)
         segment.bodies[0].extend((failure, ir.Leave(self.program.root)))
         self.segment(segment)
+
+    def block_number(self) -> str:
+        first = self.fn.arithmetic("mul", "%cluster", math.prod(self.program.cluster))
+        return self.fn.arithmetic("add", first, "%rank")
 
     def block_barrier(self, barrier: ir.Value) -> None:
         if barrier.op in teams.STATES:

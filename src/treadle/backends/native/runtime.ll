@@ -595,7 +595,10 @@ entry:
   %has.passes = icmp ne ptr %next.pass, null
   %is.looking.ahead = and i1 %has.passes, %may.start
   %spent = select i1 %is.looking.ahead, i64 0, i64 %claimed
-  %taken = call i64 @llvm.umax.i64(i64 %spent, i64 1)
+  %smallest.at = getelementptr %Kernel, ptr %kernel, i64 0, i32 3
+  %smallest = load i64, ptr %smallest.at
+  %first.chunk = call i64 @llvm.umin.i64(i64 %smallest, i64 %blocks)
+  %taken = call i64 @llvm.umax.i64(i64 %spent, i64 %first.chunk)
   %wanted = sub i64 %blocks, %taken
   %offer = ptrtoint ptr %job to i64
   br label %next

@@ -58,7 +58,8 @@ def schedule(program: ir.Program, target: Target) -> Schedule:
     keeps_order = bool(waiting) or has_warps or any(value.op == "print" for value in values)
     has_shared = bool(ir.allocations(program, "shared"))
     has_barriers = any(value.op in ir.BARRIERS for value in values)
-    can_fuse = not (keeps_order or has_shared or has_barriers or is_team(program))
+    is_traced = any(value.op == "trace" for value in values)  # Its lanes are threads in order.
+    can_fuse = not (keeps_order or has_shared or has_barriers or is_traced or is_team(program))
     fusable = [n for n in range(3) if can_fuse and not any(_is_within(v, n) for v in values)]
     threads = math.prod(program.block)
     is_awkward = program.block[0] % ir.WARP_SIZE if keeps_order else max(program.block) < _NARROWEST
@@ -86,7 +87,9 @@ def schedule(program: ir.Program, target: Target) -> Schedule:
         plan = Schedule(program, guesses, axis, width, run, bool(waiting))
         return (1 + sum(cost for cost, _ in costs)) * idleness, plan
 
-    others = [] if keeps_order else [axis for axis in (1, 2) if program.block[axis] > 1]
+    others = (
+        [] if keeps_order or is_traced else [axis for axis in (1, 2) if program.block[axis] > 1]
+    )
     return min(map(along, [0, *others]), key=lambda option: option[0])[1]
 
 

@@ -26,7 +26,7 @@ def emit(program: ir.Program, target: Target) -> Source:
     if not target.has_float64:
         program, derived = leave_float64_to_host(program)
     check_supported(program, target)
-    program = resumable_if_needed(program, waiting_loops(program))
+    plain, program = program, resumable_if_needed(program, waiting_loops(program))
     if not target.is_gpu:
         use_subscripts(program)
     has_warps = any(value.op in ir.WARP for value in ir.operations([program.root]))
@@ -36,6 +36,7 @@ def emit(program: ir.Program, target: Target) -> Source:
     printed = printer.function()
     options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.has_exact_division]
     options += [f"-cl-std={target.newer_standard}"] * (target.sub_groups == "khr")
+    options += ["-cl-opt-disable"] * (target.loses_rounds and program is not plain)
     return Source(
         _preamble(printer, target) + printed.text,
         printed.symbol,

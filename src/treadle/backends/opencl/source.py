@@ -29,6 +29,8 @@ class Target(NamedTuple):
     sub_groups: Literal["", "intel", "khr"] = ""
     """Whose functions shuffle within a sub-group, if that can be 32 wide. Intel's extension can
     demand the width. With Khronos's, only the built kernel can tell."""
+    loses_rounds: bool = False
+    """Whether its optimiser breaks resumable kernels, as PoCL 3.1's does and 7.1's does not."""
     newer_standard: str = "CL2.0"
     """The OpenCL C that has Khronos's sub-groups. A device of OpenCL 3.0 need not know 2.0."""
 

@@ -204,13 +204,13 @@ INLINE u32 warp_match_$T($T value, bool is_present) {
 }
 
 // Mailbox: how kernels reach the host. A record starts with its site, plus 1.
-typedef struct { u32 is_taken, failed_launch, log_length, has_lost_lines; u64 failure[1]; } Mailbox;
+typedef struct { u32 is_taken, failed_launch, log_length, has_lost_lines; u64 failure[256]; } Mailbox;
 
 // fail: only the first thread to fail leaves a record.
 COLD void fail(global Mailbox* mailbox, u32 kernel_number, u32 launch, u32 site, FAILURE_PARAMETERS) {
   atomic_xchg(&mailbox->failed_launch, launch);
   if (atomic_xchg(&mailbox->is_taken, 1)) return;
-  global u64* record = (global u64*)(mailbox + 1) - 1;
+  global u64* record = mailbox->failure;
   record[0] = site + 1, record[1] = kernel_number;
   record[2] = get_group_id(0), record[3] = get_group_id(1), record[4] = get_group_id(2);
   record[5] = get_local_id(0), record[6] = get_local_id(1), record[7] = get_local_id(2);

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
 
 WARP = 32
+_POCL = "Portable Computing Language"
 _INTEL_SUB_GROUP_SIZES = 0x4108
 
 
@@ -47,6 +48,7 @@ def target_of(device: Any) -> Target:
         has_exact_division=bool(device.single_fp_config & exact),
         max_parameter_bytes=device.max_parameter_size,
         sub_groups="intel" if is_intel else "khr" if has_khr else "",
+        loses_rounds=device.platform.name == _POCL and version_in(device.driver_version) < (7, 0),
         newer_standard="CL3.0" if version_in(device.version) >= (3, 0) else "CL2.0",
     )
 

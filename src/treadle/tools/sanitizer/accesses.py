@@ -1,0 +1,208 @@
+"""Kernel code that checks an access against the shadow of its cells, and adds it to them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from treadle.backends.native.tracing import EVENT_WORDS, SCATTERED
+from treadle.lang.bits import clz
+from treadle.lang.indices import threadIdx
+from treadle.lang.lanes import any_sync
+from treadle.tools.sanitizer import events, ordering
+from treadle.tools.sanitizer.events import IS_ATOMIC, READS, WRITES
+from treadle.tools.sanitizer.ordering import (
+    Event,
+    Horizon,
+    distance,
+    first_of,
+    is_plainly_before,
+    report,
+)
+from treadle.tools.sanitizer.state import (
+    ATOMIC,
+    FARTHER,
+    GLOBAL,
+    LOCAL,
+    OTHER,
+    OUTSIDE,
+    RACE,
+    SHARED,
+    UNINITIALISED,
+    UNSET,
+    UNWRITTEN,
+    WRITE,
+    State,
+)
+
+_ALL = 0xFFFFFFFF
+
+
+def number_of(state: State, event: Event, lane: int) -> int:
+    """The place or the mask that a lane logged."""
+    first, step = state.log[event.at + 3], state.log[event.at + 4]
+    number: int = (
+        state.log[event.at + EVENT_WORDS + lane] if step == SCATTERED else first + lane * step
+    )
+    return number
+
+
+def check_access(state: State, event: Event, size: int) -> None:
+    lanes, step = event.lanes, state.log[event.at + 4]
+    first, last = first_of(lanes), 63 - int(clz(lanes))
+    if step != SCATTERED:
+        place = number_of(state, event, first)
+        region = state.regions[_array_at(state, place)]
+        if _holds(region, place, size) and _holds(region, place + (last - first) * step, size):
+            if region.space == UNWRITTEN:
+                return
+            is_adjacent = step == (0 if region.space == LOCAL else size)
+            signals = event.kind & IS_ATOMIC and state.launch[0].has_fences
+            if is_adjacent and size == 1 << region.shift and not signals:
+                cell = _cell(state, event, region, place, first) - first + threadIdx.x
+                if _add_if_plain(state, event, region.space, cell):
+                    return
+            elif step == 0 and event.kind != WRITES and not signals:
+                lanes = 1 << first | 1 << last  # The others are no farther from any thread.
+    while lanes:
+        _check_lane(state, event, size, first_of(lanes))
+        lanes &= lanes - 1
+
+
+def _array_at(state: State, place: int) -> int:
+    """A wild offset spills into the number. The last region is empty."""
+    return min(place >> events.ARRAY_SHIFT & events.MAX_ARRAYS - 1, len(state.regions) - 1)
+
+
+def _offset(place: int) -> int:
+    return (place & 2 * events.ORIGIN - 1) - events.ORIGIN
+
+
+def _holds(region: Any, place: int, size: int) -> bool:
+    return bool((region.start <= _offset(place)) & (_offset(place) + size <= region.stop))
+
+
+def _cell(state: State, event: Event, region: Any, place: int, lane: int) -> int:
+    launch = state.launch[0]
+    cell: int = _offset(place) - region.origin >> region.shift
+    if region.space == SHARED:
+        slot, owner = event.slot, place >> events.OWNER_SHIFT & 31
+        if owner:
+            slot += (owner - 1) % launch.cluster_blocks - slot % launch.cluster_blocks
+        cell += slot * region.cells
+    elif region.space == LOCAL:
+        cell = (event.slot * region.cells + cell) * launch.threads + event.thread + lane
+    return int(region.first + cell)
+
+
+def _is_unset(state: State, event: Event, space: int, write: int, atomic: int) -> bool:
+    launch = state.launch[0]
+    since = launch.start if space == GLOBAL else state.blocks[event.slot].born
+    return bool((max(write, atomic) < since) & ((space != GLOBAL) | (write == UNSET)))
+
+
+def _conflicts(kind: int, other: int) -> bool:
+    return ((kind | other) & WRITES != 0) & (kind & other & IS_ATOMIC == 0)
+
+
+def _add_if_plain(state: State, event: Event, space: int, cell: int) -> bool:
+    """The usual case, with a lane for each of adjacent cells. It changes nothing if in doubt."""
+    clock, shadow = ordering.horizon(state, event, space), state.shadow
+    is_on, record = event.lanes >> threadIdx.x & 1, ordering.record_of(state, event, threadIdx.x)
+    # The rows have room at both ends for the lanes that are off.
+    seen = shadow[WRITE, cell], shadow[ATOMIC, cell], shadow[OTHER, cell], shadow[FARTHER, cell]
+    is_doubtful = False
+    if event.kind & READS and not state.launch[0].fault:
+        is_doubtful = _is_unset(state, event, space, seen[WRITE], seen[ATOMIC])
+    if space == LOCAL:
+        if any_sync(_ALL, is_on and is_doubtful):
+            return False
+        if is_on and event.kind & WRITES:
+            shadow[WRITE, cell] = record
+        return True
+    are_before = (
+        is_plainly_before(clock, seen[WRITE], record),
+        is_plainly_before(clock, seen[ATOMIC], record),
+        is_plainly_before(clock, seen[OTHER], record),
+        is_plainly_before(clock, seen[FARTHER], record),
+    )
+    for other, is_before in zip(seen, are_before):  # noqa: B905
+        is_doubtful |= _conflicts(event.kind, other) & (not is_before)
+    if any_sync(_ALL, is_on and is_doubtful):
+        return False
+    if is_on:
+        _add(shadow, cell, clock, event.kind, record, seen, are_before)
+    return True
+
+
+def _check_lane(state: State, event: Event, size: int, lane: int) -> None:
+    place, record = number_of(state, event, lane), ordering.record_of(state, event, lane)
+    region, shadow = state.regions[_array_at(state, place)], state.shadow
+    if not _holds(region, place, size):
+        report(state, OUTSIDE, record, 0, place)
+        return
+    if region.space == UNWRITTEN:
+        return
+    clock, first = (
+        ordering.horizon(state, event, region.space),
+        _cell(state, event, region, place, lane),
+    )
+    stride = state.launch[0].threads if region.space == LOCAL else 1
+    is_unset = event.kind & READS != 0  # In all its cells, since a word may hold a record's gap.
+    for cell in range(first, first + (size >> region.shift) * stride, stride):
+        seen = shadow[WRITE, cell], shadow[ATOMIC, cell], shadow[OTHER, cell], shadow[FARTHER, cell]
+        is_unset &= _is_unset(state, event, region.space, seen[WRITE], seen[ATOMIC])
+        if region.space == LOCAL:
+            if event.kind & WRITES:
+                shadow[WRITE, cell] = record
+            continue
+        before = 0
+        for row in range(len(seen)):
+            if is_plainly_before(clock, other := shadow[row, cell], record):
+                before |= 1 << row
+            elif _conflicts(event.kind, other):
+                if ordering.is_before(state, event, other, lane):
+                    before |= 1 << row
+                elif not _repeats(state, event, other, lane):
+                    report(state, RACE, record, other, place)
+        are_before = before & 1 != 0, before & 2 != 0, before & 4 != 0, before & 8 != 0
+        _add(shadow, cell, clock, event.kind, record, seen, are_before)
+    if is_unset:
+        report(state, UNINITIALISED, record, 0, place)
+    if event.kind & IS_ATOMIC and state.launch[0].has_fences and region.space != LOCAL:
+        ordering.pass_signal(state, event, lane, first)
+
+
+def _repeats(state: State, event: Event, other: int, lane: int) -> bool:
+    """Whether both are plain writes of one value, so that their order cannot matter."""
+    if event.kind != WRITES or other & (WRITES | IS_ATOMIC) != WRITES:
+        return False
+    flags, rival = state.log[event.at + 2], other - event.record >> state.launch[0].thread_shift
+    is_beside = 0 <= rival < lane and event.lanes >> rival & 1
+    if is_beside and other == ordering.record_of(state, event, rival):  # noqa: SIM102
+        if number_of(state, event, rival) == number_of(state, event, lane):
+            return bool(flags >> 32 + lane & flags >> 32 + rival & 1)
+    return bool(flags >> lane & 1)
+
+
+def _add(
+    shadow: Any, cell: int, clock: Horizon, kind: int, record: int, seen: Any, are_before: Any
+) -> None:
+    """A write takes its row. What it displaces and does not follow is kept, as a read is."""
+    kept = record
+    if kind & IS_ATOMIC and kind & WRITES:
+        shadow[ATOMIC, cell], kept = record, 0 if are_before[ATOMIC] else seen[ATOMIC]
+        if seen[WRITE] == UNSET:
+            shadow[WRITE, cell] = 0
+    elif kind & WRITES:
+        shadow[WRITE, cell], kept = record, 0 if are_before[WRITE] else seen[WRITE]
+        for row in (ATOMIC, OTHER, FARTHER):
+            if are_before[row] & (seen[row] >= clock.grid):
+                shadow[row, cell] = 0
+    if kept == 0:
+        return
+    # Of three, the two that are farthest apart race with every later access that any would.
+    apart = distance(clock, seen[OTHER], seen[FARTHER])
+    if are_before[OTHER]:
+        shadow[OTHER, cell] = kept
+    elif are_before[FARTHER] | (distance(clock, seen[OTHER], kept) > apart):
+        shadow[FARTHER, cell] = kept

@@ -1,0 +1,175 @@
+"""Makes a program log its `events`. This comes before the passes, which merge and drop some."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from treadle.compiler import ir
+from treadle.compiler.builder import Builder
+from treadle.compiler.passes.copying import copied
+from treadle.compiler.passes.dead_code import remove_dead_code
+from treadle.compiler.types import int64, sized
+from treadle.errors import UnsupportedError
+from treadle.tools.sanitizer import events
+
+_DEPARTURES = {
+    "barrier": events.BLOCK_BARRIER,
+    "barrier_count": events.BLOCK_BARRIER,
+    "cluster_barrier": events.CLUSTER_BARRIER,
+    "grid_barrier": events.GRID_BARRIER,
+}
+_POLLING = {("load", "cv"), ("store", "cg"), ("store", "wt")}
+"""These reach the memory that all blocks see, and so can be used as atomics are."""
+
+
+class Use(NamedTuple):
+    """How a program may use an array."""
+
+    granule: int = 8
+    """No access starts or ends between two multiples of this."""
+    is_written: bool = False
+
+
+class Instrumented(NamedTuple):
+    program: ir.Program
+    """Its last parameter is the log's address."""
+    sites: list[ir.Value]
+    """The operations that log. Their numbers start from 1."""
+    arrays: list[ir.Value]
+    """By their numbers: a parameter or an "allocate"."""
+    uses: list[Use]
+
+
+def instrument(program: ir.Program) -> Instrumented:
+    program = copied(program)
+    remove_dead_code(program)
+    return _Instrumenter(program).run()
+
+
+class _Instrumenter:
+    def __init__(self, program: ir.Program) -> None:
+        self.program = program
+        self.log = ir.Value("param", ir.address, attr="log")
+        self.out = Builder([])
+        self.sites: list[ir.Value] = []
+        self.used = {arg for user in ir.walk([program.root]) for arg in user.args}
+        self.sources = ir.phi_sources([program.root])
+        allocations = {op.attr: op for op in ir.operations([program.root]) if op.op == "allocate"}
+        self.arrays = [*(p for p in program.params if p.type is ir.address), *allocations.values()]
+        if len(self.arrays) > events.MAX_ARRAYS:
+            raise UnsupportedError(f"the sanitizer takes at most {events.MAX_ARRAYS} arrays")
+        self.numbers = {_identity(array): n for n, array in enumerate(self.arrays)}
+        self.uses: dict[int, Use] = defaultdict(Use)
+        self.places: dict[ir.Value, ir.Value] = {}
+        """The twin of each address, which says what array it is."""
+
+    def run(self) -> Instrumented:
+        self.rewrite(self.program.root.bodies[0])
+        program = self.program._replace(params=(*self.program.params, self.log))
+        uses = [self.uses[n] for n in range(len(self.arrays))]
+        return Instrumented(program, self.sites, self.arrays, uses)
+
+    def rewrite(self, body: ir.Body) -> None:
+        statements, body[:] = body[:], []
+        with self.out.inside(body):
+            for statement in statements:
+                if isinstance(statement, ir.Value):
+                    self.out.span = statement.span
+                    self.operation(statement)
+                    continue
+                if not isinstance(statement, ir.If):
+                    statement.args = self.with_places(statement.args)
+                if isinstance(statement, ir.Construct):
+                    statement.params = self.with_places(statement.params)
+                    statement.results = self.with_places(statement.results)
+                body.append(statement)
+                for arm in statement.bodies:
+                    self.rewrite(arm)
+
+    def with_places(self, values: tuple[ir.Value, ...]) -> tuple[ir.Value, ...]:
+        return (*values, *(self.place(value) for value in values if value.type is ir.address))
+
+    def place(self, address: ir.Value) -> ir.Value:
+        if address.op in ("param", "allocate"):
+            number = self.numbers[_identity(address)]
+            return ir.constant(int64, number << events.ARRAY_SHIFT | events.ORIGIN)
+        return self.places.setdefault(address, ir.phi(int64))
+
+    def operation(self, value: ir.Value) -> None:
+        out, op = self.out, value.op
+        if op in ("load", "store", "atomic"):
+            self.access(value)
+            return
+        if op in _DEPARTURES or op == "syncwarp":
+            self.trace(value, events.WARP_ARRIVAL if op == "syncwarp" else events.ARRIVAL)
+        out.body.append(value)
+        if op in _DEPARTURES:
+            self.trace(value, _DEPARTURES[op])
+        elif op in ir.WARP and value.args:
+            kind = events.WARP_BARRIER if op == "syncwarp" else events.EXCHANGE
+            self.trace(value, kind, out.convert(value.args[0], int64))
+        elif op == "fence":
+            self.trace(value, events.BLOCK_FENCE if value.attr == "block" else events.DEVICE_FENCE)
+        elif op == "select" and value.type is ir.address:
+            self.places[value] = out.apply(op, value.args[0], *map(self.place, value.args[1:]))
+        elif op == "map_shared":
+            array, rank = value.args
+            step = ir.constant(int64, 1 << events.OWNER_SHIFT)
+            owner = out.apply("mul", out.apply("add", rank, ir.ONE), step)
+            self.places[value] = out.apply("add", self.place(array), owner)
+
+    def access(self, value: ir.Value) -> None:
+        out, (base, offset, *operands) = self.out, value.args
+        size = (operands[0] if operands else value).type.itemsize
+        kind = self.kind_of(value)
+        for number in self.arrays_at(base):
+            granule, is_written = self.uses[number]
+            granule = min(granule, size if value.attr.is_aligned else 1)
+            self.uses[number] = Use(granule, is_written or bool(kind & events.WRITES))
+        # Threads may all write one value. The first flag compares with earlier writes, and the
+        # second with the other lanes.
+        compares = kind == events.WRITES and value.attr.space != "local"
+        flags = [self.holds_already(value)] if compares else []
+        out.body.append(value)
+        flags += [self.holds_already(value)] if compares else []
+        place = out.apply("add", self.place(base), offset)
+        self.trace(value, size.bit_length() - 1 << events.SIZE_SHIFT | kind, place, *flags)
+
+    def kind_of(self, access: ir.Value) -> int:
+        if access.op == "atomic":
+            is_blind = access.attr.kind == "exch" and access not in self.used
+            return events.IS_ATOMIC | events.WRITES | events.READS * (not is_blind)
+        is_atomic = (access.op, access.attr.kind) in _POLLING
+        return events.IS_ATOMIC * is_atomic | (
+            events.READS if access.op == "load" else events.WRITES
+        )
+
+    def holds_already(self, store: ir.Value) -> ir.Value:
+        out, (base, offset, item) = self.out, store.args
+        bits = sized("u", item.type.bits)
+        present = out.emit("load", bits, base, offset, attr=store.attr._replace(kind="cv"))
+        if item.type is not bits:
+            item = out.emit("bitcast", bits, item)
+        return out.apply("eq", present, item)
+
+    def arrays_at(self, address: ir.Value) -> list[int]:
+        """The numbers of the arrays that an address may be the start of."""
+        found = {address: None}
+        for value in (pending := [address]):
+            sources = (s for s in self.sources.get(value, value.args) if s.type is ir.address)
+            pending += (fresh := dict.fromkeys(s for s in sources if s not in found))
+            found |= fresh
+        return [self.numbers[_identity(v)] for v in found if v.op in ("param", "allocate")]
+
+    def trace(
+        self, site: ir.Value, kind: int, number: ir.Value = ir.ZERO, *flags: ir.Value
+    ) -> None:
+        if site not in self.sites[-1:]:
+            self.sites.append(site)
+        tag = len(self.sites) << events.SITE_SHIFT | kind
+        self.out.emit("trace", ir.void, self.log, number, *flags, attr=tag)
+
+
+def _identity(array: ir.Value) -> object:
+    return array.attr if array.op == "allocate" else array

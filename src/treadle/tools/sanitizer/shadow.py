@@ -1,0 +1,174 @@
+"""Lays out the checker's `state` for one launch."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.backends.geometry import Geometry
+from treadle.backends.interface import HostArray
+from treadle.backends.memory import address_of
+from treadle.backends.native.tracing import LOG_WORDS
+from treadle.backends.strides import overlapping
+from treadle.compiler import ir
+from treadle.core.storage import Descriptor
+from treadle.errors import UnsupportedError
+from treadle.tools.sanitizer import state as layout
+from treadle.tools.sanitizer.instrumenting import Instrumented
+from treadle.tools.sanitizer.state import HASHED, State
+from treadle.tools.sanitizer.unwritten import Unwritten
+
+_MARGIN = 64
+"""Cells at both ends of a row. Its length keeps the rows in different sets of the cache."""
+_MOST_THREAD_BITS = 50
+_LATE = 1 << 61
+"""From this time on, a launch starts with a fresh shadow."""
+
+
+class Argument(NamedTuple):
+    """An array that a launch is given."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The offsets of its first byte, and of the one after its last."""
+        if 0 in self.shape:
+            return 0, 0
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + self.itemsize
+
+
+def arrays_in(values: Sequence[Any]) -> list[Argument]:
+    """A descriptor may leave its layout to other parameters, and its owner never does."""
+    views = (value.owner if isinstance(value, Descriptor) else value for value in values)
+    arrays = (view for view in views if isinstance(view, np.ndarray))
+    return [Argument(address_of(a), a.shape, a.strides, a.itemsize) for a in arrays]
+
+
+def _lazy_zeros(*shape: int) -> HostArray:
+    """Only the pages that are written take memory."""
+    size = 8 * math.prod(shape)
+    try:
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(f"the sanitizer cannot reserve {size} bytes of shadow: {error}") from None
+    return np.frombuffer(memory, np.int64).reshape(shape)
+
+
+class Shadow:
+    """It serves one launch at a time, and is kept for the next."""
+
+    def __init__(self, unwritten: Unwritten) -> None:
+        self.log = np.ones(LOG_WORDS, np.int64)
+        self._unwritten = unwritten
+        self._launch = np.zeros(1, layout.LAUNCH)
+        self._marked: list[tuple[HostArray, HostArray]] = []
+        """Cells that were UNSET at the start, and the pattern of their memory."""
+        self._clear(0)
+
+    def begin(self, kernel: Instrumented, shape: Geometry, arguments: list[Argument]) -> State:
+        threads, cluster = math.prod(shape.block), math.prod(shape.cluster)
+        ops = {site.op for site in kernel.sites}
+        is_cooperative = shape.is_cooperative or "grid_barrier" in ops
+        live, warps = math.prod(shape.grid) if is_cooperative else cluster, -(-threads // 32)
+        regions = np.zeros(len(kernel.arrays) + 1, layout.REGION)
+        end, unset = self._place_arguments(regions, kernel, arguments)
+        end = _place_allocations(regions, kernel, shape, live, end)
+
+        thread_shift, block_shift = (
+            len(kernel.sites).bit_length() + 2,
+            (32 * warps - 1).bit_length(),
+        )
+        time_shift = thread_shift + block_shift + (math.prod(shape.grid) - 1).bit_length()
+        if time_shift > _MOST_THREAD_BITS:
+            raise UnsupportedError(f"the sanitizer cannot follow a grid of {shape.grid} blocks")
+        if end + _MARGIN > self._rows.shape[1] or self._launch["now"][0] > _LATE:
+            self._clear(max(end, self._rows.shape[1] - _MARGIN))
+        now, last_tick = (int(self._launch[name][0]) for name in ("now", "tick"))
+        start = (now + last_tick >> time_shift) + 1 << time_shift
+        times, sizes = (start, start, 1 << time_shift, start), (threads, cluster, live)
+        self._launch[0] = *times, thread_shift, block_shift, *sizes, "fence" in ops, 0, 0, 0, 0
+        for first, pattern in unset:
+            cells = self._rows[layout.WRITE, first : first + pattern.size]
+            ones = np.ones(pattern.itemsize, np.uint8).view(pattern.dtype)
+            cells[(pattern.view(np.uint8) != 0).view(pattern.dtype) == ones] = layout.UNSET
+            self._marked.append((cells, pattern))
+        if "fence" in ops:
+            self._released[:] = self._signals[:] = 0
+        blocks = np.full(live, -1, layout.BLOCK)
+        self.log[0] = 1
+        return State(
+            self.log,
+            self._rows,
+            self._launch,
+            regions,
+            blocks,
+            np.zeros((live, warps), layout.WARP),
+            np.zeros((live, 32 * warps), np.int64),
+            np.zeros((live, 32 * warps, 32), np.int64),
+            np.zeros((live, 32 * warps), np.int64),
+            self._fenced,
+            self._released,
+            self._signals,
+        )
+
+    def end(self) -> None:
+        while self._marked:
+            cells, pattern = self._marked.pop()
+            is_unset = cells == layout.UNSET
+            pattern *= is_unset
+            cells[is_unset] = 0
+
+    def _clear(self, cells: int) -> None:
+        self._rows = _lazy_zeros(4, -(-cells // 512) * 512 + _MARGIN)
+        self._fenced = _lazy_zeros(2, 4, HASHED)
+        self._released, self._signals = _lazy_zeros(HASHED, 2), _lazy_zeros(HASHED)
+        self._launch[0] = 0
+
+    def _place_arguments(
+        self, regions: HostArray, kernel: Instrumented, arguments: list[Argument]
+    ) -> tuple[int, list[tuple[int, HostArray]]]:
+        """Give the end of their cells, and the patterns of those that are not all written."""
+        first, unset = _MARGIN, []
+        bounds = ((a.address + a.extent[0], a.address + a.extent[1]) for a in arguments)
+        for low, high, group in overlapping({n: b for n, b in enumerate(bounds) if b[0] < b[1]}):
+            granule = min(kernel.uses[n].granule for n in group)
+            low, high = low & -granule, high + granule - 1 & -granule
+            pattern = self._unwritten.between(low, high)
+            if pattern is not None:
+                unset.append((first, pattern.view(f"u{granule}")))
+            is_watched = pattern is not None or any(kernel.uses[n].is_written for n in group)
+            space, shift = (
+                layout.GLOBAL if is_watched else layout.UNWRITTEN,
+                granule.bit_length() - 1,
+            )
+            for n in group:
+                origin = low - arguments[n].address
+                regions[n] = space, first, 0, shift, origin, *arguments[n].extent
+            first += (high - low) // granule * is_watched
+        return first, unset
+
+
+def _place_allocations(
+    regions: HostArray, kernel: Instrumented, shape: Geometry, live: int, first: int
+) -> int:
+    groups: dict[ir.Allocation | None, list[int]] = {}
+    for n, value in enumerate(kernel.arrays):
+        if value.op == "allocate":  # All that are sized at launch are one.
+            groups.setdefault(None if value.attr.size is None else value.attr, []).append(n)
+    for array, group in groups.items():
+        size = (array.size or 0) if array else shape.shared_bytes
+        is_local = array and array.space == "local"
+        granule = min(kernel.uses[n].granule for n in group)
+        cells, space = -(-size // granule), layout.LOCAL if is_local else layout.SHARED
+        regions[group] = space, first, cells, granule.bit_length() - 1, 0, 0, size
+        first += cells * live * (math.prod(shape.block) if is_local else 1)
+    return first

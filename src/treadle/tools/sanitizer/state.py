@@ -1,0 +1,67 @@
+"""The arrays that the host shares with the checker.
+
+The checker remembers an access as a *record*: one int64 of `time | thread | site << 2 | kind`.
+The kind is only WRITES and IS_ATOMIC, and a thread is `block | thread in the block`. Each launch
+chooses the widths. Time passes at each synchronisation, and goes on from launch to launch. So "it
+came before that barrier" is one comparison, and shadow memory is never cleared.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+def _words(names: str) -> np.dtype[Any]:
+    return np.dtype([(name, np.int64) for name in names.split()])
+
+
+LAUNCH = _words(
+    "start now tick grid_time "  # Times, in the units of a record.
+    "thread_shift block_shift "  # Of a thread in a record, and of a block in a thread.
+    "threads cluster_blocks live_blocks has_fences "
+    "fault record other place"  # The finding.
+)
+REGION = _words(
+    "space first cells "  # Its first cell, and how many each block or thread has.
+    "shift origin start stop"  # log2 of a cell's bytes, cell 0's offset, and the offsets it has.
+)
+"""Where an array's shadow is."""
+BLOCK = _words("number born time cluster_time arrival acquired spreading")
+WARP = _words("time has_groups waiting absent absent_from absent_mask acquired spreading")
+"""`acquired` is known to all its threads, and `spreading` will be after their next barrier."""
+
+UNWRITTEN, GLOBAL, SHARED, LOCAL = range(4)
+"""The spaces. Nothing can go wrong with global memory that is all set, and only read."""
+WRITE, ATOMIC, OTHER, FARTHER = range(4)
+"""The rows of the shadow: the latest plain write, the latest atomic one, and two of the rest."""
+UNSET = 1
+"""As the latest write, it marks global memory that nothing has written."""
+HASHED = 1 << 14
+"""The length of the tables about fences. A collision can hide a race, and never invents one."""
+
+NO_FAULT, UNINITIALISED, RACE, OUTSIDE, BARRIERS_DIFFER = range(5)
+NOT_IN_MASK, MASKS_DIFFER, LANE_ABSENT, TOO_LONG = range(5, 9)
+
+
+class State(NamedTuple):
+    log: Any
+    shadow: Any
+    launch: Any
+    regions: Any
+    # These have a place for each block that is alive, or for each of its warps or threads.
+    blocks: Any
+    warps: Any
+    arrivals: Any
+    """The block's time when a thread last came to a barrier."""
+    known: Any
+    """For each lane of a thread's warp: the time of its accesses that partial barriers ordered."""
+    acquired: Any
+    # These are hashed.
+    fenced: Any
+    """By scope and by thread, warp, block or cluster: the time of the accesses behind a fence."""
+    released: Any
+    """By cluster: the time of its latest release, and the bits of all that it has released."""
+    signals: Any
+    """By cell: the bits that an atomic read of it acquires."""
