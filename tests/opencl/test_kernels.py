@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_array_equal, assert_array_max_ulp
 
 import treadle as td
 from tests.compiler.programs import program_of
@@ -62,6 +62,19 @@ def test_the_host_computes_what_follows_from_arguments_in_float64(modest, rng):
         step[1, 64](x, dt, parts)
         assert_array_equal(x, expected)
     assert "double" not in step.inspect(x, 0.3, 7, stage="source")
+
+
+@pytest.mark.parametrize("decimals", [-1, 2, 5])
+def test_rounding_to_decimals_needs_no_float64(modest, rng, decimals):
+    x = rng.uniform(-99, 99, 64).astype(np.float32)
+    # Without float64, a division need not round correctly.
+    assert_array_max_ulp(td.round(td.to_device(x), decimals).copy_to_host(), x.round(decimals), 3)
+
+
+def test_a_cluster_is_refused_with_advice_that_suits_any_gpu(device):
+    config = td.core.LaunchConfig(grid=1, block=32, cluster=2)
+    with pytest.raises(td.UnsupportedError, match="no clusters: use the native CPU, or CUDA"):
+        td.core.launch(device.default_stream, config, kernel_of("", "pass"))
 
 
 def test_float64_can_be_moved_where_it_cannot_be_computed_with(modest, rng):
@@ -127,6 +140,25 @@ def test_warps_are_sub_groups_where_they_can_be(sub_groups, block, call):
     source = emit(program, Target(sub_groups=sub_groups))
     assert f" {call}" in source.text.replace(")", " ")
     assert ("barrier(" in source.text) != source.uses_sub_groups
+
+
+@pytest.mark.parametrize(
+    ("step", "is_held"),
+    [
+        ("s += x[i]", True),
+        ("own[0] += x[i]", True),
+        ("td.atomic.add(own, 0, x[i])", True),
+        ("y[i] = x[i] + x[i]", False),
+    ],
+)
+def test_a_float_sum_keeps_its_order(device, rng, step, is_held):
+    start = "own = td.local.array(1, td.float32); own[0] = s = 0.0"
+    kernel = kernel_of("x, y", f"{start}\nfor i in range(len(x)): {step}\ny[-1] = s + own[0]")
+    x, y = rng.random(1000, np.float32), np.zeros(1001, np.float32)
+    source = emit(program_of(kernel.py_func, x, y), Target(is_gpu=False, reorders_sums=True))
+    assert ("vectorize(disable)" in source.text) == is_held
+    kernel[1, 1](x, y)
+    assert (y.max() == x.cumsum()[-1]) == is_held
 
 
 def test_a_kernel_that_cannot_diverge_has_no_flags():

@@ -88,7 +88,9 @@ def _check_cluster(shape: Geometry, limit: int) -> None:
     if (blocks := math.prod(shape.cluster)) == 1:
         return
     if not limit:
-        raise UnsupportedError("clusters need compute capability 9.0: use a newer GPU, or the CPU")
+        raise UnsupportedError(
+            "this device has no clusters: use the native CPU, or CUDA from compute capability 9.0"
+        )
     if blocks > limit:
         raise LaunchError(f"a cluster of {blocks} blocks is over the limit of {limit}")
     if any(map(operator.mod, shape.grid, shape.cluster)):

@@ -57,7 +57,7 @@ class Stage(Choice):
 
 
 Stage.IR.__doc__ = "treadle's own intermediate representation, after its passes."
-Stage.SOURCE.__doc__ = "What the device's compiler is given: LLVM's text, or CUDA C++."
+Stage.SOURCE.__doc__ = "What the device's compiler is given: LLVM's text, CUDA C++ or OpenCL C."
 Stage.ASM.__doc__ = "What the device's compiler makes of that: assembly, or PTX."
 
 

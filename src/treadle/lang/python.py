@@ -221,11 +221,19 @@ def round(x: Any, decimals: Any = None) -> Any:
         return x if isinstance(x, int) else np.rint(x)
     if isinstance(x, int):
         return type(x)(_round_integer(x, -decimals)) if decimals < 0 else x
-    scale = 10.0 ** builtins.abs(decimals)
+    scale = _power_of_ten(builtins.abs(decimals))
     rounded = np.rint(x / scale) * scale if decimals < 0 else np.rint(x * scale) / scale
     if math.isfinite(rounded):
         return rounded
     return 0.0 * x if decimals < 0 and math.isfinite(x) else x  # The scale was out of range.
+
+
+def _power_of_ten(n: int) -> float:
+    """With no loop left at run time, so the host can do it for a device that lacks float64."""
+    power = math.inf if n >> 9 else 1.0
+    for bit, factor in enumerate((1e1, 1e2, 1e4, 1e8, 1e16, 1e32, 1e64, 1e128, 1e256)):
+        power *= factor if n >> bit & 1 else 1.0
+    return power
 
 
 def _round_integer(x: int, zeros: int) -> int:

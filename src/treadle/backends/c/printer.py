@@ -152,6 +152,8 @@ class Printer:
         self.loops.append(loop)
         if memory.should_unroll(loop):
             code.add(code.spell("unroll", ir.void))
+        if (pragma := code.dialect.find("keep order", ir.void)) and _may_fold_floats(loop):
+            code.add(pragma)
         with code.block(code.spell("watchful loop" if is_watchful else "loop", ir.void), loop.span):
             if is_watchful:
                 code.add(f"if ({code.spell('has failed', ir.void)}) {self.ending()}", loop.span)
@@ -232,3 +234,21 @@ class Printer:
                 operands[2] = code.operand(value.args[2], int32)
             type_ = value.args[1].type if op == "match" else value.type
             code.define(value, code.spell(key, type_, *operands))
+
+
+def _may_fold_floats(loop: ir.Loop) -> bool:
+    """Whether strict arithmetic may pass a float from pass to pass, in a variable or in memory."""
+    values = list(ir.operations([loop]))
+    floats = [value for value in values if value.type.kind == "f"]
+    if any(value.op == "atomic" and value.attr.space == "local" for value in floats):
+        return True
+    read = {_base_of(value) for value in floats if value.op == "load"}
+    is_carried = any(param.type.kind == "f" for param in loop.params) or any(
+        value.op == "store" and _base_of(value) in read for value in values
+    )
+    return is_carried and any(value.op in ir.INEXACT and value.attr != "fast" for value in floats)
+
+
+def _base_of(access: ir.Value) -> ir.Value:
+    base = access.args[0]
+    return base.args[0] if base.op == "item" else base

@@ -112,9 +112,9 @@ class OpenCLDevice(BackendDevice):
 
     @cached_property
     def primitives(self) -> frozenset[str]:
-        from treadle.backends.opencl import emitter
+        from treadle.backends.opencl import dialect
 
-        return emitter.primitives(self.target)
+        return dialect.primitives(self.target)
 
     @cached_property
     def graphs(self) -> Graphs:

@@ -238,6 +238,8 @@ def dialect_of(target: Target) -> Dialect:
     spellings |= _WITH_FLOAT64 if target.has_float64 else _WITHOUT_FLOAT64
     if not target.is_gpu:
         spellings |= _ON_CPUS
+    if target.reorders_sums:
+        spellings["keep order"] = "#pragma clang loop vectorize(disable)"
     if target.has_float64 and not target.has_exact_division:
         spellings |= _EXACT_BY_FLOAT64
     real = "as_double" if target.has_float64 else "as_ulong"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treadle.backends.c.lockstep import LockstepPrinter
 from treadle.backends.c.subscripts import use_subscripts
-from treadle.backends.opencl.dialect import dialect_of, primitives
+from treadle.backends.opencl.dialect import dialect_of
 from treadle.backends.opencl.limits import Compute, check_supported, leave_float64_to_host
 from treadle.backends.opencl.source import LOG_WORDS, Parameter, Source, Target
 from treadle.compiler import ir
@@ -12,8 +12,6 @@ from treadle.compiler.passes.copying import copied
 from treadle.compiler.passes.resumable import resumable_if_needed
 from treadle.compiler.passes.waiting import waiting_loops
 from treadle.errors import UnsupportedError
-
-__all__ = ["emit", "primitives"]
 
 _CODES = {"i32": "i", "i64": "q", "f32": "f", "f64": "d"}
 _WORD_BYTES = 8

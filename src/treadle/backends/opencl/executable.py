@@ -14,7 +14,6 @@ from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.function import Config, OpenCLFunction
 from treadle.backends.opencl.mailbox import Mailbox, Reader
 from treadle.backends.opencl.source import Target
-from treadle.backends.opencl.traits import WARP
 from treadle.compiler import ir
 from treadle.errors import LaunchError, UnsupportedError
 
@@ -105,4 +104,4 @@ class OpenCLExecutable(OpenCLFunction, Executable):
             width = self.kernel.get_sub_group_info(self.device.cl_device, query, block)
         except (cl.Error, AttributeError):  # Before OpenCL 2.1, only a required width is known.
             return self.device.target.sub_groups == "intel"
-        return bool(width == WARP)
+        return bool(width == ir.WARP_SIZE)

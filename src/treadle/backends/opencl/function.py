@@ -9,15 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from treadle.backends.code import Attributes, Function
 from treadle.backends.geometry import Geometry
 from treadle.backends.opencl.driver import cl
+from treadle.backends.opencl.source import NO_COOPERATION
 from treadle.errors import LaunchError, UnsupportedError
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
-
-NO_COOPERATION = (
-    "OpenCL has no cooperative launches or grid barriers, since its work-groups cannot wait for "
-    "each other: split the kernel in two"
-)
 
 
 class Config(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from treadle.backends.opencl.source import Target
+from treadle.backends.opencl.source import NO_COOPERATION, Target
 from treadle.compiler import folding, ir
 from treadle.compiler.passes.dead_code import remove_dead_code
 from treadle.compiler.types import float32, float64
@@ -34,9 +34,7 @@ def check_supported(program: ir.Program, target: Target) -> None:
             hint = "use float32 arrays, and td.float32(x) where a Python float meets an integer"
             _refuse(value, f"{target.name} has no float64", hint)
     if program.is_cooperative:
-        raise UnsupportedError(
-            f"{target.name} has no cooperative launches, as no OpenCL device has"
-        )
+        raise UnsupportedError(NO_COOPERATION)
 
 
 def _refuse(value: ir.Value, message: str, hint: str) -> NoReturn:

@@ -14,6 +14,10 @@ MAILBOX_BYTES = 16 + 8 * FAILURE_WORDS
 failed, the words in the log, and whether lines did not fit. A new mailbox is all zeros."""
 LOG_WORDS = 2 << 20
 """The uint64 of a log, which starts as zeros. A line is its site + 1, kernel and operands."""
+NO_COOPERATION = (
+    "OpenCL has no cooperative launches or grid barriers, since its work-groups cannot wait for "
+    "each other: split the kernel in two"
+)
 
 
 class Target(NamedTuple):
@@ -31,6 +35,8 @@ class Target(NamedTuple):
     demand the width. With Khronos's, only the built kernel can tell."""
     loses_rounds: bool = False
     """Whether its optimiser breaks resumable kernels, as PoCL 3.1's does and 7.1's does not."""
+    reorders_sums: bool = False
+    """Whether it vectorises a loop's float sum unasked, as Intel's CPU runtime does."""
     newer_standard: str = "CL2.0"
     """The OpenCL C that has Khronos's sub-groups. A device of OpenCL 3.0 need not know 2.0."""
 

@@ -8,12 +8,13 @@ from treadle.backends.interface import Hardware, Limits
 from treadle.backends.opencl.discovery import type_of, version_in
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.source import Target
+from treadle.compiler.ir import WARP_SIZE
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
 
-WARP = 32
 _POCL = "Portable Computing Language"
+_INTEL = "Intel(R) OpenCL"
 _INTEL_SUB_GROUP_SIZES = 0x4108
 
 
@@ -39,7 +40,7 @@ def target_of(device: Any) -> Target:
     has_intel = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= extensions
     has_khr = {"cl_khr_subgroups", "cl_khr_subgroup_shuffle"} <= extensions
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-    is_intel = has_intel and WARP in intel_sub_group_sizes(device)
+    is_intel = has_intel and WARP_SIZE in intel_sub_group_sizes(device)
     return Target(
         name=device.name.strip(),
         is_gpu=type_of(device) != "cpu",
@@ -49,6 +50,7 @@ def target_of(device: Any) -> Target:
         max_parameter_bytes=device.max_parameter_size,
         sub_groups="intel" if is_intel else "khr" if has_khr else "",
         loses_rounds=device.platform.name == _POCL and version_in(device.driver_version) < (7, 0),
+        reorders_sums=device.platform.name == _INTEL and type_of(device) == "cpu",
         newer_standard="CL3.0" if version_in(device.version) >= (3, 0) else "CL2.0",
     )
 
@@ -102,7 +104,7 @@ def attributes_of(device: OpenCLDevice) -> dict[str, int]:
         "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": limits.max_shared_bytes,
         "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": limits.max_shared_bytes,
         "TOTAL_CONSTANT_MEMORY": raw.max_constant_buffer_size,
-        "WARP_SIZE": WARP,
+        "WARP_SIZE": WARP_SIZE,
         "COMPUTE_CAPABILITY_MAJOR": hardware.compute_capability[0],
         "COMPUTE_CAPABILITY_MINOR": hardware.compute_capability[1],
         "MULTIPROCESSOR_COUNT": hardware.multiprocessor_count,
