@@ -140,8 +140,11 @@ def odd_gpu(monkeypatch):
     """A machine whose one device has an awkward name, and no readings."""
 
     def call(function, backend=None, *, timeout):
+        if function is not probes.survey:
+            return []
         is_found = backend == "opencl"
-        return {"devices": [GPU] * is_found, "reason": None if is_found else "[red]absent"}
+        reason = None if is_found else "[red]absent"
+        return {"devices": [GPU] * is_found, "reason": reason, "is_broken": False}
 
     monkeypatch.setattr(isolation, "call", call)
 
@@ -262,6 +265,13 @@ def verdicts(report):
     }
 
 
+@pytest.fixture
+def vendors(tmp_path, monkeypatch):
+    """The folder in which OpenCL's drivers are registered, with none."""
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    return tmp_path
+
+
 def test_doctor_tests_every_device(treadle):
     result = treadle("doctor", "--timeout", "100")
     assert (result.status, result.err) == (0, ""), result.out
@@ -272,13 +282,24 @@ def test_doctor_tests_every_device(treadle):
         assert f"NVML monitors driver {system.get_kernel_mode_driver_version()[0]}." in result.out
 
 
-def test_an_absent_back_end_fails_only_if_it_is_required(treadle, plant, only):
+def test_an_absent_back_end_fails_only_if_it_is_required(treadle, plant, only, vendors):
     plant("pyopencl", "raise ModuleNotFoundError(name='pyopencl')")
     only("opencl")
     for options, status, verdict in [([], 0, "absent"), (["--require", "opencl"], 1, "FAILED")]:
         result = treadle("doctor", *options)
         assert (result.status, verdicts(result.out)["opencl"]) == (status, [verdict])
         assert 'pip install ".[opencl]"' in result.out
+
+
+def test_a_broken_back_end_fails_and_a_driver_that_does_not_load_is_named(
+    treadle, plant, only, vendors
+):
+    plant("pyopencl", "raise RuntimeError('another ABI')")
+    (vendors / "lost.icd").write_text("libno_such_driver.so\n")
+    only("opencl")
+    result = treadle("doctor")
+    assert (result.status, verdicts(result.out)["opencl"]) == (1, ["FAILED", "note"])
+    assert re.search(r"another ABI.*\n.*lost\.icd does not load .*libno_such_driver", result.out)
 
 
 CRASH = """

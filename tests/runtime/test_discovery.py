@@ -53,6 +53,7 @@ def test_without_cuda_the_default_is_the_next_best_and_asking_says_why(
     machine(*state)
     assert in_threads(1, lambda _: td.Device()) == [td.Device("opencl:gpu,cpu")]
     assert td.get_devices("cuda") == ()
+    assert discovery.census().is_broken == (999 in state)
     for name in ("cuda", "gpu:99", "cuda:gpu:0", 99):
         with pytest.raises(td.UnsupportedError, match=advice):
             td.Device(name)

@@ -200,6 +200,7 @@ def test_a_broken_driver_hides_no_other(install, make, reason):
     install(make(), platform(fake("xeon", "cpu")))
     assert names([core.select_default_device()]) == ["native"]
     assert names(td.get_devices()) == ["native", "xeon"]
+    assert discovery.census().is_broken == ("broken" in reason)
     with pytest.raises(td.UnsupportedError, match=reason):
         Device("opencl:gpu")
 

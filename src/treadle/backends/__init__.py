@@ -14,6 +14,8 @@ class Census(NamedTuple):
 
     devices: tuple[BackendDevice, ...] = ()
     reason: str | None = None
+    is_broken: bool = False
+    """Whether something that is installed has failed, as opposed to being absent or too old."""
 
 
 class Kind(NamedTuple):

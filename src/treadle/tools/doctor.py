@@ -7,6 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import treadle
+from treadle.backends.opencl import registry
 from treadle.compiler import disk_cache
 from treadle.tools import isolation, probes
 from treadle.tools.terminal import add_timeout, make_console, printable
@@ -57,15 +58,17 @@ class Doctor:
             advice = "update, reinstall or remove the driver, or avoid it with TREADLE_DEVICE"
             self._report("FAILED", f"looking for devices: {failure}\n{advice}")
             return
-        if not survey["devices"]:
-            self._report("FAILED" if is_required else "absent", survey["reason"] or "no device")
-            return
-        for device in survey["devices"]:
+        devices, reason = survey["devices"], survey["reason"]
+        for device in devices:
             self._check_device(device)
-        if survey["reason"]:
-            self._report("note", survey["reason"])
-        if backend == "cuda":
+        if survey["is_broken"] or (is_required and not devices):
+            self._report("FAILED", reason or "no device")
+        elif reason:
+            self._report("note" if devices else "absent", reason)
+        if backend == "cuda" and devices:
             self._check_monitoring()
+        if backend == "opencl":
+            self._check_registry()
 
     def check_settings(self) -> None:
         self.console.print("\nsettings", style="bold")
@@ -93,6 +96,15 @@ class Doctor:
             self._report("ok", f"NVML monitors driver {self._ask(probes.start_monitoring)}")
         except isolation.Failure as failure:  # Kernels run without it.
             self._report("note", f"no monitoring: {failure}")
+
+    def _check_registry(self) -> None:
+        """Only notes, since container images register drivers that their host may not have."""
+        try:
+            faults = self._ask(registry.lost_drivers)
+        except isolation.Failure as failure:
+            faults = [f"loading the registered drivers: {failure}"]
+        for fault in faults:
+            self._report("note", fault)
 
     def _ask(self, probe: Callable[..., Any], *arguments: str) -> Any:
         return isolation.call(probe, *arguments, timeout=self.timeout)

@@ -32,6 +32,7 @@ class Survey(TypedDict):
 
     devices: list[Facts]
     reason: str | None
+    is_broken: bool
 
 
 def survey(backend: str) -> dict[str, Any]:
@@ -40,7 +41,8 @@ def survey(backend: str) -> dict[str, Any]:
         {name: getattr(device, name) for name in Facts.__annotations__}
         for device in td.get_devices(backend)
     ]
-    return {"devices": devices, "reason": backends.census(backend).reason}
+    _, reason, is_broken = backends.census(backend)
+    return {"devices": devices, "reason": reason, "is_broken": is_broken}
 
 
 def find_default() -> str:

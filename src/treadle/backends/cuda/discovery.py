@@ -25,10 +25,14 @@ AFTER_FORK = (
     "CUDA does not work in a process that was forked after its parent had started the driver: "
     "use multiprocessing's 'spawn' or 'forkserver' method, or Device('cpu') in the child"
 )
-_START_FAILURES = {
+NO_DRIVER = f"CUDA needs an NVIDIA GPU and its driver, and {LIBRARY} was not found: install it"
+NOT_A_DRIVER = f"the {LIBRARY} that was found is not NVIDIA's driver: take it off the library path"
+_ABSENCES = {
     3: AFTER_FORK,
     34: f"the {LIBRARY} that was found is the toolkit's stub: take it off the library path",
     100: "NVIDIA's driver sees no GPU: check CUDA_VISIBLE_DEVICES and nvidia-smi",
+}
+_FAULTS = {
     803: "NVIDIA's library and kernel module differ in version: restart, or reinstall the driver",
 }
 
@@ -60,36 +64,39 @@ def gpus() -> tuple[CudaDevice, ...]:
 
 @cache
 def _census() -> Census:
-    if reason := _obstacle():
-        return Census(reason=reason)
+    if obstacle := _obstacle():
+        return obstacle
     try:
         from treadle.backends.cuda.device import all_devices
 
         return Census(all_devices())
     except (ImportError, OSError) as error:
-        return Census(reason=f"cuda-bindings does not load ({error}): reinstall it")
+        reason = f"cuda-bindings does not load ({error}): reinstall it"
     except (CUDAError, RuntimeError) as error:  # The bindings raise the second for a missing call.
-        return Census(reason=f"NVIDIA's driver cannot describe its GPUs ({error}): run nvidia-smi")
+        reason = f"NVIDIA's driver cannot describe its GPUs ({error}): run nvidia-smi"
+    return Census(reason=reason, is_broken=True)
 
 
-def _obstacle() -> str | None:
+def _obstacle() -> Census | None:
+    """The empty census, if the driver does not start."""
     try:
         library = ctypes.CDLL(LIBRARY)
     except OSError:
-        return f"CUDA needs an NVIDIA GPU and its driver, and {LIBRARY} was not found: install it"
+        return Census(reason=NO_DRIVER)
     if not (hasattr(library, "cuDriverGetVersion") and hasattr(library, "cuInit")):
-        return f"the {LIBRARY} that was found is not NVIDIA's driver: take it off the library path"
+        return Census(reason=NOT_A_DRIVER)
     number = ctypes.c_int()
     status = library.cuDriverGetVersion(ctypes.byref(number))
     if not status:
         if problem := version_problem((number.value // 1000, number.value % 1000 // 10)):
-            return problem
+            return Census(reason=problem)
         status = library.cuInit(0)
     if not status:
         return None
-    return _START_FAILURES.get(
-        status, f"NVIDIA's driver failed with error {status}: run nvidia-smi"
-    )
+    if status in _ABSENCES:
+        return Census(reason=_ABSENCES[status])
+    unknown = f"NVIDIA's driver failed with error {status}: run nvidia-smi"
+    return Census(reason=_FAULTS.get(status, unknown), is_broken=True)
 
 
 def version_problem(driver: tuple[int, int]) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle.backends import Census
 from treadle.compiler.cache import compile_lock
@@ -19,6 +19,14 @@ NO_DRIVER = (
 )
 
 
+class _Survey(NamedTuple):
+    """PyOpenCL's devices that treadle can use, and the reasons for those that it cannot."""
+
+    devices: list[Any]
+    lacks: list[str]
+    faults: list[str]
+
+
 @cache
 def census() -> Census:
     """The devices in the drivers' order, and why any are left out. This starts the drivers."""
@@ -29,7 +37,7 @@ def census() -> Census:
 def may_have(device_type: str) -> bool:
     """Whether the drivers list such a device. Unlike the census, this loads no back end."""
     with compile_lock:
-        return any(type_of(device) == device_type for device in _survey()[0])
+        return any(type_of(device) == device_type for device in _survey().devices)
 
 
 def is_running() -> bool:
@@ -50,8 +58,8 @@ def type_of(device: Any) -> str:
 
 @cache
 def _census() -> Census:
-    listed, reasons = _survey()
-    devices = []
+    listed, lacks, found_faults = _survey()
+    devices, faults = [], [*found_faults]
     for device in listed:
         from treadle.backends.opencl.device import OpenCLDevice
         from treadle.backends.opencl.driver import cl
@@ -59,44 +67,47 @@ def _census() -> Census:
         try:
             devices.append(OpenCLDevice(device))
         except cl.Error as error:
-            reasons += (f"{device.name.strip()} is broken ({error}): reinstall its driver",)
-    return Census(tuple(devices), "; ".join(reasons) or (None if devices else NO_DRIVER))
+            faults.append(f"{device.name.strip()} is broken ({error}): reinstall its driver")
+    reason = "; ".join(faults + lacks) or (None if devices else NO_DRIVER)
+    return Census(tuple(devices), reason, is_broken=bool(faults))
 
 
 @cache
-def _survey() -> tuple[tuple[Any, ...], tuple[str, ...]]:
-    """PyOpenCL's devices that treadle can use, and the reasons for those that it cannot."""
+def _survey() -> _Survey:
+    devices, lacks, faults = survey = _Survey([], [], [])
     try:
         from treadle.backends.opencl.driver import cl  # From here on, forks are noticed.
     except Exception as error:  # A build for another NumPy can raise nearly anything.
-        is_absent = isinstance(error, ModuleNotFoundError) and error.name == "pyopencl"
-        broken = f"PyOpenCL does not load ({error}): reinstall it"
-        return (), (NO_PACKAGE if is_absent else broken,)
+        if isinstance(error, ModuleNotFoundError) and error.name == "pyopencl":
+            lacks.append(NO_PACKAGE)
+        else:
+            faults.append(f"PyOpenCL does not load ({error}): reinstall it")
+        return survey
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
-        is_absent = error.code == cl.status_code.PLATFORM_NOT_FOUND_KHR
-        return (), (NO_DRIVER if is_absent else f"OpenCL failed to start: {error}",)
-    devices, reasons = [], []
+        if error.code != cl.status_code.PLATFORM_NOT_FOUND_KHR:
+            faults.append(f"OpenCL failed to start: {error}")
+        return survey
     for platform in platforms:
         name = "an OpenCL platform"
         try:
             name = f"the OpenCL platform {platform.name!r}"
             found = platform.get_devices()
         except cl.Error as error:
-            reasons.append(f"{name} is broken ({error}): reinstall or remove its driver")
+            faults.append(f"{name} is broken ({error}): reinstall or remove its driver")
             continue
         if not found:
-            reasons.append(f"{name} has no devices")
+            lacks.append(f"{name} has no devices")
         for device in found:
             try:
                 if flaw := _flaw(device):
-                    reasons.append(f"{device.name.strip()} {flaw}")
+                    lacks.append(f"{device.name.strip()} {flaw}")
                 else:
                     devices.append(device)
             except cl.Error as error:
-                reasons.append(f"a device of {name} is broken ({error}): reinstall its driver")
-    return tuple(devices), tuple(reasons)
+                faults.append(f"a device of {name} is broken ({error}): reinstall its driver")
+    return survey
 
 
 def _flaw(device: Any) -> str | None:
