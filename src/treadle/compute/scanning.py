@@ -311,9 +311,9 @@ def scan_tiles(
         prefix = link(
             plan, chain, shfl_sync(ALL, through, warps - 1), combine, _initial(plan, init)
         )
-        if lane * piece < length:
-            if init is not None or blockIdx.x > 0:
-                before = combine(prefix, before) if lane > 0 else prefix
+        if lane * piece < length and (init is not None or blockIdx.x > 0):
+            before = combine(prefix, before) if lane > 0 else prefix
+        if lane < warps:
             write(prefixes, lane, before)
     syncthreads()
     prefix, has_prefix = read(prefixes, warp), init is not None or blockIdx.x + warp > 0

@@ -46,6 +46,23 @@ def number_of(state: State, event: Event, lane: int) -> int:
     return number
 
 
+def is_all_set(state: State, at: int, slot: int) -> bool:
+    """Of the array of the quiet read at a place in the log. It stays so until the next barrier."""
+    log, block = state.log, state.blocks[slot]
+    place = (
+        log[at + EVENT_WORDS + first_of(log[at] >> 32)] if log[at + 4] == SCATTERED else log[at + 3]
+    )
+    region = state.regions[_array_at(state, place)]
+    if region.surveyed != block.time + slot:  # Blocks may pass a barrier at one time.
+        first, is_unset = region.first + slot * region.cells, region.space != SHARED
+        for start in range(0, region.cells, 32):
+            cell = first + start + threadIdx.x
+            latest = max(state.shadow[WRITE, cell], state.shadow[ATOMIC, cell])
+            is_unset |= (latest < block.born) & (start + threadIdx.x < region.cells)
+        region.surveyed, region.is_all_set = block.time + slot, not any_sync(_ALL, is_unset)
+    return bool(region.is_all_set)
+
+
 def check_access(state: State, event: Event, size: int) -> None:
     lanes, step = event.lanes, state.log[event.at + 4]
     first, last = first_of(lanes), 63 - int(clz(lanes))

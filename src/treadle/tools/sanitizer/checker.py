@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treadle.backends.native.tracing import EVENT_WORDS, SCATTERED
 from treadle.tools.sanitizer import events, ordering
-from treadle.tools.sanitizer.accesses import check_access, number_of
+from treadle.tools.sanitizer.accesses import check_access, is_all_set, number_of
 from treadle.tools.sanitizer.ordering import Event, first_of, record_of, report
 from treadle.tools.sanitizer.state import (
     BARRIERS_DIFFER,
@@ -15,32 +15,39 @@ from treadle.tools.sanitizer.state import (
     State,
 )
 
-_LOW_HALF = 0xFFFFFFFF
+_LOW_HALF, _KIND = 0xFFFFFFFF, (1 << events.SIZE_SHIFT) - 1
 
 
 def check_log(state: State) -> None:
     log, launch, at, block, slot = state.log, state.launch[0], 1, -1, 0
     while at < log[0] and launch.fault <= UNINITIALISED:
-        tag, lanes = log[at] & _LOW_HALF, log[at] >> 32 & _LOW_HALF
         if log[at + 1] >> 10 != block:
             block = log[at + 1] >> 10
-            slot = block % launch.live_blocks
+            slot = block % launch.live_blocks & _LOW_HALF
             if state.blocks[slot].number != block:
                 ordering.enter(state, block, slot)
-        kind, thread = tag & (1 << events.SIZE_SHIFT) - 1, log[at + 1] & 1023
-        who = (block << launch.block_shift | thread) << launch.thread_shift
-        record = launch.now | who | tag >> events.SITE_SHIFT << 2 | kind & 3
-        event = Event(at, kind, lanes, block, slot, thread, record)
-        warp = state.warps[slot, thread >> 5]
-        if late := lanes & warp.absent:
-            culprit = record_of(state, event, first_of(late))
-            report(state, LANE_ABSENT, warp.absent_from, culprit, warp.absent_mask)
-        if kind < events.BLOCK_FENCE:
-            check_access(state, event, 1 << (tag >> events.SIZE_SHIFT & 7))
-        else:
-            _synchronise(state, event)
-        at += EVENT_WORDS + (32 if log[at + 4] == SCATTERED else 0)
+        if log[at] & _KIND != events.QUIET_READ or not is_all_set(state, at, slot):
+            _check_event(state, at, block, slot)
+        # The masks here spare every use of these indices the test for a negative one.
+        at = at + EVENT_WORDS + (32 if log[at + 4] == SCATTERED else 0) & _LOW_HALF
     log[0] = 1
+
+
+def _check_event(state: State, at: int, block: int, slot: int) -> None:
+    log, launch = state.log, state.launch[0]
+    tag, lanes, thread = log[at] & _LOW_HALF, log[at] >> 32 & _LOW_HALF, log[at + 1] & 1023
+    kind = events.READS if tag & _KIND == events.QUIET_READ else tag & _KIND
+    who = (block << launch.block_shift | thread) << launch.thread_shift
+    record = launch.now | who | tag >> events.SITE_SHIFT << 2 | kind & 3
+    event = Event(at, kind, lanes, block, slot, thread, record)
+    warp = state.warps[slot, thread >> 5]
+    if late := lanes & warp.absent:
+        culprit = record_of(state, event, first_of(late))
+        report(state, LANE_ABSENT, warp.absent_from, culprit, warp.absent_mask)
+    if kind < events.BLOCK_FENCE:
+        check_access(state, event, 1 << (tag >> events.SIZE_SHIFT & 7))
+    else:
+        _synchronise(state, event)
 
 
 def _synchronise(state: State, event: Event) -> None:
@@ -49,14 +56,14 @@ def _synchronise(state: State, event: Event) -> None:
         ordering.fence(state, event)
     elif event.kind == events.ARRIVAL:
         record = record_of(state, event, first_of(event.lanes))
-        state.arrivals[event.slot, event.thread] = block.time
         if not block.arrival:
             block.arrival = record
         elif (block.arrival ^ record) & (1 << state.launch[0].thread_shift) - 1:
             report(state, BARRIERS_DIFFER, record, block.arrival, 0)
     elif event.kind <= events.GRID_BARRIER:
-        if state.arrivals[event.slot, event.thread] == block.time:
+        if max(state.departures[event.slot, event.thread], block.born) == block.time:
             ordering.pass_barrier(state, event)
+        state.departures[event.slot, event.thread] = block.time
     elif event.kind == events.WARP_ARRIVAL:
         warp.waiting |= event.lanes
     else:

@@ -15,8 +15,10 @@ WRITES, IS_ATOMIC, READS = 1, 2, 4
 
 BLOCK_FENCE, DEVICE_FENCE = 8, 9
 ARRIVAL = 10
-"""At any barrier of a block, a cluster or a grid. One of the next three follows it."""
+"""At a barrier, if threads might be at different ones. The next three are on leaving one."""
 BLOCK_BARRIER, CLUSTER_BARRIER, GRID_BARRIER = 11, 12, 13
 WARP_ARRIVAL, WARP_BARRIER = 14, 15
 EXCHANGE = 16
 """A shuffle, a vote or a match. It orders no memory."""
+QUIET_READ = 16 + READS
+"""Of one shared array, which nothing writes between the same two barriers."""

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.builder import Builder
 from treadle.compiler.passes.copying import copied
 from treadle.compiler.passes.dead_code import remove_dead_code
+from treadle.compiler.passes.waiting import has_divergent_barrier
 from treadle.compiler.types import int64, sized
 from treadle.errors import UnsupportedError
 from treadle.tools.sanitizer import events
+from treadle.tools.sanitizer.phases import quiet_reads
 
 _DEPARTURES = {
     "barrier": events.BLOCK_BARRIER,
@@ -33,12 +36,16 @@ class Use(NamedTuple):
 
 class Instrumented(NamedTuple):
     program: ir.Program
-    """Its last parameter is the log's address."""
+    """It also takes the log's address, and the `bits_of` the arrays whose reads could be faults."""
     sites: list[ir.Value]
     """The operations that log. Their numbers start from 1."""
     arrays: list[ir.Value]
     """By their numbers: a parameter or an "allocate"."""
     uses: list[Use]
+
+
+def bits_of(arrays: Iterable[int]) -> int:
+    return sum({1 << number % 63 for number in arrays})
 
 
 def instrument(program: ir.Program) -> Instrumented:
@@ -51,6 +58,7 @@ class _Instrumenter:
     def __init__(self, program: ir.Program) -> None:
         self.program = program
         self.log = ir.Value("param", ir.address, attr="log")
+        self.watched = ir.Value("param", int64, attr="watched")
         self.out = Builder([])
         self.sites: list[ir.Value] = []
         self.used = {arg for user in ir.walk([program.root]) for arg in user.args}
@@ -63,10 +71,12 @@ class _Instrumenter:
         self.uses: dict[int, Use] = defaultdict(Use)
         self.places: dict[ir.Value, ir.Value] = {}
         """The twin of each address, which says what array it is."""
+        self.may_part = has_divergent_barrier(program)
+        self.quiet = quiet_reads(program, self.memories_at)
 
     def run(self) -> Instrumented:
         self.rewrite(self.program.root.bodies[0])
-        program = self.program._replace(params=(*self.program.params, self.log))
+        program = self.program._replace(params=(*self.program.params, self.log, self.watched))
         uses = [self.uses[n] for n in range(len(self.arrays))]
         return Instrumented(program, self.sites, self.arrays, uses)
 
@@ -101,7 +111,7 @@ class _Instrumenter:
         if op in ("load", "store", "atomic"):
             self.access(value)
             return
-        if op in _DEPARTURES or op == "syncwarp":
+        if (op in _DEPARTURES and self.may_part) or op == "syncwarp":
             self.trace(value, events.WARP_ARRIVAL if op == "syncwarp" else events.ARRIVAL)
         out.body.append(value)
         if op in _DEPARTURES:
@@ -133,8 +143,16 @@ class _Instrumenter:
         flags = [self.holds_already(value)] if compares else []
         out.body.append(value)
         flags += [self.holds_already(value)] if compares else []
+        if value in self.quiet and len(self.arrays_at(base)) == 1:
+            kind = events.QUIET_READ
         place = out.apply("add", self.place(base), offset)
-        self.trace(value, size.bit_length() - 1 << events.SIZE_SHIFT | kind, place, *flags)
+        tag = size.bit_length() - 1 << events.SIZE_SHIFT | kind
+        if kind == events.READS and value.attr.space == "global":
+            bits = out.apply("and", self.watched, ir.constant(int64, bits_of(self.arrays_at(base))))
+            with out.when(out.apply("ne", bits, ir.ZERO)):
+                self.trace(value, tag, place)
+        else:
+            self.trace(value, tag, place, *flags)
 
     def kind_of(self, access: ir.Value) -> int:
         if access.op == "atomic":
@@ -161,6 +179,11 @@ class _Instrumenter:
             pending += (fresh := dict.fromkeys(s for s in sources if s not in found))
             found |= fresh
         return [self.numbers[_identity(v)] for v in found if v.op in ("param", "allocate")]
+
+    def memories_at(self, shared: ir.Value) -> list[ir.Allocation | None]:
+        """All arrays that are sized at launch are one."""
+        allocations = (self.arrays[number].attr for number in self.arrays_at(shared))
+        return [None if array.size is None else array for array in allocations]
 
     def trace(
         self, site: ir.Value, kind: int, number: ir.Value = ir.ZERO, *flags: ir.Value

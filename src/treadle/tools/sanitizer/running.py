@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from treadle.backends.code import Attributes, Executable
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import BackendDevice, KernelFailure, View
@@ -18,9 +20,9 @@ from treadle.errors import TreadleError, UnsupportedError
 from treadle.kernel.variants import Variant, compiling, find_variant
 from treadle.tools.sanitizer import checker
 from treadle.tools.sanitizer.findings import Finding
-from treadle.tools.sanitizer.instrumenting import Instrumented, instrument
+from treadle.tools.sanitizer.instrumenting import Instrumented, bits_of, instrument
 from treadle.tools.sanitizer.shadow import Shadow, arrays_in
-from treadle.tools.sanitizer.state import UNINITIALISED, State
+from treadle.tools.sanitizer.state import UNINITIALISED, UNWRITTEN, State
 from treadle.tools.sanitizer.unwritten import Unwritten
 
 _ONE_WARP = Geometry((1, 1, 1), (32, 1, 1), 0)
@@ -90,8 +92,8 @@ class _Sanitized(Executable):
         launch, code, shape, reader = self._code.configure(geometry)
 
         def run(code: bytes, shape: Any, values: tuple[Any, ...], cancel: int, reader: Any) -> None:
-            def start(log: int, take_records: Callable[[int], None]) -> None:
-                launch(code, shape, (*values, log), cancel, take_records)
+            def start(log: int, watched: int, take_records: Callable[[int], None]) -> None:
+                launch(code, shape, (*values, log, watched), cancel, take_records)
 
             self._watch(start, geometry, values, reader)
 
@@ -126,7 +128,8 @@ class _Sanitized(Executable):
             raise_above(UNINITIALISED)
 
         try:
-            start(address_of(shadow.log), take_records)
+            watched = bits_of(np.flatnonzero(state.regions["space"] != UNWRITTEN).tolist())
+            start(address_of(shadow.log), watched, take_records)
             raise_above(0)
         finally:
             shadow.end()

@@ -152,7 +152,7 @@ class Shadow:
             )
             for n in group:
                 origin = low - arguments[n].address
-                regions[n] = space, first, 0, shift, origin, *arguments[n].extent
+                regions[n] = space, first, 0, shift, origin, *arguments[n].extent, 0, 0
             first += (high - low) // granule * is_watched
         return first, unset
 
@@ -169,6 +169,6 @@ def _place_allocations(
         is_local = array and array.space == "local"
         granule = min(kernel.uses[n].granule for n in group)
         cells, space = -(-size // granule), layout.LOCAL if is_local else layout.SHARED
-        regions[group] = space, first, cells, granule.bit_length() - 1, 0, 0, size
+        regions[group] = space, first, cells, granule.bit_length() - 1, 0, 0, size, 0, 0
         first += cells * live * (math.prod(shape.block) if is_local else 1)
     return first

@@ -25,7 +25,8 @@ LAUNCH = _words(
 )
 REGION = _words(
     "space first cells "  # Its first cell, and how many each block or thread has.
-    "shift origin start stop"  # log2 of a cell's bytes, cell 0's offset, and the offsets it has.
+    "shift origin start stop "  # log2 of a cell's bytes, cell 0's offset, and the offsets it has.
+    "surveyed is_all_set"  # For shared memory: a block's time, and what was so then.
 )
 """Where an array's shadow is."""
 BLOCK = _words("number born time cluster_time arrival acquired spreading")
@@ -53,8 +54,8 @@ class State(NamedTuple):
     # These have a place for each block that is alive, or for each of its warps or threads.
     blocks: Any
     warps: Any
-    arrivals: Any
-    """The block's time when a thread last came to a barrier."""
+    departures: Any
+    """The block's time when a thread last left a barrier."""
     known: Any
     """For each lane of a thread's warp: the time of its accesses that partial barriers ordered."""
     acquired: Any
