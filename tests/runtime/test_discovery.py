@@ -1,5 +1,6 @@
 """Finding NVIDIA's GPUs, what a user is told when there are none, and which drivers start."""
 
+import ctypes
 import os
 import sys
 from types import SimpleNamespace
@@ -26,7 +27,8 @@ def machine(monkeypatch):
 
         package = bindings and SimpleNamespace(__version__=bindings)
         monkeypatch.setitem(sys.modules, "cuda.bindings", package)
-        monkeypatch.setattr(discovery.ctypes, "CDLL", load)
+        # The real module stays as it is, since LLVM may be yet to load.
+        monkeypatch.setattr(discovery, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": load}))
         monkeypatch.setattr(discovery, "census", discovery._census.__wrapped__)
         monkeypatch.delenv("TREADLE_DEVICE", raising=False)
 
