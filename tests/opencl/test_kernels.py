@@ -64,6 +64,33 @@ def test_the_host_computes_what_follows_from_arguments_in_float64(modest, rng):
     assert "double" not in step.inspect(x, 0.3, 7, stage="source")
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "s = 0.1 if i % 2 else 0.7",
+        "s = dt if i % 3 else 2 * dt if i % 2 else 1e300",
+        "s = 0.1\nif i % 2:\n    x[i] += 1\n    s = dt / 3",
+        "s, t = 0.1, dt\nfor _ in range(i): s, t = t, s",
+    ],
+)
+def test_a_choice_between_python_floats_needs_no_float64(modest, rng, choice):
+    kernel = kernel_of("x, dt", f"i = td.grid(1)\n{choice}\nx[i] *= s")
+    x = rng.random(32, np.float32)
+    expected = x.copy()
+    kernel[1, 32](x, 0.3)
+    with td.Device("cpu"):
+        kernel[1, 32](expected, 0.3)
+    assert_array_equal(x, expected)
+
+
+def test_a_choice_that_is_also_stored_keeps_its_digits(modest):
+    x, y = np.zeros(2), np.zeros(2, np.float32)
+    kernel_of("x, y", "i = td.grid(1)\nx[i] = 0.1 if i else 0.7")[1, 2](x, y)
+    assert x.tolist() == [0.7, 0.1]
+    with pytest.raises(td.UnsupportedError, match="no float64"):
+        kernel_of("x, y", "i = td.grid(1)\nx[i] = y[i] = 0.1 if i else 0.7")[1, 2](x, y)
+
+
 @pytest.mark.parametrize("decimals", [-1, 2, 5])
 def test_rounding_to_decimals_needs_no_float64(modest, rng, decimals):
     x = rng.uniform(-99, 99, 64).astype(np.float32)

@@ -6,6 +6,7 @@ from treadle.backends.c.lockstep import LockstepPrinter
 from treadle.backends.c.subscripts import use_subscripts
 from treadle.backends.opencl.dialect import dialect_of
 from treadle.backends.opencl.limits import Compute, check_supported, leave_float64_to_host
+from treadle.backends.opencl.narrowing import narrow_choices
 from treadle.backends.opencl.source import LOG_WORDS, Parameter, Source, Target
 from treadle.compiler import ir
 from treadle.compiler.passes.copying import copied
@@ -22,6 +23,7 @@ def emit(program: ir.Program, target: Target) -> Source:
     """The source of a specialised program."""
     program, derived = copied(program), dict[ir.Value, Compute]()
     if not target.has_float64:
+        narrow_choices(program)
         program, derived = leave_float64_to_host(program)
     check_supported(program, target)
     plain, program = program, resumable_if_needed(program, waiting_loops(program))

@@ -12,7 +12,7 @@ from treadle.backends.interface import Submit
 from treadle.backends.opencl import arguments, building, driver, emitter
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.function import Config, OpenCLFunction
-from treadle.backends.opencl.mailbox import Mailbox, Reader
+from treadle.backends.opencl.mailbox import Reader
 from treadle.backends.opencl.source import Target
 from treadle.compiler import ir
 from treadle.errors import LaunchError, UnsupportedError
@@ -35,6 +35,7 @@ class OpenCLExecutable(OpenCLFunction, Executable):
         if self._source.uses_sub_groups and not self._has_warps(program.block):
             self._build(program, device, device.target._replace(sub_groups=""))
         self.reader = Reader(program.name, self._source.sites)
+        self._setter: arguments.Setter | None = None
         self._has_mailbox = any(p.role == "mailbox" for p in self._source.parameters)
 
     @property
@@ -73,7 +74,7 @@ class OpenCLExecutable(OpenCLFunction, Executable):
                         queue.take_turn()
                     if has_mailbox:
                         mailbox = mailboxes.get(current_thread()) or device.mailboxes.open(queue)
-                    self._set_arguments(values, shared_bytes, mailbox)
+                    (self._setter or self._make_setter(values))(values, shared_bytes, mailbox)
                     last, cl_queue = queue.last, queue.cl_queue
                     queue.last = event = launch(cl_queue, kernel, global_size, local_size)
                     if is_brief and (last is queue.awaited or last is None):
@@ -86,11 +87,10 @@ class OpenCLExecutable(OpenCLFunction, Executable):
 
         return submit
 
-    def _set_arguments(self, values: tuple[Any, ...], shared: int, mailbox: Mailbox | None) -> None:
-        """The first call learns which words arrive together, and puts that code in its place."""
-        setter = arguments.setter(self, self._source, values)
-        vars(self)["_set_arguments"] = setter
-        setter(values, shared, mailbox)
+    def _make_setter(self, values: tuple[Any, ...]) -> arguments.Setter:
+        """Only the first launch tells which words arrive together."""
+        self._setter = arguments.setter(self, self._source, values)
+        return self._setter
 
     def _build(self, program: ir.Program, device: OpenCLDevice, target: Target) -> None:
         self._source = source = emitter.emit(program, target)
