@@ -251,6 +251,63 @@ BEYOND_OPENCL = {
             a[i] += b[255 - i]
        +    td.cg.this_grid().sync()
     """, blocks=4),
+    "a grid barrier that comes too early": Bug(rf"race on b\[.*{BLOCKS}", """
+        td.cg.this_grid().sync()
+        b[i] = i + 1
+       +td.cg.this_grid().sync()
+        a[i] = b[i % 64]
+    """, blocks=2),
+    "a counter that is read while other blocks add": Bug(rf"race on flag\[0\].*{BLOCKS}", """
+        if i == 0:
+       -    b[0] = flag[0]
+       +    b[0] = td.ldcv(flag, 0)
+        td.syncthreads()
+        td.atomic.add(flag, 0, 1)
+    """, blocks=2),
+    "a flag that the last thread sets too early": Bug(rf"race on b\[.*{BLOCKS}", """
+        b[i] = i
+        td.threadfence()
+       +td.syncthreads()
+        if t == 63 and td.atomic.add(flag, 0, 1):
+            a[0] = b[0]
+    """, blocks=2),
+    "a fence after the flag, in a loop": Bug(rf"race on b\[1\].*{BLOCKS}", """
+        if i == 0:
+            for k in range(2):
+                b[k] = 7
+       +        td.threadfence()
+                td.atomic.add(flag, 0, 1)
+       -        td.threadfence()
+        elif t == 0 and td.ldcv(flag, 0) == 2:
+            a[1] = b[1]
+    """, blocks=2),
+    "a block's last thread that passes on with no fence": Bug(rf"race on b\[.*{BLOCKS}", """
+        b[i] = i
+        td.threadfence_block()
+        if td.atomic.add(flag, 1 + td.blockIdx.x, 1) == 63:
+       +    td.threadfence()
+            if td.atomic.add(flag, 0, 1) == 2:
+                a[0] = b[:192].sum()
+    """, blocks=3),
+    "a counter that is reset by any block but the last": Bug(rf"race on flag\[0\].*{BLOCKS}", """
+       -if t == 0 and td.atomic.add(flag, 0, 1) == 2:
+       +if t == 0 and td.atomic.add(flag, 0, 1) == 3:
+            flag[0] = 0
+    """, blocks=4),
+    "a flag that is cleared with no wait": Bug(rf"race on flag\[0\].*{BLOCKS}", """
+        if i == 0:
+            td.atomic.exch(flag, 0, 1)
+        elif t == 0:
+       +    while td.ldcv(flag, 0) == 0:
+       +        pass
+            flag[0] = 0
+    """, blocks=2),
+    "an update that is swapped in blindly": Bug(r"race on flag\[0\]", """
+        old = flag[0]
+       -td.atomic.exch(flag, 0, old + 3)
+       +while (seen := td.atomic.cas(flag, 0, old, old + 3)) != old:
+       +    old = seen
+    """),
     "shared memory that is taken to be zero": Bug(rf"s\[0\] in shared memory {UNSET}", """
        +s[t] = 0
         td.syncthreads()
@@ -263,7 +320,7 @@ BEYOND_OPENCL = {
         b[i] = s[t]
     """, blocks=2),
     "a tile whose edge is not loaded": Bug(rf"tile\[7, 7\] in shared memory {UNSET}", """
-        tile = td.shared.array((8, 8), td.float32)
+        _, tile = td.shared.array(shape=(1, 2), dtype=int), td.shared.array((8, 8), td.float32)
        +tile[t // 8, t % 8] = 0
         if t < 63:
             tile[t // 8, t % 8] = a[t]

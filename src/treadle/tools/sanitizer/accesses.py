@@ -9,7 +9,7 @@ from treadle.lang.bits import clz
 from treadle.lang.indices import threadIdx
 from treadle.lang.lanes import any_sync
 from treadle.tools.sanitizer import events, ordering
-from treadle.tools.sanitizer.events import IS_ATOMIC, READS, WRITES
+from treadle.tools.sanitizer.events import IS_ATOMIC, OBSERVES, READS, WRITES
 from treadle.tools.sanitizer.ordering import (
     Event,
     Horizon,
@@ -35,6 +35,8 @@ from treadle.tools.sanitizer.state import (
 )
 
 _ALL = 0xFFFFFFFF
+_KIND = WRITES | IS_ATOMIC
+"""What a record keeps of an access's kind."""
 
 
 def number_of(state: State, event: Event, lane: int) -> int:
@@ -78,7 +80,7 @@ def check_access(state: State, event: Event, size: int) -> None:
                 cell = _cell(state, event, region, place, first) - first + threadIdx.x
                 if _add_if_plain(state, event, region.space, cell):
                     return
-            elif step == 0 and event.kind != WRITES and not signals:
+            elif step == 0 and event.kind != WRITES and region.space != LOCAL and not signals:
                 lanes = 1 << first | 1 << last  # The others are no farther from any thread.
     while lanes:
         _check_lane(state, event, size, first_of(lanes))
@@ -177,7 +179,9 @@ def _check_lane(state: State, event: Event, size: int, lane: int) -> None:
             if is_plainly_before(clock, other := shadow[row, cell], record):
                 before |= 1 << row
             elif _conflicts(event.kind, other):
-                if ordering.is_before(state, event, other, lane):
+                if _was_observed(clock, other, record, seen) or ordering.is_before(
+                    state, event, other, lane
+                ):
                     before |= 1 << row
                 elif not _repeats(state, event, other, lane):
                     report(state, RACE, record, other, place)
@@ -189,9 +193,18 @@ def _check_lane(state: State, event: Event, size: int, lane: int) -> None:
         ordering.pass_signal(state, event, lane, first)
 
 
+def _was_observed(clock: Horizon, other: int, record: int, seen: Any) -> bool:
+    """Whether it is an atomic write, and an atomic read of it came before this access."""
+    for read in (seen[OTHER], seen[FARTHER]):
+        is_later = read | clock.tick - 1 >= other
+        if is_later and read & _KIND == IS_ATOMIC and is_plainly_before(clock, read, record):
+            return other & _KIND == IS_ATOMIC | WRITES
+    return False
+
+
 def _repeats(state: State, event: Event, other: int, lane: int) -> bool:
     """Whether both are plain writes of one value, so that their order cannot matter."""
-    if event.kind != WRITES or other & (WRITES | IS_ATOMIC) != WRITES:
+    if event.kind != WRITES or other & _KIND != WRITES:
         return False
     flags, rival = state.log[event.at + 2], other - event.record >> state.launch[0].thread_shift
     is_beside = 0 <= rival < lane and event.lanes >> rival & 1
@@ -204,22 +217,32 @@ def _repeats(state: State, event: Event, other: int, lane: int) -> bool:
 def _add(
     shadow: Any, cell: int, clock: Horizon, kind: int, record: int, seen: Any, are_before: Any
 ) -> None:
-    """A write takes its row. What it displaces and does not follow is kept, as a read is."""
-    kept = record
-    if kind & IS_ATOMIC and kind & WRITES:
-        shadow[ATOMIC, cell], kept = record, 0 if are_before[ATOMIC] else seen[ATOMIC]
-        if seen[WRITE] == UNSET:
-            shadow[WRITE, cell] = 0
-    elif kind & WRITES:
-        shadow[WRITE, cell], kept = record, 0 if are_before[WRITE] else seen[WRITE]
-        for row in (ATOMIC, OTHER, FARTHER):
-            if are_before[row] & (seen[row] >= clock.grid):
-                shadow[row, cell] = 0
-    if kept == 0:
+    """Of three accesses, the two farthest apart race with every later one that any would."""
+    other, farther = seen[OTHER], seen[FARTHER]
+    if not kind & WRITES:
+        if are_before[OTHER]:
+            shadow[OTHER, cell] = record
+        elif are_before[FARTHER] | _is_farther(clock, other, record, farther):
+            shadow[FARTHER, cell] = record
         return
-    # Of three, the two that are farthest apart race with every later access that any would.
-    apart = distance(clock, seen[OTHER], seen[FARTHER])
-    if are_before[OTHER]:
-        shadow[OTHER, cell] = kept
-    elif are_before[FARTHER] | (distance(clock, seen[OTHER], kept) > apart):
-        shadow[FARTHER, cell] = kept
+    row = ATOMIC if kind & IS_ATOMIC else WRITE
+    shadow[row, cell] = record
+    if row == WRITE:
+        for earlier in (ATOMIC, OTHER, FARTHER):
+            if are_before[earlier] & (seen[earlier] >= clock.grid):
+                shadow[earlier, cell] = 0
+    elif seen[WRITE] == UNSET:
+        shadow[WRITE, cell] = 0
+    if kind & OBSERVES:  # What follows it follows the atomics before it: a ticket's counter.
+        if farther & _KIND == IS_ATOMIC | WRITES:
+            shadow[FARTHER, cell] = 0
+    elif not are_before[row] and are_before[FARTHER] | _is_farther(
+        clock, record, seen[row], farther
+    ):
+        shadow[FARTHER, cell] = seen[row]
+        if row == ATOMIC and farther > other and not farther & WRITES:
+            shadow[OTHER, cell] = farther  # The later read stands for both, against other atomics.
+
+
+def _is_farther(clock: Horizon, origin: int, record: int, rival: int) -> bool:
+    return distance(clock, origin, record) > distance(clock, origin, rival)

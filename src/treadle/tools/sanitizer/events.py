@@ -12,13 +12,15 @@ MAX_ARRAYS = 1 << 13
 
 # The kind of an access is a sum of these.
 WRITES, IS_ATOMIC, READS = 1, 2, 4
+OBSERVES = 8
+"""It is atomic and its result is used, so the thread may learn from it what others have done."""
 
-BLOCK_FENCE, DEVICE_FENCE = 8, 9
-ARRIVAL = 10
+BLOCK_FENCE, DEVICE_FENCE = 16, 17
+ARRIVAL = 18
 """At a barrier, if threads might be at different ones. The next three are on leaving one."""
-BLOCK_BARRIER, CLUSTER_BARRIER, GRID_BARRIER = 11, 12, 13
-WARP_ARRIVAL, WARP_BARRIER = 14, 15
-EXCHANGE = 16
+BLOCK_BARRIER, CLUSTER_BARRIER, GRID_BARRIER = 19, 20, 21
+WARP_ARRIVAL, WARP_BARRIER = 22, 23
+EXCHANGE = 24
 """A shuffle, a vote or a match. It orders no memory."""
-QUIET_READ = 16 + READS
+QUIET_READ = 25
 """Of one shared array, which nothing writes between the same two barriers."""

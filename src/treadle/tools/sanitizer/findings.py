@@ -111,8 +111,11 @@ class Finding:
         hint = _CLUSTER_HINT if reach == 2 and block // size == other_block // size else None
         if self._site(first) is self._site(second):
             hint = _SAME_LINE_HINT
+        hint = hint or _RACE_HINTS[reach]
+        if {first & 3, second & 3} == {0, events.IS_ATOMIC | events.WRITES}:
+            hint += "; or, if any of its values will do, read it with td.ldcv"
         heading = f"race on {self._item(place)}, between two {who}"
-        return heading, self._access(first), self._access(second), hint or _RACE_HINTS[reach]
+        return heading, self._access(first), self._access(second), hint
 
     def _position(self, record: int) -> tuple[int, int]:
         who = record % self.launch["tick"] >> self.launch["thread_shift"]
@@ -164,9 +167,13 @@ def _unravel(number: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
 
 def _name(allocation: ir.Value) -> str:
     """The variable that an array is first given to."""
-    span = allocation.span
-    found = span and re.search(r"(\w+)\s*(?::[^=]*)?=\s*$", span.text[: span.start])
-    return found[1] if found else f"<{allocation.attr.space} array>"
+    before = span.text[: span.start] if (span := allocation.span) else ""
+    while (flatter := re.sub(r"\([^()]*\)", "", before)) != before:
+        before = flatter
+    if found := re.search(r"(\w+(?:\s*,\s*\w+)*)\s*(?::[^=]*)?=((?:[^=,]*,)*)\s*$", before):
+        for name in found[1].split(",")[found[2].count(",") :]:
+            return name.strip()
+    return f"<{allocation.attr.space} array>"
 
 
 def _index(offset: int, array: Argument) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from treadle.compiler import ir
@@ -63,7 +63,10 @@ class _Instrumenter:
         self.sites: list[ir.Value] = []
         self.used = {arg for user in ir.walk([program.root]) for arg in user.args}
         self.sources = ir.phi_sources([program.root])
-        allocations = {op.attr: op for op in ir.operations([program.root]) if op.op == "allocate"}
+        operations = list(ir.operations([program.root]))
+        swaps = (op for op in operations if op.op == "atomic" and op.attr.kind == "cas")
+        self.guesses = {load for swap in swaps for load in self.guesses_of(swap)}
+        allocations = {op.attr: op for op in operations if op.op == "allocate"}
         self.arrays = [*(p for p in program.params if p.type is ir.address), *allocations.values()]
         if len(self.arrays) > events.MAX_ARRAYS:
             raise UnsupportedError(f"the sanitizer takes at most {events.MAX_ARRAYS} arrays")
@@ -155,13 +158,20 @@ class _Instrumenter:
             self.trace(value, tag, place, *flags)
 
     def kind_of(self, access: ir.Value) -> int:
+        observes = events.OBSERVES if access in self.used else 0
         if access.op == "atomic":
-            is_blind = access.attr.kind == "exch" and access not in self.used
-            return events.IS_ATOMIC | events.WRITES | events.READS * (not is_blind)
-        is_atomic = (access.op, access.attr.kind) in _POLLING
-        return events.IS_ATOMIC * is_atomic | (
-            events.READS if access.op == "load" else events.WRITES
-        )
+            is_blind = access.attr.kind == "exch" and not observes
+            return events.IS_ATOMIC | events.WRITES | observes | (0 if is_blind else events.READS)
+        plain = events.READS if access.op == "load" else events.WRITES
+        if (access.op, access.attr.kind) in _POLLING:
+            return events.IS_ATOMIC | plain | observes
+        return events.IS_ATOMIC | plain if access in self.guesses else plain
+
+    def guesses_of(self, cas: ir.Value) -> list[ir.Value]:
+        """A loop around a compare-and-swap starts from a plain read, which may be stale."""
+        base, _, expected, _ = cas.args
+        origins = self.origins(expected, lambda v: v.op in ("phi", "convert", "bitcast"))
+        return [value for value in origins if value.op == "load" and value.args[0] is base]
 
     def holds_already(self, store: ir.Value) -> ir.Value:
         out, (base, offset, item) = self.out, store.args
@@ -171,14 +181,20 @@ class _Instrumenter:
             item = out.emit("bitcast", bits, item)
         return out.apply("eq", present, item)
 
-    def arrays_at(self, address: ir.Value) -> list[int]:
-        """The numbers of the arrays that an address may be the start of."""
-        found = {address: None}
-        for value in (pending := [address]):
-            sources = (s for s in self.sources.get(value, value.args) if s.type is ir.address)
+    def origins(self, value: ir.Value, is_copy: Callable[[ir.Value], bool]) -> list[ir.Value]:
+        """A value, and all that reach it through copies."""
+        found = {value: None}
+        for copy in filter(is_copy, pending := [value]):
+            sources = self.sources.get(copy, copy.args)
             pending += (fresh := dict.fromkeys(s for s in sources if s not in found))
             found |= fresh
-        return [self.numbers[_identity(v)] for v in found if v.op in ("param", "allocate")]
+        return pending
+
+    def arrays_at(self, address: ir.Value) -> list[int]:
+        """The numbers of the arrays that an address may be the start of."""
+        origins = self.origins(address, lambda value: value.type is ir.address)
+        starts = (v for v in origins if v.type is ir.address and v.op in ("param", "allocate"))
+        return [self.numbers[_identity(start)] for start in starts]
 
     def memories_at(self, shared: ir.Value) -> list[ir.Allocation | None]:
         """All arrays that are sized at launch are one."""

@@ -3,7 +3,7 @@
 Barriers are exact. For fences, a vector clock for each of millions of threads would be too large.
 Instead each atomic cell has one of 63 bits. A thread *releases* that bit by writing the cell after
 a fence, and another *acquires* it by reading the cell. An access is then before those of the second
-thread if it is behind a fence, and its cluster has since released a bit that this thread has.
+thread if it is behind a fence and a release, and its cluster has released a bit that this one has.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ _HAS_FENCED = -(1 << 63)
 """The last bit, which only barriers pass on."""
 _NEVER = (1 << 63) - 1
 _WARP_SHIFT = 5
-_BY_THREAD, _BY_WARP, _BY_BLOCK, _BY_CLUSTER = range(4)
+_FOR_BLOCK, _FOR_DEVICE, _RELEASED = range(3)
+"""How accesses are covered: by a fence of either scope, or by an atomic write after one."""
 
 
 class Event(NamedTuple):
@@ -101,8 +102,8 @@ def is_before(state: State, event: Event, other: int, lane: int) -> bool:
     """By the rest of what can order two threads."""
     launch, thread = state.launch[0], event.thread + lane
     who = thread_of(state, other)
-    block = who >> launch.block_shift
-    cluster, is_same_block = block // launch.cluster_blocks, block == event.block
+    _, _, block, cluster = _groups_of(state, who)
+    is_same_block = block == event.block
     if cluster == event.block // launch.cluster_blocks:
         if other < state.blocks[event.slot].cluster_time:
             return True
@@ -111,22 +112,22 @@ def is_before(state: State, event: Event, other: int, lane: int) -> bool:
             return True
     if not launch.has_fences:
         return False
-    fenced, behind = state.fenced[0 if is_same_block else 1], 0
-    for level, key in enumerate((who, who >> _WARP_SHIFT, block, cluster)):
-        behind = max(behind, fenced[level, key % HASHED])
-    time, bits = state.released[cluster % HASHED]
-    return bool(other < min(behind, time) and bits & _acquired(state, event, thread))
+    fenced = _covered(state, _FOR_BLOCK, who)
+    if not is_same_block:
+        relayed = min(fenced, state.relayed[block % HASHED])
+        fenced = max(relayed, _covered(state, _FOR_DEVICE, who))
+    is_released = other < min(fenced, _covered(state, _RELEASED, who))
+    return bool(is_released and state.released[cluster % HASHED] & _acquired(state, event, thread))
 
 
 # Barriers.
 
 
 def enter(state: State, block: int, slot: int) -> None:
-    """A block is seen for the first time, and so is its cluster."""
-    launch, now, rank = state.launch[0], tick(state), block % state.launch[0].cluster_blocks
-    for other in range(launch.cluster_blocks):
-        place = slot - rank + other
-        state.blocks[place] = block - rank + other, now, now, 0, 0, 0, 0
+    """A block is seen for the first time, and so are all that run with it."""
+    launch, now = state.launch[0], tick(state)
+    for place in range(launch.live_blocks):
+        state.blocks[place] = block - slot + place, now, now, 0, 0, 0, 0
         for warp in range(state.warps.shape[1]):
             state.warps[place, warp] = 0, 0, 0, 0, 0, 0, 0, 0
             if launch.has_fences:
@@ -169,34 +170,55 @@ def pass_warp_barrier(state: State, event: Event, group: int, is_whole: bool) ->
 
 
 def fence(state: State, event: Event) -> None:
-    """It covers the thread's own accesses, and those that barriers have put before them."""
-    launch, now, block = state.launch[0], tick(state), state.blocks[event.slot]
-    warp = state.warps[event.slot, event.thread >> _WARP_SHIFT]
-    who, cluster = thread_of(state, event.record), event.block // launch.cluster_blocks
-    for scope in range(1 + (event.kind == events.DEVICE_FENCE)):
-        fenced = state.fenced[scope]
-        _raise_to(fenced[_BY_WARP], who >> _WARP_SHIFT, warp.time)
-        _raise_to(fenced[_BY_BLOCK], event.block, block.time)
-        _raise_to(fenced[_BY_CLUSTER], cluster, block.cluster_time)
-        for lane in range(32):
-            if event.lanes >> lane & 1:
-                _raise_to(fenced[_BY_THREAD], who + lane, now)
-                _learn(state, event, event.thread + lane, _HAS_FENCED)
-                if warp.has_groups:
-                    known = state.known[event.slot, event.thread + lane, threadIdx.x]
-                    _raise_to(fenced[_BY_THREAD], who + threadIdx.x, known)
+    now = state.launch[0].fence_time = tick(state)
+    for lane in range(32):
+        if event.lanes >> lane & 1:
+            _cover(state, _FOR_BLOCK, event, lane)
+            if event.kind == events.DEVICE_FENCE:
+                _cover(state, _FOR_DEVICE, event, lane)
+                if _acquired(state, event, event.thread + lane) & ~_HAS_FENCED:
+                    state.relayed[event.block % HASHED] = now
+            _learn(state, event, event.thread + lane, _HAS_FENCED)
 
 
 def pass_signal(state: State, event: Event, lane: int, cell: int) -> None:
     """What an atomic access acquires and releases."""
     thread, signal = event.thread + lane, cell % HASHED
-    if event.kind & events.READS:
+    if event.kind & events.OBSERVES:
         _learn(state, event, thread, state.signals[signal])
     if event.kind & events.WRITES and (bits := _acquired(state, event, thread)) < 0:
         own = 1 << cell % 63
-        released = state.released[event.block // state.launch[0].cluster_blocks % HASHED]
-        released[0], released[1] = tick(state), released[1] | own
+        _cover(state, _RELEASED, event, lane)
+        state.released[event.block // state.launch[0].cluster_blocks % HASHED] |= own
         state.signals[signal] |= own | bits & ~_HAS_FENCED
+
+
+def _cover(state: State, how: int, event: Event, lane: int) -> None:
+    """A thread's accesses up to the latest fence, and those that barriers have put before them."""
+    latest, block = state.launch[0].fence_time, state.blocks[event.slot]
+    warp, first = (
+        state.warps[event.slot, event.thread >> _WARP_SHIFT],
+        thread_of(state, event.record),
+    )
+    times = latest, warp.time, block.time, block.cluster_time
+    for level, key in enumerate(_groups_of(state, first + lane)):
+        _raise_to(state.covered[how, level], key, min(times[level], latest))
+    if warp.has_groups:
+        known = state.known[event.slot, event.thread + lane, threadIdx.x]
+        _raise_to(state.covered[how, 0], first + threadIdx.x, min(known, latest))
+
+
+def _covered(state: State, how: int, who: int) -> int:
+    time = 0
+    for level, key in enumerate(_groups_of(state, who)):
+        time = max(time, state.covered[how, level, key % HASHED])
+    return time
+
+
+def _groups_of(state: State, who: int) -> tuple[int, int, int, int]:
+    """A thread, its warp, its block and its cluster."""
+    block = who >> state.launch[0].block_shift
+    return who, who >> _WARP_SHIFT, block, block // state.launch[0].cluster_blocks
 
 
 def _raise_to(times: Any, key: int, time: int) -> None:

@@ -94,7 +94,7 @@ class Shadow:
             self._clear(max(end, self._rows.shape[1] - _MARGIN))
         now, last_tick = (int(self._launch[name][0]) for name in ("now", "tick"))
         start = (now + last_tick >> time_shift) + 1 << time_shift
-        times, sizes = (start, start, 1 << time_shift, start), (threads, cluster, live)
+        times, sizes = (start, start, 1 << time_shift, start, 0), (threads, cluster, live)
         self._launch[0] = *times, thread_shift, block_shift, *sizes, "fence" in ops, 0, 0, 0, 0
         for first, pattern in unset:
             cells = self._rows[layout.WRITE, first : first + pattern.size]
@@ -115,8 +115,9 @@ class Shadow:
             np.zeros((live, 32 * warps), np.int64),
             np.zeros((live, 32 * warps, 32), np.int64),
             np.zeros((live, 32 * warps), np.int64),
-            self._fenced,
+            self._covered,
             self._released,
+            self._relayed,
             self._signals,
         )
 
@@ -129,8 +130,8 @@ class Shadow:
 
     def _clear(self, cells: int) -> None:
         self._rows = _lazy_zeros(4, -(-cells // 512) * 512 + _MARGIN)
-        self._fenced = _lazy_zeros(2, 4, HASHED)
-        self._released, self._signals = _lazy_zeros(HASHED, 2), _lazy_zeros(HASHED)
+        self._covered = _lazy_zeros(3, 4, HASHED)
+        self._released, self._relayed, self._signals = _lazy_zeros(3, HASHED)
         self._launch[0] = 0
 
     def _place_arguments(

@@ -18,7 +18,7 @@ def _words(names: str) -> np.dtype[Any]:
 
 
 LAUNCH = _words(
-    "start now tick grid_time "  # Times, in the units of a record.
+    "start now tick grid_time fence_time "  # Times, in the units of a record.
     "thread_shift block_shift "  # Of a thread in a record, and of a block in a thread.
     "threads cluster_blocks live_blocks has_fences "
     "fault record other place"  # The finding.
@@ -36,7 +36,7 @@ WARP = _words("time has_groups waiting absent absent_from absent_mask acquired s
 UNWRITTEN, GLOBAL, SHARED, LOCAL = range(4)
 """The spaces. Nothing can go wrong with global memory that is all set, and only read."""
 WRITE, ATOMIC, OTHER, FARTHER = range(4)
-"""The rows of the shadow: the latest plain write, the latest atomic one, and two of the rest."""
+"""The shadow's rows: the latest plain write and atomic one, a read, and one more of any kind."""
 UNSET = 1
 """As the latest write, it marks global memory that nothing has written."""
 HASHED = 1 << 14
@@ -60,9 +60,11 @@ class State(NamedTuple):
     """For each lane of a thread's warp: the time of its accesses that partial barriers ordered."""
     acquired: Any
     # These are hashed.
-    fenced: Any
-    """By scope and by thread, warp, block or cluster: the time of the accesses behind a fence."""
+    covered: Any
+    """By thread, warp, block or cluster: the time of its accesses that are fenced, or released."""
     released: Any
-    """By cluster: the time of its latest release, and the bits of all that it has released."""
+    """By cluster: the bits that it has released."""
+    relayed: Any
+    """By block: when a thread that had acquired others' accesses last fenced for the device."""
     signals: Any
     """By cell: the bits that an atomic read of it acquires."""
