@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from treadle.backends import failures, host_functions, watching
 from treadle.backends.cuda import callbacks, copies, lifetime, waiting
 from treadle.backends.cuda.driver import check, cu
-from treadle.backends.interface import PER_THREAD_HANDLE, HostArray, Marker, Queue, Submit, View
+from treadle.backends.driver_queue import DriverQueue
+from treadle.backends.interface import PER_THREAD_HANDLE, HostArray, Marker, Queue, View
 
 if TYPE_CHECKING:
-    from treadle.backends.code import Configured
     from treadle.backends.cuda.device import CudaDevice
 
 _EVENT = cu.CUevent_flags
@@ -66,7 +66,7 @@ class CudaMarker(Marker):
             return float(check(cu.cuEventElapsedTime(start.handle, self.handle)))
 
 
-class CudaQueue(Queue):
+class CudaQueue(DriverQueue):
     """A CUDA stream of our own, or the legacy default stream."""
 
     device: CudaDevice
@@ -93,22 +93,8 @@ class CudaQueue(Queue):
         self.newest = object()
         self.keep(self)
 
-    def submitter(self, kernel: Configured, wait: bool) -> Submit:
-        submit: Submit = cast(Any, kernel.function).submitter(self, kernel.config)
-        submit = watching.timed(self, kernel, submit)
-
-        def submit_and_wait(arguments: tuple[Any, ...]) -> None:
-            submit(arguments)
-            self.wait()
-            failures.raise_after_launch(self)
-
-        return submit_and_wait if wait else submit
-
     def copy(self, target: View, source: View) -> None:
         watching.timed(self, watching.ON_DEVICE, copies.copy)(self, target, source)
-
-    def clear(self, target: View) -> None:
-        self.device.memory.clear(target, self)
 
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
         is_default = self is self.device.default_queue
@@ -151,7 +137,6 @@ class CudaQueue(Queue):
         self.note_work()
 
     def wait(self, mode: str = "auto") -> None:
-        """Wait for the work queued so far and tidy up behind it, but raise no kernel's error."""
         self.drain(mode)
         self.device.collect()
 
@@ -167,10 +152,6 @@ class CudaQueue(Queue):
                 self.mark(end)
                 end.wait(mode)
         self._settle(newest)
-
-    def synchronize(self, mode: str = "auto") -> None:
-        self.wait(mode)
-        failures.raise_after_wait(self)
 
     def notice_idleness(self) -> None:
         """Stop counting as busy if the work is done, without waiting for it."""

@@ -6,16 +6,16 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from treadle.backends import failures, host_functions, watching
-from treadle.backends.interface import HostArray, Marker, Queue, Submit, View
+from treadle.backends.driver_queue import DriverQueue
+from treadle.backends.interface import HostArray, Marker, View
 from treadle.backends.opencl import copies, driver
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.errands import Errands
 
 if TYPE_CHECKING:
-    from treadle.backends.code import Configured
     from treadle.backends.opencl.device import OpenCLDevice
     from treadle.backends.opencl.mailbox import Mailbox
 
@@ -57,7 +57,7 @@ class OpenCLMarker(Marker):
         return float(self.event.profile.end - start.event.profile.end) / 1e6
 
 
-class OpenCLQueue(Queue):
+class OpenCLQueue(DriverQueue):
     """Every command is flushed at once, so that it starts and other queues can follow it."""
 
     __slots__ = ("awaited", "brief", "last")  # Which each launch uses.
@@ -132,22 +132,8 @@ class OpenCLQueue(Queue):
             self.end()
             self._bar(events)
 
-    def submitter(self, kernel: Configured, wait: bool) -> Submit:
-        submit: Submit = cast(Any, kernel.function).submitter(self, kernel.config)
-        submit = watching.timed(self, kernel, submit)
-
-        def submit_and_wait(arguments: tuple[Any, ...]) -> None:
-            submit(arguments)
-            self.wait()
-            failures.raise_after_launch(self)
-
-        return submit_and_wait if wait else submit
-
     def copy(self, target: View, source: View) -> None:
         watching.timed(self, watching.ON_DEVICE, copies.copy)(self, target, source)
-
-    def clear(self, target: View) -> None:
-        self.device.memory.clear(target, self)
 
     def upload(self, target: View, source: HostArray, wait: bool) -> None:
         is_default = self is self.device.default_queue
@@ -197,7 +183,6 @@ class OpenCLQueue(Queue):
             self.errands.add(self, partial(driver.wait, marker.event))
 
     def wait(self, mode: str = "auto") -> None:
-        """Wait for the work queued so far and tidy up behind it, but raise no kernel's error."""
         device = self.device
         if device.turn is self:  # Most waits have nothing to tidy, and then need no lock.
             host_functions.refuse_to_wait()
@@ -215,10 +200,6 @@ class OpenCLQueue(Queue):
                 return
         device.wait({self: self.seal()}, mode)
         self.awaited = None
-
-    def synchronize(self, mode: str = "auto") -> None:
-        self.wait(mode)
-        failures.raise_after_wait(self)
 
     def interrupt(self) -> None:
         """Ctrl-C has ended a wait. Stop the loops here, and in the queues that this one follows."""
