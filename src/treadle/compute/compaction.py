@@ -321,8 +321,8 @@ def compact_tiles(
         for at in range(0, length, 32):
             prefetch(source, start + at + lane + PREFETCH_DISTANCE)
             used = pack_rows(at, used)
-        before = link_after_reading(used)
         syncwarp()
+        before = link_after_reading(used)
     else:
         used = pack_rows(0, used)
         befores = _link_warps(plan, link_after_reading, used)
