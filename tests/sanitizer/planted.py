@@ -128,6 +128,10 @@ PLAIN = {
        -b[t] = s.view(td.uint8)[t]
        +b[t] = s.view(td.uint8)[4 * t + 1]
     """),
+    "a transpose whose rows overlap": Bug(rf"race on b\[7\].*{WARPS}", """
+       -b[t % 8 * 7 + t // 8] = t + 1
+       +b[t % 8 * 8 + t // 8] = t + 1
+    """),
     "buffers that are swapped with no barrier": Bug(r"race on (s|spare)\[", """
         spare = td.shared.array(64, td.int32)
         s[t] = t

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.backends.native.tracing import EVENT_WORDS, SCATTERED
-from treadle.lang.bits import clz
+from treadle.lang.bits import clz, popc
 from treadle.lang.indices import threadIdx
-from treadle.lang.lanes import any_sync
+from treadle.lang.lanes import any_sync, ballot_sync
 from treadle.tools.sanitizer import events, ordering
 from treadle.tools.sanitizer.events import IS_ATOMIC, OBSERVES, READS, WRITES
 from treadle.tools.sanitizer.ordering import (
@@ -20,6 +20,7 @@ from treadle.tools.sanitizer.ordering import (
 )
 from treadle.tools.sanitizer.state import (
     ATOMIC,
+    CLAIMS,
     FARTHER,
     GLOBAL,
     LOCAL,
@@ -35,6 +36,8 @@ from treadle.tools.sanitizer.state import (
 )
 
 _ALL = 0xFFFFFFFF
+_FEW = 8
+"""So many lanes are quicker to check one by one."""
 _KIND = WRITES | IS_ATOMIC
 """What a record keeps of an access's kind."""
 
@@ -68,23 +71,43 @@ def is_all_set(state: State, at: int, slot: int) -> bool:
 def check_access(state: State, event: Event, size: int) -> None:
     lanes, step = event.lanes, state.log[event.at + 4]
     first, last = first_of(lanes), 63 - int(clz(lanes))
-    if step != SCATTERED:
-        place = number_of(state, event, first)
-        region = state.regions[_array_at(state, place)]
-        if _holds(region, place, size) and _holds(region, place + (last - first) * step, size):
-            if region.space == UNWRITTEN:
+    place = number_of(state, event, first)
+    region = state.regions[_array_at(state, place)]
+    signals = event.kind & IS_ATOMIC and state.launch[0].has_fences
+    is_simple = size == 1 << region.shift and not signals
+    is_regular = step != SCATTERED and _holds(region, place, size)
+    if is_regular and _holds(region, place + (last - first) * step, size):
+        if region.space == UNWRITTEN:
+            return
+        if is_simple and step == (0 if region.space == LOCAL else size):
+            cell = _cell(state, event, region, place, first, _offset(place)) - first + threadIdx.x
+            if _add_if_plain(state, event, lanes, region.space, cell):
                 return
-            is_adjacent = step == (0 if region.space == LOCAL else size)
-            signals = event.kind & IS_ATOMIC and state.launch[0].has_fences
-            if is_adjacent and size == 1 << region.shift and not signals:
-                cell = _cell(state, event, region, place, first) - first + threadIdx.x
-                if _add_if_plain(state, event, region.space, cell):
-                    return
-            elif step == 0 and event.kind != WRITES and region.space != LOCAL and not signals:
-                lanes = 1 << first | 1 << last  # The others are no farther from any thread.
-    while lanes:
-        _check_lane(state, event, size, first_of(lanes))
-        lanes &= lanes - 1
+        elif step == 0 and event.kind != WRITES and region.space != LOCAL and not signals:
+            lanes = 1 << first | 1 << last  # The others are no farther from any thread.
+    together, cell = 0, 0
+    if is_simple and region.space != UNWRITTEN and popc(lanes) > _FEW:
+        together, cell = _last_at_each_cell(state, event, region, place)
+    lanes &= ~together
+    while lanes | together:
+        if lanes:
+            _check_lane(state, event, size, first_of(lanes))
+            lanes &= lanes - 1
+        else:
+            lanes = 0 if _add_if_plain(state, event, together, region.space, cell) else together
+            together = 0
+
+
+def _last_at_each_cell(state: State, event: Event, region: Any, first: int) -> tuple[int, int]:
+    """Lanes with distinct cells of the array that has a first place, and this lane's cell."""
+    lane, place = threadIdx.x, number_of(state, event, threadIdx.x)
+    is_in = (event.lanes >> lane & 1 != 0) & ((place ^ first) >> events.OWNER_SHIFT == 0)
+    is_in &= _holds(region, place, 1 << region.shift)
+    cell = _cell(state, event, region, first, lane, _offset(place)) if is_in else 0
+    key = (cell ^ cell >> 10 ^ cell >> 20) & CLAIMS - 1
+    if is_in:
+        state.claims[key] = lane
+    return int(ballot_sync(_ALL, is_in & (state.claims[key] == lane))), cell
 
 
 def _array_at(state: State, place: int) -> int:
@@ -100,9 +123,9 @@ def _holds(region: Any, place: int, size: int) -> bool:
     return bool((region.start <= _offset(place)) & (_offset(place) + size <= region.stop))
 
 
-def _cell(state: State, event: Event, region: Any, place: int, lane: int) -> int:
+def _cell(state: State, event: Event, region: Any, place: int, lane: int, offset: int) -> int:
     launch = state.launch[0]
-    cell: int = _offset(place) - region.origin >> region.shift
+    cell: int = offset - region.origin >> region.shift
     if region.space == SHARED:
         slot, owner = event.slot, place >> events.OWNER_SHIFT & 31
         if owner:
@@ -123,10 +146,10 @@ def _conflicts(kind: int, other: int) -> bool:
     return ((kind | other) & WRITES != 0) & (kind & other & IS_ATOMIC == 0)
 
 
-def _add_if_plain(state: State, event: Event, space: int, cell: int) -> bool:
-    """The usual case, with a lane for each of adjacent cells. It changes nothing if in doubt."""
+def _add_if_plain(state: State, event: Event, lanes: int, space: int, cell: int) -> bool:
+    """The usual case, with a cell for each lane. It changes nothing if in doubt."""
     clock, shadow = ordering.horizon(state, event, space), state.shadow
-    is_on, record = event.lanes >> threadIdx.x & 1, ordering.record_of(state, event, threadIdx.x)
+    is_on, record = lanes >> threadIdx.x & 1, ordering.record_of(state, event, threadIdx.x)
     # The rows have room at both ends for the lanes that are off.
     seen = shadow[WRITE, cell], shadow[ATOMIC, cell], shadow[OTHER, cell], shadow[FARTHER, cell]
     is_doubtful = False
@@ -144,8 +167,9 @@ def _add_if_plain(state: State, event: Event, space: int, cell: int) -> bool:
         is_plainly_before(clock, seen[OTHER], record),
         is_plainly_before(clock, seen[FARTHER], record),
     )
-    for other, is_before in zip(seen, are_before):  # noqa: B905
-        is_doubtful |= _conflicts(event.kind, other) & (not is_before)
+    if any_sync(_ALL, is_on and not all(are_before)):
+        for other, is_before in zip(seen, are_before):  # noqa: B905
+            is_doubtful |= _conflicts(event.kind, other) & (not is_before)
     if any_sync(_ALL, is_on and is_doubtful):
         return False
     if is_on:
@@ -163,7 +187,7 @@ def _check_lane(state: State, event: Event, size: int, lane: int) -> None:
         return
     clock, first = (
         ordering.horizon(state, event, region.space),
-        _cell(state, event, region, place, lane),
+        _cell(state, event, region, place, lane, _offset(place)),
     )
     stride = state.launch[0].threads if region.space == LOCAL else 1
     is_unset = event.kind & READS != 0  # In all its cells, since a word may hold a record's gap.

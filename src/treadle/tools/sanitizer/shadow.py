@@ -119,6 +119,7 @@ class Shadow:
             self._released,
             self._relayed,
             self._signals,
+            np.zeros(layout.CLAIMS, np.int64),
         )
 
     def end(self) -> None:

@@ -39,6 +39,7 @@ WRITE, ATOMIC, OTHER, FARTHER = range(4)
 """The shadow's rows: the latest plain write and atomic one, a read, and one more of any kind."""
 UNSET = 1
 """As the latest write, it marks global memory that nothing has written."""
+CLAIMS = 1 << 10
 HASHED = 1 << 14
 """The length of the tables about fences. A collision can hide a race, and never invents one."""
 
@@ -68,3 +69,5 @@ class State(NamedTuple):
     """By block: when a thread that had acquired others' accesses last fenced for the device."""
     signals: Any
     """By cell: the bits that an atomic read of it acquires."""
+    claims: Any
+    """By cell: the last lane of this event that uses it."""
