@@ -73,6 +73,10 @@ def test_ipython_cells(python, tmp_path):
         "helper = lambda: 6",
         "put[1, 1](out); print(out)",
         "pickle.loads(pickle.dumps(put))[1, 1](fresh := np.zeros(1)); print(fresh)",
+        "%time out[:] = td.map(lambda x: x + 1, out)",
+        "%timeit -n 1 -r 1 out[:] = td.map(lambda x: x * 2, out)",
+        '%%time\n\n# It\'s "quoted".\n@td.jit\ndef put(out):\n    out[0] += 3',
+        "put[1, 1](out); print(out)",
     ]
     script = f"""
         from IPython.core.interactiveshell import InteractiveShell
@@ -80,4 +84,5 @@ def test_ipython_cells(python, tmp_path):
         for cell in {cells}:
             InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()
     """
-    assert python(script, IPYTHONDIR=str(tmp_path)).split() == ["[5.]", "[6.]", "[6.]"]
+    lines = python(script, IPYTHONDIR=str(tmp_path)).splitlines()
+    assert [line for line in lines if line[0] == "["] == ["[5.]", "[6.]", "[6.]", "[17.]"]

@@ -11,10 +11,12 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from types import CodeType, FunctionType
 from typing import NamedTuple, TypeAlias, cast
 
 from treadle.compiler.cache import Cache
+from treadle.compiler.frontend.magics import timed_sources
 from treadle.errors import CompileError, Span
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
@@ -56,9 +58,7 @@ def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
     if cached := _definitions.get(id(code)):
         return cached[1]
-    has_source = False
-    for lines in _sources(function):
-        has_source = has_source or bool(lines)
+    for lines in chain(_sources(function), timed_sources(function)):
         if node := _find(function, lines):
             definition = Definition(node, code.co_filename, lines)
             _definitions.put(id(code), (code, definition))
@@ -73,7 +73,7 @@ def definition_of(function: FunctionType) -> Definition:
             f"the private name `{private[private.rindex('__') :]}` is not supported in a kernel"
         )
         raise CompileError(message, span, "give it one leading underscore")
-    if has_source:
+    if any(_sources(function)):
         message = f"the source of {code.co_name} has changed on disk since Python loaded it"
         raise CompileError(message, span, "reload its module, or restart Python")
     message = f"Python kept no source for {code.co_name}, so it cannot be compiled"
