@@ -1,7 +1,8 @@
 """Walks a package's public API, and finds what breaks the rules for names and enums.
 
 A module is public if it has `__all__`. A class is public if such a module exports it, or if the
-annotations of something public mention it. Constructors do not count: many are the factories' own.
+annotations of something public mention it. Constructors count only for their enums: many are the
+factories' own.
 """
 
 import ast
@@ -68,6 +69,11 @@ def public_modules(package, internal=()):
             yield importlib.import_module(name)
 
 
+def exports(module):
+    """A module's public names, with those that it keeps from `import *`."""
+    return [*module.__all__, *getattr(module, "_NAMED_LIKE_BUILTINS", ())]
+
+
 @functools.cache
 def _tree(module):
     return ast.parse(inspect.getsource(module))
@@ -114,12 +120,16 @@ def _snake(class_name):
 
 
 class Walk:
-    """`findings` are the broken rules, and `seen` has the name of everything that was checked."""
+    """`findings` are the broken rules, and `seen` has the name of everything that was checked.
+
+    `classes` maps each public class to the names of its public members.
+    """
 
     def __init__(self, package_name, modules):
         self.package_name = package_name
         self.findings = set()
         self.seen = set()
+        self.classes = {}
         self._visited = set()
         for module in modules:
             self.module(module)
@@ -135,7 +145,7 @@ class Walk:
 
     def module(self, module):
         visible = _bound_in_source(module)
-        for name in module.__all__:
+        for name in exports(module):
             value = getattr(module, name)
             self.require(name in visible, name, "visible")
             if inspect.isclass(value):
@@ -167,7 +177,7 @@ class Walk:
         inner = [type_ for arg in args for type_ in self.types(name, arg, module_name, follows)]
         if origin in (typing.Union, type(int | str)):
             return inner
-        if follows:
+        if follows or isinstance(annotation, enum.EnumType):
             self.class_(origin or annotation)
         return [origin or annotation]
 
@@ -201,11 +211,13 @@ class Walk:
             return
         self.require(_CAP_WORDS.fullmatch(name), name, "case")
         if issubclass(class_, enum.Enum):
+            self.classes[class_] = list(class_.__members__)
             return self.enum(class_)
         members = {}
         for base in filter(self.is_ours, reversed(class_.__mro__)):
             names = *vars(base), *inspect.get_annotations(base), *_fields_set_in_methods(base)
             members |= dict.fromkeys(names, base)
+        self.classes[class_] = [member for member in members if not member.startswith("_")]
         for member, base in members.items():
             if not member.startswith("_"):
                 self.member(class_, base, member)

@@ -1,5 +1,6 @@
 """The whole public API keeps the rules for names and enums, which `public_names.RULES` lists."""
 
+import builtins
 import importlib
 import sys
 import textwrap
@@ -73,6 +74,13 @@ def test_the_public_api_keeps_the_rules():
     assert {"Linker.link", "StridedMemoryView.ptr", "DeviceProperties.warp_size"} <= walk.seen
     problems = unexcused(walk.findings, EXCEPTIONS)
     assert not problems, "\n".join(problems)
+
+
+def test_a_star_import_replaces_no_builtin():
+    names = {}
+    exec("from treadle import *", names)
+    assert "jit" in names and not names.keys() & vars(builtins).keys()
+    assert {"map", "sum"} <= set(dir(treadle))
 
 
 PRELUDE = """

@@ -122,8 +122,8 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     )
     from treadle.arrays.dtypes import __array_namespace_info__ as __array_namespace_info__
     from treadle.arrays.dtypes import can_cast, finfo, iinfo, isdtype, result_type
+    from treadle.arrays.elementwise import abs as abs
     from treadle.arrays.elementwise import (
-        abs,
         acos,
         acosh,
         add,
@@ -176,11 +176,9 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         nextafter,
         not_equal,
         positive,
-        pow,
         real,
         reciprocal,
         remainder,
-        round,
         sign,
         signbit,
         sin,
@@ -193,6 +191,8 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         trunc,
         where,
     )
+    from treadle.arrays.elementwise import pow as pow
+    from treadle.arrays.elementwise import round as round
     from treadle.arrays.finding import find_first
     from treadle.arrays.generalized import guvectorize
     from treadle.arrays.indexing import take, take_along_axis
@@ -205,7 +205,7 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
         is_cuda_array,
     )
     from treadle.arrays.joining import concat, meshgrid, repeat, roll, stack, tile
-    from treadle.arrays.mapping import map
+    from treadle.arrays.mapping import map as map
     from treadle.arrays.ordering import argsort, searchsorted, sort
     from treadle.arrays.pinning import (
         managed_array,
@@ -220,25 +220,26 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle.arrays.ranges import arange, eye, linspace, tril, triu
     from treadle.arrays.reduction import Reduce, accumulate, map_reduce, reduce
     from treadle.arrays.reversal import reverse
-    from treadle.arrays.selection import filter, flatnonzero, nonzero
+    from treadle.arrays.selection import filter as filter
+    from treadle.arrays.selection import flatnonzero, nonzero
     from treadle.arrays.sets import unique_all, unique_counts, unique_inverse, unique_values
+    from treadle.arrays.statistics import all as all
+    from treadle.arrays.statistics import any as any
     from treadle.arrays.statistics import (
-        all,
-        any,
         argmax,
         argmin,
         count_nonzero,
         cumulative_prod,
         cumulative_sum,
         diff,
-        max,
         mean,
-        min,
         prod,
         std,
-        sum,
         var,
     )
+    from treadle.arrays.statistics import max as max
+    from treadle.arrays.statistics import min as min
+    from treadle.arrays.statistics import sum as sum
     from treadle.arrays.vectorizing import vectorize
     from treadle.arrays.views import (
         broadcast_arrays,
@@ -307,54 +308,60 @@ __array_api_version__ = "2024.12"
 bool = bool_ = boolean
 double, intp = float64, int64
 newaxis = None
+"""In an index, it adds an axis of length 1."""
 
 # fmt: off
 __all__ = [
     "Array", "CUDAError", "CompileError", "Device", "DeviceFunction", "Event", "GraphError",
     "Kernel", "LaunchError", "Reduce", "SanitizerError", "Stage", "Stream", "TreadleError",
-    "UnsupportedError", "abs", "accumulate", "acos", "acosh", "activemask", "add", "all",
-    "all_sync", "annotate", "any", "any_sync", "arange", "argmax", "argmin", "argsort",
-    "as_cuda_array", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "atomic",
-    "ballot_sync", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "block", "blockDim", "blockIdx", "blockIdxInCluster",
-    "bool", "bool_", "boolean", "brev", "broadcast_arrays", "broadcast_to", "cache_info",
-    "can_cast", "cbrt", "ceil", "cg", "clip", "close", "clusterDim", "clusterIdx", "cluster_sync",
-    "clz", "complex128", "complex64", "compute", "concat", "conj", "const", "copysign", "core",
-    "cos", "cosh", "count_nonzero", "cumulative_prod", "cumulative_sum", "current_context",
-    "default_stream", "defer_cleanup", "detect", "device_array", "device_array_like", "diff",
-    "divide", "double", "e", "empty", "empty_like", "eq_sync", "equal", "event",
-    "event_elapsed_time", "exp", "expand_dims", "expm1", "external_stream", "eye", "ffs", "filter",
-    "find_first", "finfo", "flatnonzero", "flip", "float16", "float32", "float64", "floor",
-    "floor_divide", "fma", "fp16", "from_cuda_array_interface", "from_dlpack", "full", "full_like",
-    "get_current_device", "get_devices", "gpus", "greater", "greater_equal", "grid",
-    "gridClusterDim", "gridDim", "gridsize", "guvectorize", "hypot", "iinfo", "imag", "inf",
-    "int16", "int32", "int64", "int8", "intp", "is_available", "is_cuda_array", "isdtype",
-    "isfinite", "isinf", "isnan", "jit", "laneid", "lanemask_lt", "ldca", "ldcg", "ldcs", "ldcv",
-    "ldlu", "legacy_default_stream", "less", "less_equal", "libdevice", "linearBlockIdxInCluster",
-    "linearClusterSize", "linspace", "list_devices", "load_wide", "local", "log", "log10", "log1p",
-    "log2", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "managed_array",
-    "map", "map_reduce", "mapped", "mapped_array", "mapped_array_like", "match_all_sync",
-    "match_any_sync", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
-    "minimum", "moveaxis", "multiply", "nan", "nanosleep", "negative", "newaxis", "nextafter",
-    "nonzero", "not_equal", "ones", "ones_like", "per_thread_default_stream", "permute_dims", "pi",
-    "pinned", "pinned_array", "pinned_array_like", "popc", "positive", "pow", "prefetch", "prod",
-    "profile", "profile_start", "profile_stop", "random", "real", "reciprocal", "reduce",
-    "remainder", "repeat", "reshape", "result_type", "reverse", "roll", "round", "sanitize",
-    "searchsorted", "select_device", "selp", "set_conditional", "shared", "shfl_down_sync",
-    "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "sign", "signbit", "sin", "sinh", "sort", "sqrt",
-    "square", "squeeze", "stack", "stcg", "stcs", "std", "store_wide", "stream", "stwb", "stwt",
-    "subtract", "sum", "synchronize", "syncthreads", "syncthreads_and", "syncthreads_count",
-    "syncthreads_or", "syncwarp", "take", "take_along_axis", "tan", "tanh", "tensordot",
-    "threadIdx", "threadfence", "threadfence_block", "threadfence_system", "tile", "to_device",
-    "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts",
-    "unique_inverse", "unique_values", "unstack", "use_stream", "var", "vecdot", "vectorize",
-    "void", "warp", "warpsize", "where", "zeros", "zeros_like",
+    "UnsupportedError", "accumulate", "acos", "acosh", "activemask", "add", "all_sync", "annotate",
+    "any_sync", "arange", "argmax", "argmin", "argsort", "as_cuda_array", "asarray", "asin",
+    "asinh", "astype", "atan", "atan2", "atanh", "atomic", "ballot_sync", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "block", "blockDim", "blockIdx", "blockIdxInCluster", "bool_", "boolean", "brev",
+    "broadcast_arrays", "broadcast_to", "cache_info", "can_cast", "cbrt", "ceil", "cg", "clip",
+    "close", "clusterDim", "clusterIdx", "cluster_sync", "clz", "complex128", "complex64",
+    "compute", "concat", "conj", "const", "copysign", "core", "cos", "cosh", "count_nonzero",
+    "cumulative_prod", "cumulative_sum", "current_context", "default_stream", "defer_cleanup",
+    "detect", "device_array", "device_array_like", "diff", "divide", "double", "e", "empty",
+    "empty_like", "eq_sync", "equal", "event", "event_elapsed_time", "exp", "expand_dims", "expm1",
+    "external_stream", "eye", "ffs", "find_first", "finfo", "flatnonzero", "flip", "float16",
+    "float32", "float64", "floor", "floor_divide", "fma", "fp16", "from_cuda_array_interface",
+    "from_dlpack", "full", "full_like", "get_current_device", "get_devices", "gpus", "greater",
+    "greater_equal", "grid", "gridClusterDim", "gridDim", "gridsize", "guvectorize", "hypot",
+    "iinfo", "imag", "inf", "int16", "int32", "int64", "int8", "intp", "is_available",
+    "is_cuda_array", "isdtype", "isfinite", "isinf", "isnan", "jit", "laneid", "lanemask_lt",
+    "ldca", "ldcg", "ldcs", "ldcv", "ldlu", "legacy_default_stream", "less", "less_equal",
+    "libdevice", "linearBlockIdxInCluster", "linearClusterSize", "linspace", "list_devices",
+    "load_wide", "local", "log", "log10", "log1p", "log2", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "managed_array", "map_reduce", "mapped",
+    "mapped_array", "mapped_array_like", "match_all_sync", "match_any_sync", "matmul",
+    "matrix_transpose", "maximum", "mean", "meshgrid", "minimum", "moveaxis", "multiply", "nan",
+    "nanosleep", "negative", "newaxis", "nextafter", "nonzero", "not_equal", "ones", "ones_like",
+    "per_thread_default_stream", "permute_dims", "pi", "pinned", "pinned_array",
+    "pinned_array_like", "popc", "positive", "prefetch", "prod", "profile", "profile_start",
+    "profile_stop", "random", "real", "reciprocal", "reduce", "remainder", "repeat", "reshape",
+    "result_type", "reverse", "roll", "sanitize", "searchsorted", "select_device", "selp",
+    "set_conditional", "shared", "shfl_down_sync", "shfl_sync", "shfl_up_sync", "shfl_xor_sync",
+    "sign", "signbit", "sin", "sinh", "sort", "sqrt", "square", "squeeze", "stack", "stcg", "stcs",
+    "std", "store_wide", "stream", "stwb", "stwt", "subtract", "synchronize", "syncthreads",
+    "syncthreads_and", "syncthreads_count", "syncthreads_or", "syncwarp", "take", "take_along_axis",
+    "tan", "tanh", "tensordot", "threadIdx", "threadfence", "threadfence_block",
+    "threadfence_system", "tile", "to_device", "tril", "triu", "trunc", "uint16", "uint32",
+    "uint64", "uint8", "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack",
+    "use_stream", "var", "vecdot", "vectorize", "void", "warp", "warpsize", "where", "zeros",
+    "zeros_like",
+]
+# These are public too, but `import *` must leave Python's own: `td.max(1, 2)` reads 2 as an axis.
+_NAMED_LIKE_BUILTINS = [
+    "abs", "all", "any", "bool", "filter", "map", "max", "min", "pow", "round", "sum",
 ]
 # fmt: on
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_import_module("treadle.lang.vectors").NAMES, "__version__"]
+    vectors = _import_module("treadle.lang.vectors").NAMES
+    return [*__all__, *_NAMED_LIKE_BUILTINS, *vectors, "__version__"]
 
 
 def __getattr__(name: str) -> _typing.Any:

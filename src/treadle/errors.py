@@ -43,7 +43,10 @@ class TreadleError(Exception):
 
 
 class CompileError(TreadleError):
-    """A kernel says something that the kernel language does not allow."""
+    """A kernel says something that the kernel language does not allow.
+
+    `message` is the cause alone, `span` is its place, and `hint` says what to write instead.
+    """
 
     def __init__(self, message: str, span: Span | None = None, hint: str | None = None) -> None:
         super().__init__(message, span, hint)

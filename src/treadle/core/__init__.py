@@ -46,6 +46,7 @@ if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle.core.tensor_map import TensorMapDescriptor
     from treadle.core.tensor_map_options import TensorMapDescriptorOptions
 
+_SUBMODULES = ("graph", "system", "typing", "utils")
 _LOADED_ON_USE = {
     "context": "Context",
     "buffer": "Buffer",
@@ -87,11 +88,11 @@ __all__ = [
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_SUBMODULES]
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("graph", "system", "utils"):
+    if name in _SUBMODULES:
         return _import_module(f"treadle.core.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'treadle.core' has no attribute {name!r}")

@@ -294,3 +294,7 @@ def _queue_at(stream_ptr: SupportsInt | None, backend: BackendDevice) -> Queue |
     if (handle := int(stream_ptr)) < UNORDERED:
         raise ValueError(f"stream_ptr is a stream's handle, -1 or None, not {handle}")
     return None if handle == UNORDERED else backend.borrow_queue(handle)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -204,7 +204,7 @@ def _is_data(value: object) -> bool:
 def _public_names() -> dict[int, str]:
     """What `resolve_name` takes for each of treadle's objects, wherever it is defined."""
     package, names = import_module("treadle"), {}
-    for name in package.__all__:
+    for name in (*package.__all__, *package._NAMED_LIKE_BUILTINS):
         if not isinstance(value := getattr(package, name), int):  # Equal numbers may be one object.
             names[id(value)] = f"treadle:{name}"
         for inner, member in vars(value).items() if isinstance(value, ModuleType) else ():

@@ -126,3 +126,7 @@ def cas(ary: KernelArray, idx: Index, old: Any, val: Any) -> Any:
 def compare_and_swap(ary: KernelArray, old: Any, val: Any) -> Any:
     """`cas` on the first item."""
     return cas(ary, 0, old, val)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -60,3 +60,7 @@ def exclusive_scan(value: Any, op: Operator, init: Any) -> Any:
     if thread_rank() >= 32:
         init = op(init, get(cells, thread_rank() // 32 - 1, scanned))
     return op(init, earlier) if laneid > 0 else init
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -28,3 +28,7 @@ _GRID = GridGroup()
 def this_grid() -> GridGroup:
     """The group of all the launch's threads. CUDA C++: `cooperative_groups::this_grid()`."""
     return _GRID
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -21,3 +21,7 @@ def array_like(ary: Any) -> Any:
     if not isinstance(ary, ArrayView):
         raise CompileError(f"const.array_like() takes an array, not {describe(ary)}")
     return ary.replace(owners=ary.owners | {CONSTANT_MEMORY})
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -54,3 +54,7 @@ hgt = typed(operator.gt, float16, float16)
 hge = typed(operator.ge, float16, float16)
 
 __all__ = [name for name, value in globals().items() if builtin_for(value)]
+
+
+def __dir__() -> list[str]:
+    return __all__

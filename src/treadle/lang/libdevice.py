@@ -16,7 +16,7 @@ from numpy import float32, float64, int32, int64, uint32, uint64
 from treadle.compiler.frontend.builtin import builtin_for
 from treadle.lang import bits
 from treadle.lang.math import arithmetic, exponential, roots, special
-from treadle.lang.typed import Function, typed
+from treadle.lang.typed import Function, summary, typed
 
 
 def _each(function: Function, types: tuple[Function, ...], arity: int = 1) -> list[Function]:
@@ -25,20 +25,23 @@ def _each(function: Function, types: tuple[Function, ...], arity: int = 1) -> li
 
 
 def _then(first: Function, second: Function) -> Function:
-    def both(x: Any) -> Any:
+    def _both(x: Any) -> Any:
         return second(first(x))
 
-    return both
+    _both.__doc__ = f"{summary(first)} The result is converted to {second.__name__}."
+    return _both
 
 
 def _viewer(type_: Function) -> Function:
-    def view(x: Any) -> Any:
+    def _view(x: Any) -> Any:
         return x.view(type_)
 
-    return view
+    _view.__doc__ = f"The same bits, read as {type_.__name__}."
+    return _view
 
 
 def _sincos(x: float) -> tuple[float, float]:
+    """The sine and the cosine."""
     return math.sin(x), math.cos(x)
 
 
@@ -49,6 +52,7 @@ def _round(x: float) -> float:
 
 
 def _fdim(x: float, y: float) -> float:
+    """`x - y`, or 0 if that is negative."""
     return 0.0 if x <= y else x - y
 
 
@@ -86,6 +90,7 @@ def _rhadd(x: Any, y: Any) -> Any:
 
 
 def _sad(x: Any, y: Any, z: Any) -> Any:
+    """The distance from x to y, plus z."""
     return (x - y if x > y else y - x) + z
 
 
@@ -200,3 +205,7 @@ mul64hi, umul64hi = _each(_mul64hi, (int64, uint64), 2)
 byte_perm = typed(_byte_perm, uint32, uint32, uint32)
 
 __all__ = [name for name, value in globals().items() if builtin_for(value)]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,3 +16,7 @@ def array(shape: int | tuple[int, ...], dtype: Any, alignment: int | None = None
     """An uninitialised array for each thread, of a constant shape. CUDA C++: `T a[n]`."""
     view: KernelArray = allocate("local", shape, dtype, alignment, object())
     return view
+
+
+def __dir__() -> list[str]:
+    return __all__

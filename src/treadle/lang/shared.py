@@ -48,3 +48,7 @@ def _in_block(array: Value, rank: Value) -> Value:
     compilation.check(exists, IndexError, *message)
     base = out.emit("map_shared", ir.address, array.base, number)
     return array.replace(base=base, access=array.access._replace(space="cluster"))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -32,3 +32,7 @@ def exclusive_scan(value: Any, op: Operator, init: Any) -> Any:
 def reduce(value: Any, op: Operator) -> Any:
     """The values of all lanes, combined. Every lane gets the result."""
     return shfl_sync(ALL_LANES, inclusive_scan(value, op), last_lane())
+
+
+def __dir__() -> list[str]:
+    return __all__

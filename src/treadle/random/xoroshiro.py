@@ -25,6 +25,7 @@ from treadle.lang.indices import grid
 from treadle.random.philox import ALL_BITS, split_mix
 
 xoroshiro128p_dtype = np.dtype([("s0", np.uint64), ("s1", np.uint64)], align=True)
+"""The dtype of one thread's state: two 64-bit words."""
 
 _CHARACTERISTIC = 0x1_00653CED7F29F88A_5FD66762F0E1C001
 _JUMP = 0xD86B048B86AA9922_BEAC0467EBA5FACB

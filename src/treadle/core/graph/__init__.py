@@ -44,3 +44,7 @@ __all__ = [
     "GraphDefinition", "GraphNode", "HostCallbackNode", "IfElseNode", "IfNode", "KernelNode",
     "MemcpyNode", "MemsetNode", "SwitchNode", "WhileNode",
 ]  # fmt: skip
+
+
+def __dir__() -> list[str]:
+    return __all__

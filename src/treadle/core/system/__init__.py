@@ -37,3 +37,7 @@ __all__ = [
     "NvmlTimeoutError", "OperatingSystemError", "ResetRequiredError", "UninitializedError",
     "UnknownError",
 ]  # fmt: skip
+
+
+def __dir__() -> list[str]:
+    return __all__

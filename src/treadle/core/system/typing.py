@@ -193,3 +193,7 @@ class EventType(NvmlChoice):
     FATAL_POISON_ERROR = "fatal_poison_error", 0x2000, "Corrupt data, which was not contained."
     GPU_UNAVAILABLE_ERROR = "gpu_unavailable_error", 0x4000, "The GPU can no longer be used."
     GPU_RECOVERY_ACTION = "gpu_recovery_action", 0x8000, "What the GPU needs to recover changed."
+
+
+def __dir__() -> list[str]:
+    return __all__
