@@ -17,6 +17,7 @@ from treadle.backends.native.target import Target, build
 X86 = "x86_64-unknown-linux-gnu"
 AVX2 = Target(X86, "haswell", "+avx,+avx2,+fma,+f16c")
 AVX512 = Target(X86, "skylake-avx512", AVX2.features + ",+avx512f,+avx512bw,+avx512dq,+avx512vl")
+GATHERING = Target(X86, "sapphirerapids", AVX512.features + ",+avx512fp16")
 NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
 APPLE = Target("arm64-apple-darwin", "apple-m1", "+neon")
 WINDOWS = AVX2._replace(triple="x86_64-pc-windows-msvc")
@@ -116,8 +117,18 @@ def test_clamped_and_periodic_indices_are_not_gathered():
     def gather(x, y):
         y[td.grid(1)] = x[td.grid(1) ** 2]
 
-    assert "masked.gather" in emit(program_of(gather, X, X), AVX512).text
-    assert "masked.gather" not in emit(program_of(kernel, X, X), AVX512).text
+    assert "masked.gather" in emit(program_of(gather, X, X), GATHERING).text
+    assert "masked.gather" not in emit(program_of(kernel, X, X), GATHERING).text
+
+
+def test_early_avx512_gathers_by_lane_from_indices_stored_in_halves():
+    def kernel(x, where):
+        x[td.grid(1)] = x[where[td.grid(1)]]
+
+    code = assembly(AVX512, kernel, X, np.zeros(8, np.int64), boundscheck=False)
+    assert "gather" not in code
+    assert re.search(r"vmov\w+\s+%ymm\d+, -?\d*\(%r[sb]p\)", code)
+    assert not re.search(r"vmov\w+\s+%zmm\d+, -?\d*\(%r[sb]p\)", code)
 
 
 def test_the_passes_of_a_grid_stride_loop_are_interleaved():

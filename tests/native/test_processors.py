@@ -14,14 +14,15 @@ HOST = target.host()
 pytestmark = pytest.mark.skipif(not HOST.is_x86, reason="these are x86's feature levels")
 
 
-@pytest.fixture(params=["sse2", "avx512 decisions", "masked stores"])
+@pytest.fixture(params=["sse2", "avx512 decisions", "gathers", "masked stores"])
 def processor(request, monkeypatch):
     """SSE2 is the real thing. The others shape the LLVM text, which is then built for the host."""
     compiler.runtime.entries()
     if request.param == "sse2":
         monkeypatch.setattr(target, "host", lambda: target.Target(HOST.triple, "x86-64", "+sse2"))
     else:
-        wide = "+avx512f,+avx512bw,+avx512dq," * (request.param == "avx512 decisions")
+        wide = "+avx512f,+avx512bw,+avx512dq," * (request.param != "masked stores")
+        wide += "+avx512fp16," * (request.param == "gathers")
         other = HOST._replace(features=wide + HOST.features.replace("+sse4a", "-sse4a"))
         emit = emitter.emit
         monkeypatch.setattr(emitter, "emit", lambda program, _: emit(program, other))

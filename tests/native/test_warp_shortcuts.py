@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import treadle as td
 from tests.compiler.programs import program_of
-from tests.native.test_code import AVX2, AVX512, NEON, assembly, every_target  # noqa: F401
+from tests.native.test_code import AVX2, AVX512, GATHERING, NEON, assembly, every_target  # noqa: F401
 from tests.native.test_processors import HOST
 from treadle.backends.native import compiler, target
 from treadle.backends.native.emitter import emit
@@ -75,7 +75,7 @@ def test_only_values_that_every_warp_shares_are_patterns():
     assert not patterns(48)
 
 
-@pytest.mark.parametrize("processor_", [AVX2, AVX512, NEON], ids=lambda t: t.cpu)
+@pytest.mark.parametrize("processor_", [AVX2, GATHERING, NEON], ids=lambda t: t.cpu)
 def test_a_constant_shuffle_stays_in_registers(processor_):
     def kernel(x):
         x[td.grid(1)] = td.shfl_xor_sync(ALL, x[td.grid(1)], 1)

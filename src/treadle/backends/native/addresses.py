@@ -81,7 +81,7 @@ class Address:
         """The items of lanes that point anywhere."""
         lanes = self.lanes
         index, type_, scale = self._as_index()
-        if lanes.target.has("avx512f") and self.type.itemsize >= 4:
+        if lanes.target.gathers(self.type.itemsize):
             indices = f"{lanes.many.name(type_)} {index}"
             pointers = self.fn.pure(f"getelementptr [{scale} x i8], ptr {self.pointer}, {indices}")
             return self.fn.emit(self.masked("gather", pointers))

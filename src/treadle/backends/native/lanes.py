@@ -21,6 +21,9 @@ from treadle.compiler.types import ScalarType, boolean, int32, int64, sized, uin
 ALL = "-1"
 """The mask of a vector whose lanes are known to be all on."""
 
+_FORWARDED_BYTES = 32
+"""A small load from the upper half of a wider store may have to wait until that is in the cache."""
+
 
 class Guess(NamedTuple):
     """If `holds`, each lane k that is on has the value `base + k * stride`."""
@@ -247,10 +250,23 @@ class Lanes:
             return fn.pure(f"extractelement {name} {vector}, i64 {lane}")
         if (spill := fn.known.get(("spill", vector))) is None:
             spill = fn.known["spill", vector] = fn.slot(name).pointer
-            store = f"  store {name} {vector}, ptr {spill}, align {stack_alignment(name)}"
-            (self._before_lane_loop or fn.block).append(store)
+            (self._before_lane_loop or fn.block).extend(self._spilled(vector, type_, spill))
         # A load is cheaper than an extraction, and volatile keeps LLVM from making it one.
         return fn.emit(f"load volatile {type_name(type_)}, ptr {self._item(spill, type_, lane)}")
+
+    def _spilled(self, vector: str, type_: ScalarType, slot: str) -> Iterator[str]:
+        """The lines that store a vector, in pieces that later loads need not wait for."""
+        name, length = self.many.name(type_), _FORWARDED_BYTES // type_.itemsize
+        if self.target.register_bits <= 8 * _FORWARDED_BYTES or self.width <= length:
+            yield f"  store {name} {vector}, ptr {slot}, align {stack_alignment(name)}"
+            return
+        for first in range(0, self.width, length):
+            piece, place = f"{slot}.piece{first}", f"{slot}.place{first}"
+            order = f"<{length} x i32> {integers(int32, range(first, first + length))}"
+            yield f"  {piece} = shufflevector {name} {vector}, {name} poison, {order}"
+            yield f"  {place} = getelementptr i8, ptr {slot}, i64 {first * type_.itemsize}"
+            stored = f"{type_name(type_, length)} {piece}"  # Volatile, or LLVM joins the pieces.
+            yield f"  store volatile {stored}, ptr {place}, align {_FORWARDED_BYTES}"
 
     def _item(self, array: str, type_: ScalarType, lane: str) -> str:
         return self.fn.offset(array, self.fn.arithmetic("mul", lane, type_.itemsize))

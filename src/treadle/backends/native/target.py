@@ -55,6 +55,11 @@ class Target(NamedTuple):
         """Whether a load of such items can leave lanes out."""
         return self.has("avx512bw") or (self.has("avx") and itemsize >= 4)
 
+    def gathers(self, itemsize: int) -> bool:
+        """Whether to gather such items by one instruction. A load for each lane beats that on Ice
+        Lake, so it is kept for Sapphire Rapids and later, which are known by their float16."""
+        return self.has("avx512fp16") and itemsize >= 4
+
     @property
     def pause(self) -> str:
         """The instruction that tells the core that a loop is only waiting."""
