@@ -75,6 +75,17 @@ def test_only_values_that_every_warp_shares_are_patterns():
     assert not patterns(48)
 
 
+def test_a_thread_index_is_no_mask_for_itself():
+    @td.jit
+    def kernel(x):
+        t = td.threadIdx.x
+        x[t] = td.shfl_xor_sync(ALL, t & t, 1)
+
+    x = np.zeros(64, np.int32)
+    kernel[1, 64](x)
+    assert_array_equal(x, np.arange(64) ^ 1)
+
+
 @pytest.mark.parametrize("processor_", [AVX2, GATHERING, NEON], ids=lambda t: t.cpu)
 def test_a_constant_shuffle_stays_in_registers(processor_):
     def kernel(x):

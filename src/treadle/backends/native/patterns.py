@@ -21,11 +21,14 @@ def lane_patterns(program: ir.Program) -> dict[ir.Value, Pattern]:
     def is_thread(value: ir.Value) -> bool:
         return value.op == "thread_idx" and value.attr == 0
 
+    def is_lane_mask(value: ir.Value) -> bool:
+        return value.is_constant and 0 <= value.attr < len(LANES)
+
     for value in values:
         known = found
         if is_thread(value) and program.block[0] == ir.WARP_SIZE:
             found[value] = lanes
-        elif value.op == "and" and is_thread(value.args[0]) and 0 <= value.args[1].lo < len(LANES):
+        elif value.op == "and" and is_thread(value.args[0]) and is_lane_mask(value.args[1]):
             known = {value.args[0]: lanes}  # The mask leaves nothing of the warp's number.
         is_closed = all(arg.is_constant or arg in known for arg in value.args)
         if value.args and is_closed and value.op in ir.PURE and value.type.kind != "f":
