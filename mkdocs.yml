@@ -27,6 +27,7 @@ nav:
   - Overview: index.md
   - Kernels:
       - tutorial.md
+      - examples.md
       - language.md
       - math.md
       - launching.md
