@@ -28,6 +28,7 @@ nav:
   - Kernels:
       - tutorial.md
       - examples.md
+      - examples.md
       - language.md
       - math.md
       - launching.md
