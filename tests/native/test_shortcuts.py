@@ -190,3 +190,15 @@ def test_a_racing_test_around_a_barrier_drops_no_check(device):
     with contextlib.suppress(IndexError):
         kernel[1, 64](np.array([3200, 0]), around[:4])
     assert not around[4:].any()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32])
+def test_a_lone_lane_stores_no_more_than_its_narrow_item(device, dtype):
+    @td.jit
+    def kernel(x, n):
+        i = td.blockIdx.x + td.threadIdx.x
+        x[td.grid(1)] = min(td.grid(1), n) + i
+
+    memory = np.full(16, 99, dtype)
+    kernel[5, 1](memory[:5], 3)
+    assert_array_equal(memory, [0, 2, 4, 6, 7] + [99] * 11)

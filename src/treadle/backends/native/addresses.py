@@ -133,10 +133,21 @@ class Address:
     def masked(self, op: str, pointer: str, vector: str = "zeroinitializer") -> str:
         """The call of LLVM's masked "load", "gather" or "store"."""
         lanes, width = self.lanes, self.lanes.width
-        value, mask = (lanes.many.name(self.type), vector), lanes.from_bits(lanes.mask)
+        bits = self._store_mask() if op == "store" else lanes.mask
+        value, mask = (lanes.many.name(self.type), vector), lanes.from_bits(bits)
         pointers, suffix = (f"<{width} x ptr>", f"v{width}p0") if op == "gather" else ("ptr", "p0")
         where = (pointers, pointer), ("i32", "1"), (lanes.many.name(boolean), mask)
         name = f"llvm.masked.{op}.{mangled(self.type, width)}.{suffix}"
         if op == "store":
             return self.fn.call("void", name, value, *where)
         return self.fn.call(value[0], name, *where, value)
+
+    def _store_mask(self) -> str:
+        """The mask, hidden from LLVM if AVX-512 may narrow the items as it stores them. Given a
+        constant mask of one lane, LLVM stores that item at its old width, over its neighbours."""
+        lanes = self.lanes
+        if not lanes.target.has("avx512f") or self.type.bits == 64:
+            return lanes.mask
+        hidden = self.fn.slot(lanes.mask_name)
+        hidden.set(lanes.mask)
+        return self.fn.emit(f"load volatile {lanes.mask_name}, ptr {hidden.pointer}")
