@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from treadle.backends.native.guesses import Guesses
 from treadle.backends.native.interleave import interleave_strided_loops
+from treadle.backends.native.peeling import peel_loops
 from treadle.backends.native.target import Target
 from treadle.backends.native.teams import is_team
 from treadle.compiler import ir
@@ -51,6 +52,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(program: ir.Program, target: Target) -> Schedule:
+    program = program if is_team(program) else peel_loops(program)
     waiting = waiting_loops(program)
     program = resumable_if_needed(program, waiting)
     values = list(ir.operations([program.root]))
