@@ -237,11 +237,12 @@ def test_ctrl_c_stops_a_kernel_that_never_ends():
         assert x[0] == 5
 
 
-@pytest.mark.parametrize("device", [td.Device("cpu")], ids=["cpu"], indirect=True)
 @pytest.mark.parametrize("forks_from_thread", [False, True])
 def test_a_child_launches_while_its_parent_has_a_kernel_running(
     device, in_child, in_threads, forks_from_thread
 ):
+    if device.backend != "native":
+        pytest.skip("no driver works in a forked child")
     stream, ones = device.create_stream(), td.ones(100_000)
 
     def add_up_ones():

@@ -12,6 +12,8 @@ from tests.compute.calls import NAMES, Call
 from treadle.compiler.cache import clear_all_caches
 from treadle.compute import jobs, styles
 
+pytestmark = pytest.mark.slow
+
 
 def forget_schedules():
     jobs._latest.job = None

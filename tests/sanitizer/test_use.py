@@ -105,7 +105,7 @@ def test_every_way_of_writing_from_the_host_counts(sanitized, rng):
 def test_streams_threads_and_graphs_are_checked(sanitized):
     x, stream = td.arange(64), td.stream()
     assert "race" in fault_of(shift[2, 32, stream], x, x)
-    (thread := threading.Thread(target=shift[2, 32], args=(x, x))).start()
+    (thread := threading.Thread(target=shift[2, 32, td.stream()], args=(x, x))).start()
     assert "race" in fault_of(thread.join)
     builder = td.Device().create_graph_builder().begin_building()
     shift[2, 32, builder](x, x)

@@ -24,6 +24,7 @@ class LockstepPrinter(Printer):
         self._piece: ir.Construct | None = None
         self._real_jump: ir.Jump | None = None
         self._flags = 0
+        self.barrier_manner = ""  # All threads reach every barrier.
 
     @property
     def has_block_votes(self) -> bool:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from treadle.backends import failures
+from treadle.backends import failures, host_functions
 from treadle.backends.cuda import callbacks, discovery, lifetime, mailbox
 from treadle.backends.cuda.driver import Context, check, cu
 from treadle.backends.cuda.memory import CudaMemory
@@ -230,6 +230,7 @@ class CudaDevice(BackendDevice):
                 queue.wait_for(other.record())
 
     def synchronize(self, mode: str = "auto") -> None:
+        host_functions.refuse_to_wait()
         for queue in self._working_queues():
             queue.drain(mode)
         with self.context:
