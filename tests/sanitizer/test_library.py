@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import treadle as td
 from tests.compute.calls import NAMES, Call
+from tests.compute.test_least_gpu import CORES
 from treadle.compiler.cache import clear_all_caches
 from treadle.compute import jobs, styles
 
@@ -31,6 +32,8 @@ def style(request):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_an_algorithm(sanitized, name):
+    if styles.SIMD is styles.PORTABLE and name not in CORES:
+        pytest.skip("is made of the others, or is as in the GPU style")
     call = Call(name, 70_001)
     call.run()
     call.check()

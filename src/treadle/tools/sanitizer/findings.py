@@ -112,6 +112,8 @@ class Finding:
         if self._site(first) is self._site(second):
             hint = _SAME_LINE_HINT
         hint = hint or _RACE_HINTS[reach]
+        if hint in _RACE_HINTS[:2] and self._site(first).attr.space == "global":
+            hint += "; if other blocks can reach this item too, use td.atomic"
         if {first & 3, second & 3} == {0, events.IS_ATOMIC | events.WRITES}:
             hint += "; or, if any of its values will do, read it with td.ldcv"
         heading = f"race on {self._item(place)}, between two {who}"
