@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 import pyopencl
@@ -18,7 +20,7 @@ AFTER_FORK = (
     "OpenCL does not work in a process that was forked after its parent had listed the devices: "
     "use multiprocessing's 'spawn' or 'forkserver' method, or Device('cpu') in the child"
 )
-SPIN_SECONDS = 0.0005
+SPIN_SECONDS = 0.0001
 """Work this short is waited for without sleeping. Spinning takes a core from a CPU device."""
 LONGEST_NAP = 0.005
 NAP_SHARE = 0.01
@@ -63,9 +65,25 @@ def wait(event: Any, mode: str = "auto") -> None:
         waited = time.perf_counter() - start
         if mode == "polling" or (mode == "auto" and waited < SPIN_SECONDS):
             _give_way()
-        else:
+        elif mode == "auto" and not threading.current_thread().daemon:
+            _block_by_proxy(event)
+        else:  # At exit, a thread that came back from the driver would abort the process.
             time.sleep(min(NAP_SHARE * waited, LONGEST_NAP))
     block_on(event)  # Only this makes the command's writes visible.
+
+
+def _block_by_proxy(event: Any) -> None:
+    """Intel's CPU runtime leaves one core to the thread that waits in it, so some thread must."""
+
+    def block() -> None:
+        with suppress(cl.Error):  # The caller's own wait reports it.
+            event.wait()
+        has_ended.release()
+
+    (has_ended := threading.Lock()).acquire()
+    _thread.start_new_thread(block, ())
+    while not has_ended.acquire(timeout=0.05):  # Not every system interrupts this for Ctrl-C.
+        pass
 
 
 def block_on(event: Any) -> None:
