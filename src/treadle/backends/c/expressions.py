@@ -123,6 +123,9 @@ class Expressions:
         self.wide = _global_offsets(operations)
         if dialect.is_vectorised:
             self.wide |= _linear_in_threads(operations)
+        loops = [s for s in ir.walk([program.root]) if isinstance(s, ir.Loop) and s.step]
+        self.counted = set(ir.operations(loops)) if dialect.is_vectorised else set()
+        """The operations in loops with a known count, whose sums a compiler could vectorise."""
         self.single = _single_precision_params(program)
         self.fuses = any(value.attr == "fast" for value in operations)
         """Whether the compiler will fuse products that are not marked against it."""
@@ -217,6 +220,8 @@ class Expressions:
                 else fill("{0} * {1}", operands[0], inverse)
             )
         manner = "fast" if value.attr == "fast" else "unfused" if self.fuses else ""
+        if manner == "fast" and value in self.counted and dialect.find(f"loose {op}", type_):
+            manner = "loose"
         key = f"{manner} {op}"
         return dialect.spell(key if dialect.find(key, type_) else op, type_, *operands)
 

@@ -81,9 +81,9 @@ _ON_CPUS = {
     # Under a mask, Intel's compiler makes a call of OpenCL's own function.
     "fma.f32": "__builtin_fmaf({0}, {1}, {2})",
     "fma.f64": "__builtin_fma({0}, {1}, {2})",
-    "fast add": "loose_add_{T}({0}, {1})",
-    "fast sub": "loose_add_{T}({0}, -{1})",
-    "fast fma": "loose_fma_{T}({0}, {1}, {2})",
+    "loose add": "loose_add_{T}({0}, {1})",
+    "loose sub": "loose_add_{T}({0}, -{1})",
+    "loose fma": "loose_fma_{T}({0}, {1}, {2})",
 }
 """Their compilers are all Clang."""
 _WITH_FLOAT64 = {

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 STACK_BYTES = 4 << 20
 """A CPU's driver keeps a whole block's local arrays on one thread's stack, and does not check."""
-BRIEF_THREADS = 1 << 14
-"""So few threads of a kernel with no loop end before anybody could want to interrupt them."""
+BRIEF_THREADS = 1 << 24
+"""So many threads of a kernel with no loop end soon enough that Ctrl-C can wait for them."""
 
 
 class OpenCLExecutable(OpenCLFunction, Executable):
