@@ -121,11 +121,12 @@ class Expressions:
         self.text_of = text_of
         operations = list(ir.operations([program.root]))
         self.wide = _global_offsets(operations)
+        self.counted: set[ir.Value] = set()
+        """The operations in loops with a known count, whose sums a compiler could vectorise."""
         if dialect.is_vectorised:
             self.wide |= _linear_in_threads(operations)
-        loops = [s for s in ir.walk([program.root]) if isinstance(s, ir.Loop) and s.step]
-        self.counted = set(ir.operations(loops)) if dialect.is_vectorised else set()
-        """The operations in loops with a known count, whose sums a compiler could vectorise."""
+            loops = (s for s in ir.walk([program.root]) if isinstance(s, ir.Loop) and s.step)
+            self.counted.update(ir.operations(loops))
         self.single = _single_precision_params(program)
         self.fuses = any(value.attr == "fast" for value in operations)
         """Whether the compiler will fuse products that are not marked against it."""

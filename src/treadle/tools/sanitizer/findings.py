@@ -6,14 +6,16 @@ import math
 import re
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from treadle.backends.geometry import Geometry
+from treadle.backends.interface import View
+from treadle.backends.memory import address_of
 from treadle.compiler import ir
 from treadle.errors import SanitizerError
 from treadle.tools.sanitizer import events
 from treadle.tools.sanitizer import state as faults
 from treadle.tools.sanitizer.instrumenting import Instrumented
-from treadle.tools.sanitizer.shadow import Argument
 from treadle.tools.sanitizer.state import State
 
 _ACCESSES = {
@@ -40,7 +42,7 @@ _SAME_LINE_HINT = "give each thread an item of its own, or use td.atomic"
 
 class Finding:
     def __init__(
-        self, state: State, kernel: Instrumented, shape: Geometry, arguments: list[Argument]
+        self, state: State, kernel: Instrumented, shape: Geometry, arguments: list[View]
     ) -> None:
         self.kernel, self.shape, self.arguments = kernel, shape, arguments
         self.launch = dict(zip(faults.LAUNCH.names or (), state.launch[0].item(), strict=True))
@@ -154,10 +156,12 @@ class Finding:
             return "an item"
         array, offset = self.kernel.arrays[number], place % (2 * events.ORIGIN) - events.ORIGIN
         if array.op == "param":
-            return f"{array.attr}[{_index(offset, self.arguments[number])}] in global memory"
+            view = self.arguments[number]
+            offset += address_of(view) - byte_bounds(view)[0] if view.size else 0
+            return f"{array.attr}[{_index(offset, view.shape, view.strides)}] in global memory"
         space, _, _, _, shape, itemsize = array.attr
         strides = tuple(math.prod(shape[n + 1 :]) * itemsize for n in range(len(shape)))
-        item = f"{_name(array)}[{_index(offset, Argument(0, shape, strides, itemsize))}]"
+        item = f"{_name(array)}[{_index(offset, shape, strides)}]"
         if owner := place >> events.OWNER_SHIFT & 31:
             return f"{item} in the shared memory of rank {owner - 1}"
         return f"{item} in {space} memory"
@@ -178,11 +182,11 @@ def _name(allocation: ir.Value) -> str:
     return f"<{allocation.attr.space} array>"
 
 
-def _index(offset: int, array: Argument) -> str:
-    """The index of the item that holds a byte. Reversed axes are counted from their other end."""
-    rest, index = offset - array.extent[0], [0] * len(array.shape)
-    for axis in sorted(range(len(index)), key=lambda axis: -abs(array.strides[axis])):
-        length, stride = array.shape[axis], array.strides[axis]
+def _index(offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> str:
+    """The index of the item that holds a byte, whose offset is from the array's lowest."""
+    rest, index = offset, [0] * len(shape)
+    for axis in sorted(range(len(index)), key=lambda axis: -abs(strides[axis])):
+        length, stride = shape[axis], strides[axis]
         if stride and (length != 1 or len(index) == 1):
             steps, rest = divmod(rest, abs(stride))
             index[axis] = steps if stride > 0 else length - 1 - steps

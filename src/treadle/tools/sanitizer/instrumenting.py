@@ -48,6 +48,12 @@ def bits_of(arrays: Iterable[int]) -> int:
     return sum({1 << number % 63 for number in arrays})
 
 
+def memory_of(array: ir.Value) -> ir.Allocation | None:
+    """The memory of an "allocate". All arrays that are sized at launch have the same, None."""
+    allocation: ir.Allocation = array.attr
+    return None if allocation.size is None else allocation
+
+
 def instrument(program: ir.Program) -> Instrumented:
     program = copied(program)
     remove_dead_code(program)
@@ -197,9 +203,7 @@ class _Instrumenter:
         return [self.numbers[_identity(start)] for start in starts]
 
     def memories_at(self, shared: ir.Value) -> list[ir.Allocation | None]:
-        """All arrays that are sized at launch are one."""
-        allocations = (self.arrays[number].attr for number in self.arrays_at(shared))
-        return [None if array.size is None else array for array in allocations]
+        return [memory_of(self.arrays[number]) for number in self.arrays_at(shared)]
 
     def trace(
         self, site: ir.Value, kind: int, number: ir.Value = ir.ZERO, *flags: ir.Value

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from treadle.backends.geometry import Geometry
-from treadle.backends.interface import HostArray
+from treadle.backends.interface import HostArray, View
 from treadle.backends.memory import address_of
 from treadle.backends.native.tracing import LOG_WORDS
 from treadle.backends.strides import overlapping
@@ -18,7 +19,7 @@ from treadle.compiler import ir
 from treadle.core.storage import Descriptor
 from treadle.errors import UnsupportedError
 from treadle.tools.sanitizer import state as layout
-from treadle.tools.sanitizer.instrumenting import Instrumented
+from treadle.tools.sanitizer.instrumenting import Instrumented, memory_of
 from treadle.tools.sanitizer.state import HASHED, State
 from treadle.tools.sanitizer.unwritten import Unwritten
 
@@ -29,28 +30,10 @@ _LATE = 1 << 61
 """From this time on, a launch starts with a fresh shadow."""
 
 
-class Argument(NamedTuple):
-    """An array that a launch is given."""
-
-    address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    itemsize: int
-
-    @property
-    def extent(self) -> tuple[int, int]:
-        """The offsets of its first byte, and of the one after its last."""
-        if 0 in self.shape:
-            return 0, 0
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + self.itemsize
-
-
-def arrays_in(values: Sequence[Any]) -> list[Argument]:
+def arrays_in(values: Sequence[Any]) -> list[View]:
     """A descriptor may leave its layout to other parameters, and its owner never does."""
     views = (value.owner if isinstance(value, Descriptor) else value for value in values)
-    arrays = (view for view in views if isinstance(view, np.ndarray))
-    return [Argument(address_of(a), a.shape, a.strides, a.itemsize) for a in arrays]
+    return [view for view in views if isinstance(view, np.ndarray)]
 
 
 def _lazy_zeros(*shape: int) -> HostArray:
@@ -74,7 +57,7 @@ class Shadow:
         """Cells that were UNSET at the start, and the pattern of their memory."""
         self._clear(0)
 
-    def begin(self, kernel: Instrumented, shape: Geometry, arguments: list[Argument]) -> State:
+    def begin(self, kernel: Instrumented, shape: Geometry, arguments: list[View]) -> State:
         threads, cluster = math.prod(shape.block), math.prod(shape.cluster)
         ops = {site.op for site in kernel.sites}
         is_cooperative = shape.is_cooperative or "grid_barrier" in ops
@@ -136,12 +119,12 @@ class Shadow:
         self._launch[0] = 0
 
     def _place_arguments(
-        self, regions: HostArray, kernel: Instrumented, arguments: list[Argument]
+        self, regions: HostArray, kernel: Instrumented, arguments: list[View]
     ) -> tuple[int, list[tuple[int, HostArray]]]:
         """Give the end of their cells, and the patterns of those that are not all written."""
         first, unset = _MARGIN, []
-        bounds = ((a.address + a.extent[0], a.address + a.extent[1]) for a in arguments)
-        for low, high, group in overlapping({n: b for n, b in enumerate(bounds) if b[0] < b[1]}):
+        bounds = {n: byte_bounds(array) for n, array in enumerate(arguments) if array.nbytes}
+        for low, high, group in overlapping(bounds):
             granule = min(kernel.uses[n].granule for n in group)
             low, high = low & -granule, high + granule - 1 & -granule
             pattern = self._unwritten.between(low, high)
@@ -153,8 +136,9 @@ class Shadow:
                 granule.bit_length() - 1,
             )
             for n in group:
-                origin = low - arguments[n].address
-                regions[n] = space, first, 0, shift, origin, *arguments[n].extent, 0, 0
+                address = address_of(arguments[n])
+                origin, start, stop = (place - address for place in (low, *bounds[n]))
+                regions[n] = space, first, 0, shift, origin, start, stop, 0, 0
             first += (high - low) // granule * is_watched
         return first, unset
 
@@ -164,8 +148,8 @@ def _place_allocations(
 ) -> int:
     groups: dict[ir.Allocation | None, list[int]] = {}
     for n, value in enumerate(kernel.arrays):
-        if value.op == "allocate":  # All that are sized at launch are one.
-            groups.setdefault(None if value.attr.size is None else value.attr, []).append(n)
+        if value.op == "allocate":
+            groups.setdefault(memory_of(value), []).append(n)
     for array, group in groups.items():
         size = (array.size or 0) if array else shape.shared_bytes
         is_local = array and array.space == "local"
