@@ -9,7 +9,7 @@ from contextlib import closing
 
 from .generator import generate
 from .shrinker import shrink
-from .worker import Worker
+from .worker import X86_LEVELS, Worker
 
 
 def run(seeds, worker, shrink_seconds):
@@ -31,13 +31,15 @@ def main():
     parser.add_argument("--count", type=int, default=100, help="the number of programs")
     parser.add_argument("--timeout", type=float, default=30, help="seconds that make a hang")
     parser.add_argument("--shrink", type=float, default=60, help="seconds to shrink each failure")
+    parser.add_argument("--cpu", choices=X86_LEVELS, help="use no later instructions than these")
     parser.add_argument("--show", action="store_true", help="print the first program, and stop")
     options = parser.parse_args()
     if options.show:
         print(generate(options.start)[0])
         return 0
     seeds = range(options.start, options.start + options.count)
-    with tempfile.TemporaryDirectory() as cache, closing(Worker(options.timeout)) as worker:
+    worker = Worker(options.timeout, options.cpu)
+    with tempfile.TemporaryDirectory() as cache, closing(worker):
         os.environ["TREADLE_CACHE_DIR"] = cache  # Keep these kernels out of the user's cache.
         failed = run(seeds, worker, options.shrink)
     print(f"# {len(failed)} of {len(seeds)} programs failed", *failed)
