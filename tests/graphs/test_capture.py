@@ -17,6 +17,7 @@ from treadle import compute as tc
 from treadle.core import GraphError, LaunchConfig, host_launch, launch
 from treadle.core.graph import GraphBuilder, KernelNode
 from treadle.core.storage import ADDRESS
+from treadle.core.utils import StridedMemoryView
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -360,6 +361,18 @@ def test_only_the_graphs_own_arrays_cannot_be_read_beside_it(device):
         with pytest.raises(GraphError, match="end_building"):
             read(used)
     assert read(used) == 1
+
+
+def test_an_export_to_the_host_is_a_read():
+    used, other = cell(1), cell(2)
+    with building():
+        add[1, 1](used, 1)
+        assert np.from_dlpack(other, device="cpu") == [2]
+        with pytest.raises(GraphError, match="end_building"):
+            np.from_dlpack(used, device="cpu")
+        add[1, 1](td.from_dlpack(used), 1)
+        assert StridedMemoryView(used).shape == (1,)
+    assert np.from_dlpack(used, device="cpu") == [1]
 
 
 def test_an_unjoined_split_ends_the_capture():

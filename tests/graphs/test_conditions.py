@@ -12,8 +12,10 @@ import pytest
 import treadle as td
 from tests.graphs.support import ONE, add, append, building, cell, count_up, decide, read, run
 from tests.runtime.sharing import require_mapped_memory
+from treadle.backends.graphs import Branch
 from treadle.core import GraphError, Program, host_launch, launch
 from treadle.core.graph import GraphDefinition
+from treadle.core.graph.planning import plan_of
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -306,12 +308,20 @@ def test_graphs_that_share_a_condition_take_turns(device):
     assert read(log) == 12
 
 
-def test_embedded_copies_that_share_a_condition_take_turns():
+@pytest.mark.parametrize("in_bodies", [(False, False), (False, True), (True, False), (True, True)])
+def test_embedded_copies_that_share_a_condition_take_turns(in_bodies):
     log, child, graph = cell(), GraphDefinition(), GraphDefinition()
-    node = child.if_then(child.create_condition(1)).then.launch(ONE, append, log, 1)
-    graph.embed(child)
-    node.update(args=(log, 2))
-    graph.embed(child)
+    node = child.if_then(child.create_condition(1)).then.launch(ONE, append, log, 0)
+    for digit, is_in_body in enumerate(in_bodies, 1):
+        node.update(args=(log, digit))
+        (graph.if_then(graph.create_condition(1)).then if is_in_body else graph).embed(child)
+    # Most devices run the steps in turn anyway, so only the plan shows that they must.
+    plan = plan_of(graph._model)
+    first, second = (n for n, step in enumerate(plan) if isinstance(step.action, Branch))
+    earlier = {second}
+    for position in range(second, first, -1):
+        earlier.update(plan[position].after if position in earlier else ())
+    assert first in earlier
     assert run(graph, log) == 12
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import pickle
 import shutil
 import subprocess
 import threading
@@ -121,6 +122,12 @@ def test_bad_edges_change_nothing():
     assert graph.edges() == {(a, b), (b, c)} and run(graph, log) == 123
 
 
+def test_a_graph_does_not_pickle():
+    for part in chain(cell(), 1):
+        with pytest.raises(TypeError, match="belongs to this process"):
+            pickle.dumps(part)
+
+
 def test_a_long_chain():
     x, node = cell(), GraphDefinition()
     for _ in range(1500):
@@ -162,6 +169,28 @@ def test_bad_fills_and_copies(device):
         with pytest.raises(error, match=message):
             make()
     assert not graph.nodes()
+
+
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_an_update_stays_within_the_arrays_of_its_node(is_captured):
+    small, large = td.zeros(8, dtype=td.uint8), td.zeros(16, dtype=td.uint8)
+    if is_captured:
+        with building() as builder:
+            small.fill(1)
+            large[:8] = small
+            small[:] = large[8:]
+        graph = builder.graph_definition
+    else:
+        graph = GraphDefinition()
+        graph.memset(small, 1, 8).memcpy(large[:8], small, 8).memcpy(small, large[8:], 8)
+    for node in graph.nodes():
+        length = "width" if node.type == "memset" else "size"
+        node.update(**{length: 4})
+        with pytest.raises(ValueError, match="has 8 bytes, but 9"):
+            node.update(**{length: 9})
+        node.update(**{length: 6})
+    run(graph)
+    assert (small.tolist(), large.tolist()) == ([0] * 8, [1] * 6 + [0] * 10)
 
 
 def test_event_nodes(device):

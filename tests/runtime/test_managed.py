@@ -9,7 +9,12 @@ from numpy.testing import assert_array_equal
 
 import treadle as td
 from treadle.core import Device, GraphError, Host, ManagedBuffer, ManagedMemoryResource
-from treadle.core.utils import discard_batch, discard_prefetch_batch, prefetch_batch
+from treadle.core.utils import (
+    StridedMemoryView,
+    discard_batch,
+    discard_prefetch_batch,
+    prefetch_batch,
+)
 
 PAGE = mmap.PAGESIZE
 
@@ -193,6 +198,19 @@ def test_misuse(device, buffer, stream):
     for use in lambda: buffer.prefetch(device, stream=stream), lambda: buffer.read_mostly:
         with pytest.raises(RuntimeError, match="closed"):
             use()
+
+
+def test_the_buffer_of_a_read_only_array_cannot_be_written(device, stream):
+    array = td.managed_array(4, np.uint8)
+    array[:], array.flags.writeable = 7, False
+    buffer, source = ManagedBuffer.from_array(array), device.allocate(4, stream=stream)
+    with pytest.raises(ValueError, match="read-only"):
+        buffer.fill(1, stream=stream)
+    with pytest.raises(ValueError, match="read-only"):
+        source.copy_to(buffer, stream=stream)
+    assert StridedMemoryView.from_buffer(buffer, (4,), itemsize=1).readonly
+    stream.sync()
+    assert array.tolist() == [7] * 4
 
 
 def test_a_graph_cannot_prefetch(device, buffer):

@@ -361,11 +361,6 @@ class Array(Methods):
         parts = key if isinstance(key, tuple) else (key,)
         return Array in map(type, parts) and self._queue(None).is_capturing
 
-    def _check_read(self) -> None:
-        if current.captures:
-            for capture in current.captures:
-                capture.check_read(self._view)
-
     def _only(self, use: str) -> HostArray:
         if self.size != 1:
             raise ValueError(f"only an Array of one item can {use}, and this has {self.size}")

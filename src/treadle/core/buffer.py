@@ -222,11 +222,11 @@ class Buffer(Resource, DLPackExporter):
             raise ValueError(f"cannot copy from {src!r} to {self!r}")
         if options is not None:
             raise UnsupportedError("treadle's copies take no options")
-        to, origin = self._home(stream), src._home(stream)
+        target, to, origin = self._writable_view(), self._home(stream), src._home(stream)
         if to is origin:
-            to._queue_for(stream).copy(self._view, src._view)
+            to._queue_for(stream).copy(target, src._view)
         else:
-            transfer(self._view, to, src._view, origin, stream)
+            transfer(target, to, src._view, origin, stream)
 
     def fill(self, value: Any, *, stream: StreamLike) -> None:
         """Queue a fill with a byte from 0 to 255, or with an object of 1, 2 or 4 bytes."""
@@ -236,7 +236,8 @@ class Buffer(Resource, DLPackExporter):
                 f"this one has {len(pattern)}"
             )
         word = np.frombuffer(pattern, f"u{len(pattern)}").reshape(())
-        self._home(stream)._queue_for(stream).upload(self._view.view(word.dtype), word, wait=False)
+        words = self._writable_view().view(word.dtype)
+        self._home(stream)._queue_for(stream).upload(words, word, wait=False)
 
     def set_deallocation_stream(self, stream: StreamLike) -> None:
         """Free the bytes behind the work of `stream`, in place of the one that allocated them."""
@@ -275,6 +276,11 @@ class Buffer(Resource, DLPackExporter):
     def __repr__(self) -> str:
         kind = "" if self._kind == "device" else f"{self._kind} "
         return f"<Buffer of {self.size} {kind}bytes on {self.device._label}>"
+
+    def _writable_view(self) -> View:
+        if not (view := self._view).flags.writeable:
+            raise ValueError("the buffer is read-only")
+        return view
 
     def _give_up(self, is_stream_valid: bool) -> None:
         self._is_closed = True
@@ -323,7 +329,13 @@ def fill_pattern(value: Any) -> bytes:
         if not 0 <= int(value) <= 255:
             raise OverflowError(f"an int fills with one byte, from 0 to 255, not {value}")
         return bytes([int(value)])
-    if len(pattern := bytes(memoryview(value))) not in (1, 2, 4):
+    try:
+        pattern = bytes(memoryview(value))
+    except TypeError:
+        raise TypeError(
+            f"a fill takes an int, bytes or a NumPy scalar such as np.float32, not {value!r}"
+        ) from None
+    if len(pattern) not in (1, 2, 4):
         raise ValueError(f"a fill pattern has 1, 2 or 4 bytes, not {len(pattern)}")
     return pattern
 

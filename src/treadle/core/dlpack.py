@@ -71,6 +71,8 @@ class DLPackExporter:
         if wanted not in (home, DLPACK_HOST) or (must_copy and copy is False):
             why = " without a copy" if wanted == DLPACK_HOST else ""
             raise BufferError(f"cannot export from DLPack device {home} to {wanted}{why}")
+        if copy or wanted == DLPACK_HOST:
+            self._check_read()
         if stream is not None and stream != UNORDERED:
             if wanted == DLPACK_HOST:
                 raise ValueError(f"host memory has no streams, so stream is None, not {stream!r}")
@@ -88,6 +90,9 @@ class DLPackExporter:
         capsule = make_capsule(view, wanted, max_version, bool(copy or must_copy))
         self._hand_over(stream)
         return capsule
+
+    def _check_read(self) -> None:
+        """Raise if the items cannot be read now."""
 
     def _hand_over(self, stream: int | None) -> None:
         """Make a stream wait for all the work queued so far. For None it is the host that waits."""

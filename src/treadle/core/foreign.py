@@ -19,6 +19,7 @@ from treadle.backends.interface import (
     BackendDevice,
     Queue,
 )
+from treadle.backends.memory import address_of
 from treadle.core.current import current
 from treadle.core.dlpack import UNORDERED, DLPackExporter, stream_handle
 from treadle.core.selection import MissingDeviceError
@@ -70,7 +71,7 @@ def read_own(exporter: DLPackExporter, consumer: Consumer) -> Tensor:
     queue = consumer(exporter._backend)
     exporter._hand_over(queue.handle if queue else UNORDERED)
     is_readonly = not view.flags.writeable
-    return Tensor(view.ctypes.data, view.shape, view.strides, view.dtype, is_readonly, device, view)
+    return Tensor(address_of(view), view.shape, view.strides, view.dtype, is_readonly, device, view)
 
 
 def read_cuda_interface(

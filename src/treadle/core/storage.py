@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from treadle.backends.interface import CUDA, DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue, View
+from treadle.backends.memory import address_of
 from treadle.compiler.cache import memoized
 from treadle.compiler.types import ArrayType, array_type, check_dtype
+from treadle.core.current import current
 from treadle.core.device import Device, device_of
 from treadle.core.dlpack import DLPackExporter
 
@@ -59,7 +61,7 @@ class Storage(DLPackExporter):
     )
 
     def __init__(self, view: View, backend: BackendDevice) -> None:
-        flags, address = view.flags, view.ctypes.data
+        flags, address = view.flags, address_of(view)
         self._type, layout, extent = _layout_facts(
             view.dtype, view.shape, view.strides, flags.aligned, backend.limits.has_short_arrays
         )
@@ -75,12 +77,8 @@ class Storage(DLPackExporter):
 
     def _twins(self: S) -> Callable[[View, int], S]:
         """A quick constructor for views that differ from this one only in their address."""
-        class_, backend, type_, is_writable = (
-            type(self),
-            self._backend,
-            self._type,
-            self._is_writable,
-        )
+        class_, backend = type(self), self._backend
+        type_, is_writable = self._type, self._is_writable
         layout = self._descriptor[ADDRESS.size :]
         extent = self._bounds and self._bounds[1] - self._bounds[0]
 
@@ -124,10 +122,13 @@ class Storage(DLPackExporter):
         if self._backend.dlpack_device[0] != CUDA:
             raise AttributeError(f"an array on {self.device!r} has no CUDA array interface")
         self._hand_over(DEFAULT_HANDLE)
+        data = address_of(self._view) if self._view.size else 0, not self._is_writable
         interface = self._view.__array_interface__
-        address = interface["data"][0] if self._view.size else 0
-        data = address, not self._is_writable
         return interface | {"data": data, "version": 3, "stream": DEFAULT_HANDLE}
+
+    def _check_read(self) -> None:
+        for capture in current.captures or ():
+            capture.check_read(self._view)
 
 
 def import_array(obj: Any, queue: Queue | None = None) -> Storage | None:

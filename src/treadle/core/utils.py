@@ -134,7 +134,8 @@ class StridedMemoryView(DLPackExporter):
         low, high = tensor.extent
         if low < 0 or high > buffer.size:
             raise ValueError(f"the items span bytes {low} to {high} of a buffer of {buffer.size}")
-        view = cls._of(tensor._replace(is_readonly=is_readonly), buffer, buffer._backend)
+        tensor = tensor._replace(is_readonly=is_readonly or tensor.is_readonly)
+        view = cls._of(tensor, buffer, buffer._backend)
         view._is_typed = dtype is not None
         return view
 

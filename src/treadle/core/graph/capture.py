@@ -186,7 +186,7 @@ class CaptureQueue(Queue):
     def copy(self, target: View, source: View) -> None:
         self.retain(target)
         self.retain(source)
-        copying.copy(self, target, source, CaptureQueue._copy_run)
+        copying.copy(self, target, source, lambda _, walk: self._copy_run(walk, (target, source)))
 
     def clear(self, target: View) -> None:
         self.upload(target, np.zeros((), target.dtype), wait=False)
@@ -245,10 +245,10 @@ class CaptureQueue(Queue):
     def _pinned(self, array: HostArray) -> bytes:
         return Storage(self._mapped(array), self.device)._descriptor
 
-    def _copy_run(self, walk: Walk) -> bool:
+    def _copy_run(self, walk: Walk, owners: tuple[View, View]) -> bool:
         if len(walk.loops) == 1:
             copy = Copy(walk.target, walk.source, walk.loops[0].length)
-            self.add(Operation(GraphNodeType.MEMCPY, copy))
+            self.add(Operation(GraphNodeType.MEMCPY, copy, owners))
         return len(walk.loops) == 1
 
     def _fill(self, target: View, item: bytes) -> bool:
@@ -258,7 +258,7 @@ class CaptureQueue(Queue):
             return False
         self.retain(target)
         fill = Fill(address, int.from_bytes(item[:size], "little"), size, run.length // size)
-        self.add(Operation(GraphNodeType.MEMSET, fill))
+        self.add(Operation(GraphNodeType.MEMSET, fill, target))
         return True
 
 

@@ -163,9 +163,8 @@ class Graph(Resource):
             for operation in model.operations.values()
             if operation.type is GraphNodeType.EVENT_RECORD
         ]
-        families = (model.family for model in self._model.nested())
         # In one order, so that no two graphs each hold a lock that the other needs.
-        self._turns = sorted({f.turn for f in families if f.conditions or f.kept}, key=id)
+        self._turns = sorted(self._model.turns(), key=id)
         backend = self._device._backend
         self._preparation = None if backend.shares_host_memory else backend.default_queue.record()
 

@@ -9,7 +9,7 @@ import heapq
 import itertools
 import threading
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
 
 from treadle.backends.graphs import Action, Condition
@@ -78,6 +78,9 @@ class Model:
         self.views: WeakValueDictionary[int | None, Any] = WeakValueDictionary()
         """The objects that stand for its nodes, and under None for itself."""
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a graph belongs to this process and cannot be pickled")
+
     def add(self, operation: Operation, after: Iterable[int], number: int | None = None) -> int:
         number = next(_numbers) if number is None else number
         self.operations[number] = operation
@@ -132,6 +135,11 @@ class Model:
         for operation in self.operations.values():
             for body in operation.bodies:
                 yield from body.nested()
+
+    def turns(self) -> set[Turn]:
+        """Those of the whole graphs in it that have conditions or memory, its own too."""
+        families = (model.family for model in self.nested() if not model.is_body)
+        return {family.turn for family in families if family.conditions or family.kept}
 
     def clone(
         self, depth: int = 0, keeps_numbers: bool = False, family: Family | None = None

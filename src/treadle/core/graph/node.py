@@ -50,7 +50,7 @@ class Anchor:
     ) -> nodes.MemsetNode:
         """Add a fill of `height` rows, `pitch` bytes apart, of `width` words.
 
-        A word is a byte from 0 to 255, or an object of 1, 2 or 4 bytes.
+        A word is a byte from 0 to 255, or an object of 1, 2 or 4 bytes. `dst` is as for `memcpy`.
         """
         operation = operations.memset(self._model, dst, value, width, height, pitch, dst_owner)
         return self._add(operation)
@@ -64,7 +64,11 @@ class Anchor:
         dst_owner: object = None,
         src_owner: object = None,
     ) -> nodes.MemcpyNode:
-        """Add a copy of `size` bytes. An owner keeps a bare address valid."""
+        """Add a copy of `size` bytes.
+
+        Each side is a buffer, a device's or a pinned array whose items are adjacent, or a bare
+        address, which its owner keeps valid.
+        """
         return self._add(operations.memcpy(self._model, dst, src, size, dst_owner, src_owner))
 
     def allocate(

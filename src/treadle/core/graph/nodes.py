@@ -157,7 +157,7 @@ class MemcpyNode(GraphNode):
         src_owner: object = None,
     ) -> None:
         """Change the parts that are given."""
-        old, owners = self._copy, cast(Any, self._operation.owners) or (None, None)
+        old, owners = self._copy, cast(Any, self._operation.owners)
         dst, dst_owner = _operand(dst, dst_owner, old.target, owners[0])
         src, src_owner = _operand(src, src_owner, old.source, owners[1])
         size = _given(size, old.size)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, SupportsInt, TypeAlias, cast
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from treadle.backends.graphs import Branch, Copy, Fill, Record, Wait
 from treadle.backends.interface import HostArray, View
@@ -122,8 +123,12 @@ def _located(
     if not isinstance(operand, Buffer | Storage):
         if not (address := as_address(operand)) and size:
             raise ValueError(f"{name} is the null address")
-        if (block := block_at(address)) and size > block.view.size:
-            raise ValueError(f"{name} has {block.view.size} bytes, but {size} are asked for")
+        block = block_at(address)
+        for known in (owner, block and block.view):  # An update gives its old array as the owner.
+            if isinstance(known, np.ndarray):
+                low, high = byte_bounds(known)
+                if address == low or low < address < high:
+                    _check_room(name, high - address, size)
         return address, block if owner is None else owner
     if owner is not None:
         raise ValueError(f"{name}_owner goes only with an address, since {name} is kept alive")
@@ -135,6 +140,10 @@ def _located(
         raise ValueError(f"the items of {name} are not adjacent")
     if name == "dst" and not view.flags.writeable:
         raise ValueError("dst is read-only")
-    if size > view.nbytes:
-        raise ValueError(f"{name} has {view.nbytes} bytes, but {size} are asked for")
+    _check_room(name, view.nbytes, size)
     return address_of(view), view
+
+
+def _check_room(name: str, room: int, size: int) -> None:
+    if size > room:
+        raise ValueError(f"{name} has {room} bytes, but {size} are asked for")

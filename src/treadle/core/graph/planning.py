@@ -35,25 +35,24 @@ class _Planner:
 
     def plan(self, model: Model) -> Plan:
         steps: list[Step] = []
-        self._splice(model, steps, (), {})
+        self._splice(model, steps, ())
         return tuple(steps)
 
-    def _splice(
-        self, model: Model, steps: list[Step], entry: tuple[int, ...], ends: dict[Turn, int]
-    ) -> tuple[int, ...]:
+    def _splice(self, model: Model, steps: list[Step], entry: tuple[int, ...]) -> tuple[int, ...]:
         """Add a model's steps after some others, and give the last of them."""
         if not model.is_body:
             entry = self._reset(model.family.conditions, steps, entry)
         positions: dict[int, int] = {}
+        ends: dict[Turn, int] = {}
         for number in model.in_order():
             operation = model.operations[number]
             after = tuple(sorted(positions[earlier] for earlier in model.pred[number])) or entry
-            if operation.type is GraphNodeType.GRAPH and operation.bodies:
-                family = operation.bodies[0].family
-                if (family.conditions or family.kept) and family.turn in ends:
-                    after = tuple(sorted({*after, ends[family.turn]}))  # Copies share those.
-                after = self._splice(operation.bodies[0], steps, after, ends)
-                ends[family.turn] = len(steps)
+            if operation.bodies:  # Nodes that hold copies of one graph, at any depth, take turns.
+                turns = set().union(*(body.turns() for body in operation.bodies))
+                after = tuple(sorted({*after, *(ends[turn] for turn in turns if turn in ends)}))
+                if operation.type is GraphNodeType.GRAPH:
+                    after = self._splice(operation.bodies[0], steps, after)
+                ends |= dict.fromkeys(turns, len(steps))
             positions[number] = len(steps)
             steps.append(Step(self._action(operation), after, (operation.owners, model.family)))
         return tuple(at for number, at in positions.items() if not model.succ[number]) or entry
