@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import operator
-import sys
 from collections.abc import Callable, Iterator
-from ctypes import addressof, c_char
-from functools import partial
+from importlib import import_module
 from typing import Any, SupportsIndex, cast
 
 import numpy as np
 
 import treadle as td
-from treadle.arrays.assignment import copy_by_kernel, is_plain, wants_kernel
+from treadle.arrays.allocation import allocate, maker
+from treadle.arrays.assignment import as_source, assign, download
 from treadle.arrays.layout import (
     Layout,
     Order,
     ShapeLike,
-    check_broadcast,
     check_order,
     gives_item,
     has_ellipsis,
@@ -27,18 +25,19 @@ from treadle.arrays.layout import (
 )
 from treadle.arrays.methods import Methods, operator_method
 from treadle.arrays.printing import items_text
-from treadle.backends.interface import HostArray, Queue, View
-from treadle.backends.memory import address_of
-from treadle.compiler.cache import memoized
+from treadle.backends.interface import HostArray, View
 from treadle.core.current import current, means_current, resolve_stream
 from treadle.core.device import Device
-from treadle.core.storage import Storage, import_array
+from treadle.core.storage import Storage
 from treadle.core.stream import StreamLike
-from treadle.core.transfer import transfer
 
 PICKLE_FORMAT = 1
-_SMALL_BYTES = 64 << 10
-"""Up to here the host's own allocator reuses memory as well as a pool does, and is quicker."""
+
+
+@functools.cache
+def _indexing() -> Any:
+    """A program that takes only views never loads it."""
+    return import_module("treadle.arrays.indexing")
 
 
 def _equality(name: str, on_host: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
@@ -106,14 +105,10 @@ class Array(Methods):
     def __getitem__(self, key: Any) -> Array:
         if type(key) is int or type(key) is slice:
             part = Array(self._view[key, ...], self._backend)
-        elif is_advanced(key):
-            from treadle.arrays.indexing import gather_items
-
-            return gather_items(self, key)
+        elif (type(key) is Array and key._view.ndim) or is_advanced(key):
+            return _indexing().gather_items(self, key)  # type: ignore[no-any-return]
         elif self._is_late(key) and gives_item(key, self.ndim):  # No view could follow the index.
-            from treadle.arrays.indexing import gather_items
-
-            part = gather_items(self, key)
+            part = _indexing().gather_items(self, key)
         else:
             part = self._sibling(self._view[view_index(key)])
         if not part._view.ndim and not has_ellipsis(key):
@@ -187,7 +182,7 @@ class Array(Methods):
 
     def fill(self, value: Any) -> None:
         """Set every item to one value."""
-        self._assign(cast(Any, as_source(value, self.dtype)).reshape(()))
+        assign(self, cast(Any, as_source(value, self.dtype)).reshape(()))
 
     def sort(self, axis: int = -1, **options: Any) -> None:
         """Sort along an axis in place, with the options of `td.sort`."""
@@ -209,7 +204,7 @@ class Array(Methods):
         if (target := Device(device)) is self.device:
             return self
         result = allocate(Layout.like(self._view), target, stream)
-        result._assign(self, stream)
+        assign(result, self, stream)
         return result
 
     def copy(self, order: Order | str = "C") -> Array:
@@ -217,7 +212,7 @@ class Array(Methods):
         shape, dtype = self._view.shape, self._view.dtype
         strides = None if order == "C" else Layout.of(shape, dtype, order).strides
         result = maker(shape, dtype, self.device, strides)(None)
-        result._assign(self)
+        assign(result, self)
         return result
 
     def copy_to_host(self, ary: HostArray | None = None, stream: StreamLike = 0) -> HostArray:
@@ -233,13 +228,7 @@ class Array(Methods):
             raise TypeError(f"copy_to_host fills a NumPy array, not {type(ary).__name__}")
         elif not ary.flags.writeable:
             raise ValueError("the host array is read-only")
-        target = self._conform(ary.view(np.ndarray))
-        queue = self._queue(stream)
-        if self._is_host_copy_by_kernel(target, self._view, queue):
-            queue.synchronize()
-            copy_by_kernel(self._sibling(target), self, stream)
-        else:
-            queue.download(target, self._view, wait=means_current(stream))
+        download(self._conform(ary.view(np.ndarray)), self, stream)
         return ary
 
     def copy_to_device(self, ary: Any, stream: StreamLike = 0) -> None:
@@ -250,18 +239,16 @@ class Array(Methods):
         """
         source = as_source(ary, queue=resolve_stream(stream)._queue)
         if isinstance(source, Storage):
-            self._assign(Storage(self._conform(source._view), source._backend), stream)
+            assign(self, Storage(self._conform(source._view), source._backend), stream)
         else:
-            self._assign(self._conform(source), stream)
+            assign(self, self._conform(source), stream)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if is_advanced(key) or self._is_late(key):
-            from treadle.arrays.indexing import scatter_items
-
-            scatter_items(self, key, value)
+        if key is not ... and (is_advanced(key) or self._is_late(key)):
+            _indexing().scatter_items(self, key, value)
         else:
             target = self if key is ... else self[key]
-            target._assign(as_source(value, target.dtype))
+            assign(target, as_source(value, target._view.dtype))
 
     def __deepcopy__(self, memo: object = None) -> Array:
         """Unlike a pickle, a copy stays on its device."""
@@ -317,6 +304,7 @@ class Array(Methods):
 
     __hash__ = None  # type: ignore[assignment]
     __eq__, __ne__ = _equality("equal", operator.eq), _equality("not_equal", operator.ne)
+
     # Text
 
     def __format__(self, spec: str) -> str:
@@ -335,9 +323,6 @@ class Array(Methods):
     def _sibling(self, view: View) -> Array:
         return Array(view, self._backend)
 
-    def _queue(self, stream: StreamLike) -> Queue:
-        return self.device._queue_for(stream)
-
     def _scalar(self, use: str) -> Any:
         if self.ndim:
             raise TypeError(
@@ -351,7 +336,7 @@ class Array(Methods):
         if not self._backend.shares_host_memory or self._view.dtype.names:  # A record is a view.
             return self.copy_to_host()
         self._check_read()
-        self._queue(None).synchronize()
+        self.device._queue_for(None).synchronize()
         return self._view
 
     def _is_late(self, key: Any) -> bool:
@@ -359,7 +344,7 @@ class Array(Methods):
         if not current.captures:
             return False
         parts = key if isinstance(key, tuple) else (key,)
-        return Array in map(type, parts) and self._queue(None).is_capturing
+        return Array in map(type, parts) and self.device._queue_for(None).is_capturing
 
     def _only(self, use: str) -> HostArray:
         if self.size != 1:
@@ -376,118 +361,6 @@ class Array(Methods):
             raise ValueError(f"cannot copy between shapes {self.shape} and {other.shape}")
         return other.reshape(self.shape, copy=False)
 
-    def _assign(self, source: Storage | HostArray, stream: StreamLike = 0) -> None:
-        """Set every item, broadcasting and converting as NumPy's assignment does."""
-        if not self._is_writable:
-            raise ValueError("the Array is read-only")
-        if source.shape != self._view.shape:
-            check_broadcast(source.shape, self.shape)
-        if source.dtype != self._view.dtype and not np.can_cast(source.dtype, self.dtype, "unsafe"):
-            raise TypeError(f"cannot convert dtype {source.dtype} to {self.dtype}")
-        if not isinstance(source, Storage):
-            queue = self._queue(stream)
-            if source.dtype != self.dtype and self._backend.memory.is_pinned(source):
-                queue.synchronize()  # The host converts, and earlier work may write the source.
-            items = source.astype(self.dtype, copy=False)
-            if items.size == 1 and wants_kernel(self._view, items, self._backend):
-                copy_by_kernel(self, items.flat[0], stream)
-            elif self._is_host_copy_by_kernel(self._view, items, queue):
-                copy_by_kernel(self, self._sibling(items), stream)
-            else:
-                queue.upload(self._view, items, wait=means_current(stream))
-        elif source._backend is not self._backend:
-            transfer(self._view, self.device, source._view, source.device, stream)
-        elif source._descriptor == self._descriptor and source.dtype == self.dtype:
-            return  # The last step of `x[a:b] += 1`.
-        elif wants_kernel(self._view, source._view, self._backend):
-            copy_by_kernel(self, source, stream)
-        else:
-            self._queue(stream).copy(self._view, source._view)
-
-    def _is_host_copy_by_kernel(self, target: View, source: View, queue: Queue) -> bool:
-        """A kernel can reach the host's array, and is done on return, in a CPU's default queue."""
-        backend = self._backend
-        is_inline = backend.shares_host_memory and queue is backend.default_queue
-        return is_inline and is_plain(target, source) and wants_kernel(target, source, backend)
-
-
-def allocate(
-    layout: Layout, device: Device, stream: StreamLike = 0, is_zeroed: bool = False
-) -> Array:
-    """A new array, ready for the next work of `stream`."""
-    backend, queue = device._backend, device._queue_for(stream)
-    if device._memory_resource is None:
-        take = partial(backend.memory.allocate, queue=queue, is_zeroed=is_zeroed)
-    else:
-        take = partial(_take_from_resource, device, stream, is_zeroed)
-    return Array(layout.place(take), backend)
-
-
-@memoized(512)
-def maker(
-    shape: tuple[int, ...],
-    dtype: Any,
-    device: Device,
-    strides: tuple[int, ...] | None = None,
-    is_pooled: bool = False,
-) -> Callable[[StreamLike], Array]:
-    """A quicker `allocate`, for results. Their items are adjacent, in C's order or by `strides`."""
-    layout, backend = Layout.of(shape, dtype, strides=strides), device._backend
-    shape, dtype, steps = layout
-    size = math.prod(shape) * dtype.itemsize
-    if not 0 < size <= sys.maxsize // 2:
-        return partial(allocate, layout, device)
-    is_small = size <= _SMALL_BYTES and backend.shares_host_memory and not is_pooled
-    # Some records have no buffer to take an address from.
-    is_small = is_small and dtype.names is None and layout == Layout.of(shape, dtype)
-    twin = None
-
-    def make(stream: StreamLike) -> Array:
-        nonlocal twin
-        if device._memory_resource is not None:
-            return allocate(layout, device, stream)
-        if is_small:
-            view: Any = np.empty(shape, dtype)
-            address = addressof(c_char.from_buffer(view))
-        else:
-            memory = backend.memory.allocate(size, device._queue_for(stream))
-            view = type(memory)(shape, dtype, memory, 0, steps)
-            address = address_of(view)
-        twin = twin or Array(view, backend)._twins()
-        return twin(view, address)
-
-    return make
-
-
-def _take_from_resource(device: Device, stream: StreamLike, is_zeroed: bool, size: int) -> View:
-    from treadle.core.buffer import Buffer
-
-    is_early = device._queue_for(stream).is_capturing  # A graph's arrays are made at capture.
-    buffer = device.allocate(size or 1, stream=device.default_stream if is_early else stream)
-    if not (isinstance(buffer, Buffer) and buffer.device is device and buffer.size >= size):
-        raise ValueError(
-            f"{device.memory_resource!r} was asked for {size} bytes on {device._label}, "
-            f"and gave {buffer!r}"
-        )
-    if is_zeroed:
-        buffer.fill(0, stream=stream)
-    return buffer._view
-
-
-def as_source(obj: Any, dtype: Any = None, queue: Queue | None = None) -> Storage | HostArray:
-    """An array of any library as it is, or else numbers and lists as a host array of `dtype`.
-
-    Another library's array is ready for the next work of `queue`, or of the current stream.
-    """
-    if isinstance(obj, np.ndarray):
-        return obj.view(np.ndarray)
-    storage = import_array(obj, queue)
-    if storage is None:
-        return np.asarray(obj, dtype)
-    # Another library may change its host array at any time after a copy from it returns.
-    is_foreign_host = storage is not obj and storage._backend.shares_host_memory
-    return storage._view if is_foreign_host else storage
-
 
 def _unpickle(version: int, *state: Any) -> Array:
     """Pickles refer to this function by name, so it must never move."""
@@ -498,5 +371,5 @@ def _unpickle(version: int, *state: Any) -> Array:
         )
     (items,) = state
     array = allocate(Layout.like(items), Device())
-    array._assign(items)
+    assign(array, items)
     return array

@@ -6,7 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from treadle.arrays.array import Array, allocate, as_source, maker
+from treadle.arrays.allocation import allocate, maker
+from treadle.arrays.array import Array
+from treadle.arrays.assignment import as_source
 from treadle.arrays.layout import Layout, Order, ShapeLike, integers
 from treadle.backends.interface import HostArray, View
 from treadle.core.current import resolve_stream

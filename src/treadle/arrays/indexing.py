@@ -14,7 +14,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import as_strided
 
-from treadle.arrays.array import Array, as_source
+from treadle.arrays.array import Array
+from treadle.arrays.assignment import as_source
 from treadle.arrays.layout import check_broadcast
 from treadle.arrays.places import (
     as_bits,

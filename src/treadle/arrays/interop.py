@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from treadle.arrays.array import Array, as_source, maker
+from treadle.arrays.allocation import maker
+from treadle.arrays.array import Array
+from treadle.arrays.assignment import as_source, assign
 from treadle.arrays.creation import DeviceLike, device_for, empty_like
 from treadle.core.foreign import read_cuda_interface
 from treadle.core.storage import Storage, current_queue, import_array
@@ -49,7 +51,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: DeviceLike = Non
     if device is not None or not copy or not array.is_c_contiguous():
         return asarray(array, np.dtype(dtype), device=device, copy=copy or None)
     result = maker(array.shape, np.dtype(dtype), array.device)(None)
-    result._assign(array)
+    assign(result, array)
     return result
 
 

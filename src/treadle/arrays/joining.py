@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import treadle as td
 from treadle.arrays.array import Array
+from treadle.arrays.assignment import assign
 from treadle.arrays.layout import ShapeLike, integers
 from treadle.arrays.views import Axes, as_array, broadcast_to, expand_dims
 from treadle.arrays.work import gather, gather_arrays, new, viewing
@@ -47,7 +48,7 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Array:
     dtype = np.result_type(*{part.dtype for part in parts})
     result = new(job, (*before, edges[-1], *after), dtype)
     for part, (start, stop) in zip(parts, itertools.pairwise(edges), strict=True):
-        viewing(result, result._view[(slice(None),) * axis + (slice(start, stop),)])._assign(part)
+        assign(viewing(result, result._view[(slice(None),) * axis + (slice(start, stop),)]), part)
     return result
 
 
@@ -94,7 +95,7 @@ def roll(x: Any, /, shift: ShapeLike, axis: Axes | None = None) -> Array:
     )
     for corner in itertools.product(*moves):
         target, source = tuple(to for to, _ in corner), tuple(at for _, at in corner)
-        result[target]._assign(x[source])
+        assign(result[target], x[source])
     return result
 
 
@@ -151,5 +152,5 @@ def _repeated(x: Array, axes: list[tuple[int, int, int]]) -> Array:
     if result.size:
         factors = [(n, place == 1) for axis in axes for place, n in enumerate(axis) if n > 1]
         source = x.reshape([n if is_own else 1 for n, is_own in factors])
-        result.reshape([n for n, _ in factors])._assign(source)
+        assign(result.reshape([n for n, _ in factors]), source)
     return result

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.arrays.array import Array, as_source
+from treadle.arrays.array import Array
+from treadle.arrays.assignment import as_source
 from treadle.arrays.creation import layout_like
 from treadle.arrays.layout import Layout, Order, ShapeLike
 from treadle.backends.interface import BackendDevice, HostArray, View

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from treadle.arrays.array import Array, allocate, as_source
+from treadle.arrays.allocation import allocate
+from treadle.arrays.array import Array
+from treadle.arrays.assignment import as_source, assign
 from treadle.arrays.layout import Layout
 from treadle.core.current import current
 from treadle.core.storage import Storage
@@ -48,5 +50,5 @@ def _on(stream: Stream, source: Any, named: Stream | None) -> Any:
     if backend.shares_host_memory and stream._queue is backend.default_queue:
         return Array(source, backend)  # The work is done before its owner can change it.
     array = allocate(Layout.like(source), stream.device, stream)
-    array._assign(source, named if backend.memory.is_pinned(source) else stream)
+    assign(array, source, named if backend.memory.is_pinned(source) else stream)
     return array

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.arrays.array import Array, maker
+from treadle.arrays.allocation import maker
+from treadle.arrays.array import Array
 from treadle.arrays.creation import DeviceLike, zeros
 from treadle.arrays.interop import asarray
 from treadle.arrays.placement import SCALARS

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from treadle.arrays.array import Array, allocate, maker
+from treadle.arrays.allocation import allocate, maker
+from treadle.arrays.array import Array
+from treadle.arrays.assignment import assign
 from treadle.arrays.layout import Layout, check_broadcast
 from treadle.arrays.placement import READY, placed
 from treadle.arrays.traversal import traverse
@@ -226,5 +228,5 @@ def _apart(operand: Any, out: Array, stream: Stream | None) -> Any:
     if operand._descriptor == out._descriptor and operand.itemsize == out.itemsize:
         return operand
     copy = allocate(Layout.like(operand._view), out.device, stream)
-    copy._assign(operand, stream)
+    assign(copy, operand, stream)
     return copy

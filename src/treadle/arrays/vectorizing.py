@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 import treadle as td
-from treadle.arrays.array import Array, as_source
+from treadle.arrays.array import Array
+from treadle.arrays.assignment import as_source, assign
 from treadle.arrays.mapping import returned_type
 from treadle.arrays.placement import SCALARS, placed
 from treadle.arrays.recipes import Kind, Types, identity_of, kind_of, run
@@ -163,7 +164,7 @@ def deliver(result: Array, out: Any, stream: Stream) -> None:
     if isinstance(out, np.ndarray):
         out[...] = on_host(result, stream)
     else:
-        td.as_cuda_array(out)._assign(result, stream)
+        assign(td.as_cuda_array(out), result, stream)
 
 
 @overload

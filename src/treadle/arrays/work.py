@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.arrays.array import Array, maker
+from treadle.arrays.allocation import maker
+from treadle.arrays.array import Array
 from treadle.arrays.placement import SCALARS, placed
 from treadle.arrays.recipes import UNCONVERTED, identity_of, run
 from treadle.backends.interface import View

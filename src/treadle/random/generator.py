@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.arrays.array import Array, as_source
+from treadle.arrays.array import Array
+from treadle.arrays.assignment import as_source
 from treadle.arrays.layout import Layout, ShapeLike
 from treadle.arrays.work import gather, new, viewing
 from treadle.core.storage import Storage
