@@ -10,7 +10,7 @@ from treadle.backends.interface import Limits
 from treadle.compute.jobs import OPTIONS
 from treadle.compute.rehearsals import CrossCompiling
 from treadle.compute.styles import GPU, PORTABLE
-from treadle.kernel.variants import _checked_shared_bytes, compiling, translate_once
+from treadle.kernel.variants import _checked_shared_bytes, translate_once
 
 ROOM = {GPU: 64 << 10, PORTABLE: 27 << 10}
 """That of sm_75, and what emulated warps leave of OpenCL's least."""
@@ -23,8 +23,7 @@ class Weighing(CrossCompiling):
         self.style, self.sizes = style, {}
 
     def _compile(self, kernel, shape, args):
-        with compiling():
-            program = translate_once(kernel, OPTIONS, args, PRIMITIVES)
+        program = translate_once(kernel, OPTIONS, args, PRIMITIVES)
         self.sizes[kernel.__name__] = _checked_shared_bytes(program, Limits()) + shape.shared_bytes
         return ""
 

@@ -6,10 +6,13 @@ import ctypes
 import threading
 from collections.abc import Callable
 
+from treadle.compiler.cache import at_fork
+
 HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 """The C type of what a queue can call: CUDA's `CUhostFn`."""
 
 _threads: set[int] = set()
+at_fork(after_in_child=_threads.clear)  # A child's threads get the numbers of those it lacks.
 
 
 def run(function: Callable[[], object]) -> None:

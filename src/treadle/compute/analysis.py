@@ -7,19 +7,20 @@ from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple, cast
 
+from treadle.backends.interface import Queue
 from treadle.compiler import ir
 from treadle.compiler.cache import Cache
 from treadle.compiler.frontend import Request, joins, translate
 from treadle.compiler.frontend.builtin import context, macro
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.values import Constant, Value, number
+from treadle.compiler.interruptions import compiling
 from treadle.compiler.passes.simplify import simplify
 from treadle.compute.items import Dtype, as_dtype, converted, dtype_of_value, zero_of
 from treadle.compute.operators import blaming_the_user, call
 from treadle.core.current import current
 from treadle.errors import LaunchError
 from treadle.kernel.binder import Binder, array_type_of, make_binding
-from treadle.kernel.variants import compiling
 
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "min", "max", "eq", "ne"})
 _HARMLESS = frozenset({"load", "index", "check", "prefetch", "copy"})
@@ -147,14 +148,18 @@ def ask(judge: Callable[[Trial], Any], op: Callable[..., Any], *dtypes: Dtype) -
                 return answer
         except LaunchError:  # It fits, and whether it may run here is for a launch to say.
             return answer
-    with compiling():
-        backend = queue.device
-        type_of = partial(array_type_of, may_be_short=backend.limits.has_short_arrays)
-        request = Request(kernel, Options(), args, frozenset(), type_of, lambda path, value: True)
-        with blaming_the_user():
-            bind = make_binding(translate(request), len(args), backend).bind
-        question.answers[:] = [(bind, question.answer), *question.answers[: _MAX_ANSWERS - 1]]
-        return question.answer
+    return _ask_anew(question, op, queue)
+
+
+@compiling
+def _ask_anew(question: _Question, op: Callable[..., Any], queue: Queue) -> Any:
+    backend, kernel, args = queue.device, cast(FunctionType, _asking), (question, op)
+    type_of = partial(array_type_of, may_be_short=backend.limits.has_short_arrays)
+    request = Request(kernel, Options(), args, frozenset(), type_of, lambda path, value: True)
+    with blaming_the_user():
+        bind = make_binding(translate(request), len(args), backend).bind
+    question.answers[:] = [(bind, question.answer), *question.answers[: _MAX_ANSWERS - 1]]
+    return question.answer
 
 
 def type_and_effects(trial: Trial) -> tuple[Dtype, bool]:

@@ -6,7 +6,6 @@ memory, or only compile its kernels.
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Hashable
 from types import FunctionType
@@ -17,6 +16,7 @@ import numpy as np
 from treadle.backends.geometry import geometry
 from treadle.backends.interface import BackendDevice, View
 from treadle.compiler.frontend.functions import Options
+from treadle.compiler.interruptions import cached_property
 from treadle.compiler.types import SCALAR_TYPES
 from treadle.compute.items import Dtype
 from treadle.compute.operands import (
@@ -74,7 +74,7 @@ class Job:
         self.used_bytes = 0
         self.may_be_in_place = False
 
-    @functools.cached_property
+    @cached_property
     def processors(self) -> int:
         """The device's cores or multiprocessors."""
         return self.backend.hardware.multiprocessor_count
@@ -192,7 +192,7 @@ class Job:
 
     # Temporary memory, which lasts until the next job on this stream.
 
-    @functools.cached_property
+    @cached_property
     def nothing(self) -> Storage:
         """Words for a kernel that will use none."""
         return Storage(np.empty(0, np.uint64), self.backend)

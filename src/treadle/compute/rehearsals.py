@@ -9,6 +9,7 @@ import numpy as np
 from treadle.backends.geometry import Geometry, geometry
 from treadle.backends.interface import Limits, View
 from treadle.backends.memory import address_of, bytes_at
+from treadle.compiler.interruptions import compiling
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import ALIGNMENT, OPTIONS, Job
 from treadle.compute.operands import ProxyArray, as_array, view_of
@@ -18,7 +19,7 @@ from treadle.compute.plans import Plan
 from treadle.compute.styles import GPU
 from treadle.core.storage import Storage
 from treadle.core.stream import Stream
-from treadle.kernel.variants import compiling, find_variant
+from treadle.kernel.variants import find_variant
 
 _NOWHERE = 1 << 60
 _H100_PROCESSORS = 132
@@ -81,11 +82,11 @@ class CrossCompiling(Compiling):
         self.style, self.is_cpu, self.arch = GPU, False, arch
         self.has_roomy_blocks = int(arch.removeprefix("sm_")) >= 80
 
+    @compiling
     def _compile(self, kernel: Any, shape: Geometry, args: tuple[Any, ...]) -> str:
         from treadle.kernel.cross import CrossCompilation
 
-        with compiling():
-            return CrossCompilation(kernel, OPTIONS, args, shape, self.arch).cache()
+        return CrossCompilation(kernel, OPTIONS, args, shape, self.arch).cache()
 
 
 class TooSmall(Exception):

@@ -24,6 +24,7 @@ from treadle.backends.geometry import Dims, Geometry, geometry, whole_number
 from treadle.backends.interface import BackendDevice, Limits
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.source import remember_source
+from treadle.compiler.interruptions import compiling
 from treadle.compiler.printer import format_program
 from treadle.core.current import current, is_builder, means_current, resolve_stream
 from treadle.core.device import Device
@@ -32,7 +33,7 @@ from treadle.core.typing import Choice, ObjectCodeFormatType
 from treadle.errors import LaunchError, TreadleError, UnsupportedError
 from treadle.kernel.launcher import launcher
 from treadle.kernel.signatures import signatures
-from treadle.kernel.variants import Variant, compiling, find_variant, specialized, translate_once
+from treadle.kernel.variants import Variant, find_variant, specialized, translate_once
 
 if TYPE_CHECKING:
     from treadle.core.kernel import KernelAttributes, KernelOccupancy
@@ -210,6 +211,7 @@ class Kernel(Jitted):
         return AnyBlockOccupancy(self._latest_on)
 
     @_hiding_compiler_frames
+    @compiling
     def inspect(
         self,
         *args: Any,
@@ -222,16 +224,16 @@ class Kernel(Jitted):
         That is for the current device, or for an NVIDIA architecture such as "sm_90".
         """
         stage = Stage(stage)
-        with compiling():
-            if arch is not None:
-                return self._foreign(args, block, arch).text(stage)
-            variant, shape = self._variant(args, block)
-            if stage is Stage.IR:
-                return format_program(specialized(variant.program, shape))
-            executable = variant.executable(shape)
-            return executable.source if stage is Stage.SOURCE else executable.assembly
+        if arch is not None:
+            return self._foreign(args, block, arch).text(stage)
+        variant, shape = self._variant(args, block)
+        if stage is Stage.IR:
+            return format_program(specialized(variant.program, shape))
+        executable = variant.executable(shape)
+        return executable.source if stage is Stage.SOURCE else executable.assembly
 
     @_hiding_compiler_frames
+    @compiling
     def explain(self, *args: Any, block: BlockLike = None, arch: str | None = None) -> str:
         """The kernel's source, marked with what costs time for these arguments. Nothing is run.
 
@@ -242,16 +244,16 @@ class Kernel(Jitted):
         from treadle.core.tool import architecture
         from treadle.kernel.explain import explain
 
-        with compiling():
-            if arch is not None:
-                shape, place = self._shape(block, Limits()), architecture(arch)
-                program = translate_once(self.py_func, self._options, args, PRIMITIVES)
-                return explain(self.py_func, Costs(specialized(program, shape), is_gpu=True), place)
-            variant, shape = self._variant(args, block)
-            costs = variant.backend.costs(specialized(variant.program, shape))
-            return explain(self.py_func, costs, current.stream.device._label)
+        if arch is not None:
+            shape, place = self._shape(block, Limits()), architecture(arch)
+            program = translate_once(self.py_func, self._options, args, PRIMITIVES)
+            return explain(self.py_func, Costs(specialized(program, shape), is_gpu=True), place)
+        variant, shape = self._variant(args, block)
+        costs = variant.backend.costs(specialized(variant.program, shape))
+        return explain(self.py_func, costs, current.stream.device._label)
 
     @_hiding_compiler_frames
+    @compiling
     def compile(
         self,
         *args: Any,
@@ -260,8 +262,7 @@ class Kernel(Jitted):
         block: BlockLike = None,
     ) -> ObjectCode:
         """A cubin or PTX for these arguments and an architecture such as "sm_90", with no GPU."""
-        with compiling():
-            return self._foreign(args, block, arch).object_code(ObjectCodeFormatType(target_type))
+        return self._foreign(args, block, arch).object_code(ObjectCodeFormatType(target_type))
 
     def _shape(self, block: BlockLike, limits: Limits) -> Geometry:
         return geometry(1, self._last_block if block is None else block, 0, limits)

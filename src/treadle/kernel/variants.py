@@ -8,10 +8,7 @@ executable for each block shape.
 from __future__ import annotations
 
 import copy
-import gc
-import sys
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -21,10 +18,11 @@ from treadle.backends.code import Executable
 from treadle.backends.geometry import Geometry, check_shared_bytes
 from treadle.backends.interface import BackendDevice, Limits, Queue
 from treadle.compiler import ir
-from treadle.compiler.cache import Cache, compile_lock
+from treadle.compiler.cache import Cache
 from treadle.compiler.frontend import Request, Translated, translate
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.values import Path
+from treadle.compiler.interruptions import compiling
 from treadle.compiler.passes import specialize
 from treadle.compiler.types import ArrayType
 from treadle.core.storage import Storage
@@ -36,23 +34,6 @@ _TEAM_BYTES = 128
 """The shared memory in which a GPU counts a block's threads out of its cluster or grid."""
 _ATTEMPTS = 4
 """Another thread may change a capture between a translation and its first use."""
-_RECURSION_ALLOWANCE = 10_000
-"""The compiler recurses on the nesting of a kernel, some frames to a level."""
-
-
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Give the compiler its lock and a deep stack, and collect no garbage until it is done."""
-    with compile_lock:
-        limit, collects = sys.getrecursionlimit(), gc.isenabled()
-        try:
-            sys.setrecursionlimit(limit + _RECURSION_ALLOWANCE)
-            gc.disable()
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
-            if collects:
-                gc.enable()
 
 
 def _static_bytes(program: ir.Program, space: str, limit: int, hint: str | None = None) -> int:
@@ -79,6 +60,7 @@ def specialized(program: ir.Program, shape: Geometry) -> ir.Program:
     return specialize(program, shape.block, shape.is_small, shape.cluster, shape.is_cooperative)
 
 
+@compiling
 def translate_once(
     function: FunctionType, options: Options, args: tuple[Any, ...], primitives: frozenset[str]
 ) -> ir.Program:
@@ -110,9 +92,13 @@ class Variant:
     def executable(self, geometry: Geometry) -> Executable:
         check_shared_bytes(self._shared_bytes + geometry.shared_bytes, self.backend.limits)
         key = geometry.block, geometry.is_small, geometry.cluster, geometry.is_cooperative
+        return self._executables.get(key) or self._compile(key, geometry)
+
+    @compiling
+    def _compile(self, key: Hashable, geometry: Geometry) -> Executable:
         if (executable := self._executables.get(key)) is None:
             span = self.program.root.span
-            with compiling(), watching.compiling(self.program.name, span.file if span else ""):
+            with watching.compiling(self.program.name, span.file if span else ""):
                 executable = self.backend.compile(specialized(self.program, geometry))
             self._executables.put(key, executable)
         return executable
@@ -144,15 +130,25 @@ def find_variant(
 
     A generic kernel has a family for each `use`, which keeps the search short.
     """
-    backend = queue.device
-    key = id(function.__code__), options, backend, use
+    key = id(function.__code__), options, queue.device, use
+    if family := _families.get(key):
+        for variant in family.variants:
+            if (words := variant.bind(function, args, queue)) is not None:
+                return variant, words
+    return _add_variant(key, function, options, args, queue)
+
+
+@compiling
+def _add_variant(
+    key: Hashable, function: FunctionType, options: Options, args: tuple[Any, ...], queue: Queue
+) -> tuple[Variant, tuple[Any, ...]]:
     if (family := _families.get(key)) is None:
         _families.put(key, family := _Family(function))
-    for variant in family.variants:
+    for variant in family.variants:  # Another thread may have been quicker.
         if (words := variant.bind(function, args, queue)) is not None:
             return variant, words
-    file = function.__code__.co_filename
-    with compiling(), watching.compiling(function.__name__, file, is_counted=False):
+    backend, file = queue.device, function.__code__.co_filename
+    with watching.compiling(function.__name__, file, is_counted=False):
         type_of = partial(array_type_of, may_be_short=backend.limits.has_short_arrays)
         request = Request(function, options, args, backend.primitives, type_of, family.is_changing)
         for _ in range(_ATTEMPTS):

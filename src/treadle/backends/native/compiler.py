@@ -22,6 +22,7 @@ from treadle.backends.native.layout import HEADER_WORDS, LOG_IS_FULL, Layout, si
 from treadle.backends.records import Record, error_of, text_of
 from treadle.compiler import disk_cache, ir
 from treadle.compiler.cache import Cache, counters
+from treadle.compiler.interruptions import cached_property
 from treadle.compiler.printer import format_program
 
 if TYPE_CHECKING:
@@ -129,7 +130,7 @@ class NativeExecutable(Executable):
         """A method, so that whoever holds a `Call` keeps the machine code loaded."""
         self._take_records(newest)
 
-    @functools.cached_property
+    @cached_property
     def _kernel(self) -> bytes:
         return self._describe("kernel", self._layout.scratch_bytes)
 

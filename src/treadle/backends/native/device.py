@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from treadle.backends import Census, failures
@@ -22,6 +21,7 @@ from treadle.backends.interface import (
 )
 from treadle.backends.native import queue as queues
 from treadle.backends.native.memory import NativeMemory
+from treadle.compiler.interruptions import cached_property
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable

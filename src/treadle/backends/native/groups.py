@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from functools import cached_property
 
 from treadle.backends.facts import NEXT_DOMAIN, NO_DOMAIN, Facts
 from treadle.backends.interface import Partition, partition_property
 from treadle.backends.native import topology
 from treadle.backends.native.device import NativeDevice
 from treadle.backends.native.topology import Cores
+from treadle.compiler.interruptions import cached_property
 
 
 class CoreGroup(NativeDevice):

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from treadle.backends.interface import (
 )
 from treadle.backends.native import leftovers
 from treadle.compiler.cache import at_fork
+from treadle.compiler.interruptions import uninterrupted
 
 if TYPE_CHECKING:
     from treadle.backends.code import Configured
@@ -56,12 +58,15 @@ class Task:
         self.retained: list[object] = [action] if action else []
         self.author = threading.current_thread()
         self.end_time: float | None = None
+        self._gate = threading.Lock()
+        self._gate.acquire()
 
     def finish(self) -> None:
         self.action = None
         if self.retained:
             leftovers.pending.append(self.retained)
         self.end_time = time.perf_counter()
+        self._gate.release()
 
     @property
     def is_done(self) -> bool:
@@ -69,10 +74,9 @@ class Task:
 
     def wait(self, seconds: float) -> bool:
         """Wait for at most so long, and say whether the task is done."""
-        if self.queue is None:
-            return self.is_done
-        with self.queue.changed:
-            return self.queue.changed.wait_for(lambda: self.is_done, seconds)
+        if not self.is_done and self._gate.acquire(timeout=max(seconds, 0)):
+            self._gate.release()  # If Ctrl-C prevents this, the other waiters only wake later.
+        return self.is_done
 
 
 class NativeMarker(Marker):
@@ -178,7 +182,11 @@ class InlineQueue(Queue):
 
 
 class ThreadQueue(Queue):
-    """A created queue. It has a thread for as long as it has work."""
+    """A created queue. It has a thread for as long as it has work.
+
+    That thread works without the lock, since a finalizer may wait for it while the lock is held.
+    Nothing here uses a `Condition`, whose lock Ctrl-C can leave held.
+    """
 
     device: NativeDevice
 
@@ -235,8 +243,8 @@ class ThreadQueue(Queue):
         self._submit(partial(host_functions.run, function))
 
     def retain(self, view: View) -> None:
-        with suppress(IndexError):
-            self._tasks[-1].retained.append(view)
+        if task := self.last_task():
+            task.retained.append(view)
 
     def mark(self, marker: Any) -> None:
         marker.queue, marker.task = self, self._submit(None)
@@ -257,25 +265,32 @@ class ThreadQueue(Queue):
 
     def last_task(self) -> Task | None:
         """The task that will finish last, if any is pending."""
-        with self.changed:
-            return self._tasks[-1] if self._tasks else None
+        try:
+            return self._tasks[-1]
+        except IndexError:
+            return None
 
     def cancel(self) -> None:
         """Stop the task that runs, and turn those behind it into mere markers."""
-        with self.changed:
-            self._cancel.value = 1
-            for task in self._tasks:
+        with self._lock:
+            for task in self._tasks.copy():
                 task.action = None
+            self._cancel.value = 1
 
     def reset(self) -> None:
         """Start with no thread and no work, as a new queue and one in a forked child do."""
-        self.changed = threading.Condition()
+        self._lock = threading.RLock()
+        """Held to add a task, and to conclude that there is none."""
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._post = threading.Lock()
+        """Held by the thread that serves."""
         self._thread: threading.Thread | None = None
         self._staged_bytes = 0
         self.is_running = False
         """Whether a task is under way, other than a wait for another queue."""
         while self._tasks:
-            self._tasks.pop().finish()
+            if not (task := self._tasks.pop()).is_done:
+                task.finish()
 
     def _hold(self, task: Task) -> None:
         self.is_running = False
@@ -288,42 +303,43 @@ class ThreadQueue(Queue):
     def _submit(self, action: Callable[[], object] | None) -> Task:
         leftovers.collect()
         task = Task(self, action)
-        with self.changed:
-            if self._thread is None:
-                thread = threading.Thread(target=self._serve, name="treadle stream", daemon=True)
-                thread.start()
-                self._thread = thread
+        with self._lock:
+            if not self._post.locked():
+                self._start_thread()
             for members in self._memberships:
                 members.add(self)
             self._tasks.append(task)
-            self.changed.notify_all()
-            is_full = len(self._tasks) > MAX_PENDING_TASKS
-            backlog = [self._tasks[MAX_PENDING_TASKS // 2]] if is_full else []
-        _wait(backlog)
+            if self._bell.empty():
+                self._bell.put(None)
+        if len(self._tasks) > MAX_PENDING_TASKS:
+            _wait(list(self._tasks)[MAX_PENDING_TASKS // 2 :][:1])
         return task
+
+    @uninterrupted
+    def _start_thread(self) -> None:
+        threading.Thread(target=self._serve, name="treadle stream", daemon=True).start()
 
     @leftovers.barred()
     def _serve(self) -> None:
+        if not self._post.acquire(blocking=False):
+            return  # Two were started before either got here.
+        self._thread = threading.current_thread()
         self.device.adopt_thread()
-        while True:
-            with self.changed:
-                if self._thread is not threading.current_thread():
-                    return  # Ctrl-C came between the start of this thread and its appointment.
-                if not self.changed.wait_for(lambda: self._tasks, IDLE_SECONDS):
-                    self._thread = None
-                    return
-                self._cancel.value = 0
-                self.is_running = True
-            self._run(self._tasks[0])
-            with self.changed:
-                self._tasks.popleft().finish()
-                if not self._tasks:
-                    self._staged_bytes, self.is_running = 0, False
-                    for members in self._memberships:
-                        members.discard(self)
-                self.changed.notify_all()
+        while self._thread is threading.current_thread():
+            try:
+                self._bell.get(timeout=IDLE_SECONDS)
+            except Empty:
+                is_tired = True
+            else:
+                is_tired = False
+            while self._tasks:
+                self._run(self._tasks[0])
+                self._tasks[0].finish()  # While it is listed, so that a forked child finishes it.
+                self._tasks.popleft()
+            self._rest(is_tired)
 
     def _run(self, task: Task) -> None:
+        self._cancel.value, self.is_running = 0, True
         try:
             if action := task.action:
                 action()
@@ -331,6 +347,18 @@ class ThreadQueue(Queue):
             if not self._cancel.value:
                 error = raised.error if isinstance(raised, KernelFailure) else raised
                 failures.post(task.author, self, error)
+
+    def _rest(self, is_tired: bool) -> None:
+        self._staged_bytes, self.is_running = 0, False
+        if not self._lock.acquire(timeout=POLL_SECONDS):
+            return
+        if not self._tasks:
+            for members in self._memberships:
+                members.discard(self)
+            if is_tired:
+                self._thread = None
+                self._post.release()
+        self._lock.release()
 
 
 def busy_queues(device: NativeDevice) -> set[ThreadQueue]:

@@ -82,6 +82,7 @@ declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
+declare void @PyThread_free_lock(ptr)
 declare $ulong @PyThread_get_thread_ident()
 declare $ulong @PyThread_start_new_thread(ptr, ptr)
 
@@ -628,11 +629,15 @@ missed:
   br label %look
 posted:
   switch i64 %state, label %continue [i64 0, label %start  i64 2, label %wake]
-start:  ; If the system refuses a thread, the offer is never taken and is withdrawn in the end.
+start:
   %gil = call i32 @PyGILState_Ensure()
-  call $ulong @PyThread_start_new_thread(ptr @serve, ptr %mailbox)
+  %has.started = call i1 @start_worker(ptr %mailbox)
   call void @PyGILState_Release(i32 %gil)
-  br label %continue
+  br i1 %has.started, label %continue, label %refused
+refused:  ; The system is short of memory or threads. A later launch tries again.
+  store atomic i64 0, ptr %mailbox release, align 8
+  atomicrmw sub ptr %helpers, i64 1 monotonic
+  br label %done
 wake:
   %lock = load ptr, ptr %lock.at
   call void @PyThread_release_lock(ptr %lock)
@@ -642,6 +647,27 @@ continue:
   br label %next
 done:
   ret void
+}
+
+define internal i1 @start_worker(ptr %mailbox) {
+  %lock = call ptr @PyThread_allocate_lock()
+  %is.refused = icmp eq ptr %lock, null
+  br i1 %is.refused, label %fail, label %start
+start:
+  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  %lock.at = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 1
+  store ptr %lock, ptr %lock.at
+  %thread = call $ulong @PyThread_start_new_thread(ptr @serve, ptr %mailbox)
+  %has.failed = icmp eq $ulong %thread, -1
+  br i1 %has.failed, label %free, label %succeed
+succeed:
+  ret i1 true
+free:
+  call void @PyThread_release_lock(ptr %lock)
+  call void @PyThread_free_lock(ptr %lock)
+  br label %fail
+fail:
+  ret i1 false
 }
 
 ; Withdraw the offers that were not taken, and wait for the workers that took one.
@@ -695,10 +721,8 @@ define internal void @nap() {
 define internal void @serve(ptr %mailbox) {
 entry:
   %worker = alloca %Worker
-  %lock = call ptr @PyThread_allocate_lock()
-  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   %lock.at = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 1
-  store ptr %lock, ptr %lock.at
+  %lock = load ptr, ptr %lock.at
   br label %fresh
 fresh:
   br label %look

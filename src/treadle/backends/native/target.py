@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+import weakref
+from typing import Any, ClassVar, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from treadle.backends.native import perf
+from treadle.compiler.interruptions import compiling, uninterrupted
 
 PRIMITIVES: frozenset[str] = frozenset()
 """Vector code from the portable bodies beats the C library's scalar functions."""
@@ -66,7 +68,10 @@ class Target(NamedTuple):
         return f"call void @llvm.{'x86.sse2.pause()' if self.is_x86 else 'aarch64.hint(i32 1)'}"
 
 
+# Every use of llvmlite has these two decorators, or Ctrl-C or a fork could leave its lock held.
 @functools.cache
+@compiling
+@uninterrupted
 def host() -> Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -82,6 +87,8 @@ def _machine(target: Target, level: int) -> Any:
     )
 
 
+@compiling
+@uninterrupted
 def build(source: str, target: Target, as_text: bool = False, is_optimized: bool = True) -> Any:
     """The object code of a module, or its assembly."""
     with (
@@ -110,16 +117,22 @@ def _optimize(module: Any, machine: Any) -> None:
 class Library:
     """Object code in executable memory, for as long as this lives. `perf` shows its label."""
 
+    _loaded: ClassVar[dict[weakref.ref[Library], tuple[Any, Any]]] = {}
+    """Each new one unloads those that are gone, since a finalizer could not do so safely."""
+
+    @compiling
+    @uninterrupted
     def __init__(self, code: bytes, *names: str, label: str = "runtime") -> None:
+        for gone in [library for library in self._loaded if library() is None]:
+            for part in self._loaded.pop(gone):
+                part.close()
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:
             builder.export_symbol(name)
         # A linker of its own, since one never forgets a library's name and symbols.
-        self._linker = llvm.create_lljit_compiler(use_jit_link=host().has_near_data)
-        self._tracker = builder.link(self._linker, "treadle")
-        self.addresses: dict[str, int] = {name: self._tracker[name] for name in names}
+        linker = llvm.create_lljit_compiler(use_jit_link=host().has_near_data)
+        tracker = builder.link(linker, "treadle")
+        self._loaded[weakref.ref(self)] = tracker, linker  # The first refers to the second.
+        self.addresses: dict[str, int] = {name: tracker[name] for name in names}
         if perf.is_wanted():
             perf.announce(label, code, self.addresses, self)
-
-    def __del__(self) -> None:
-        self._tracker = None  # It refers to the linker, so it must go first.

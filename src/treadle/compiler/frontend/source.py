@@ -10,7 +10,7 @@ import linecache
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 from types import CodeType, FunctionType
 from typing import NamedTuple, TypeAlias, cast
@@ -97,9 +97,9 @@ def _sources(function: FunctionType) -> Iterator[list[str]]:
 def _find(function: FunctionType, lines: list[str]) -> FunctionNode | None:
     code, text = function.__code__, "".join(lines)
     is_rewritten = "@pytest_ar" in function.__globals__
-    with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
+    with _unwarned(code.co_filename), suppress(SyntaxError, ValueError):
         if (module := _files.get(text)) is None:
-            _files.put(text, module := ast.parse(text).body)
+            _files.put(text, module := ast.parse(text, code.co_filename).body)
         for node in _candidates(code, module):
             # A file's imports change how its calls compile. IPython compiles each statement alone.
             for imports in (list(_imports(module)), []):
@@ -109,6 +109,18 @@ def _find(function: FunctionType, lines: list[str]) -> FunctionNode | None:
                 if is_rewritten and _differs_only_in_asserts(node, rebuilt, code):
                     return node
     return None
+
+
+@contextmanager
+def _unwarned(file: str) -> Iterator[None]:
+    """Python has warned of a file's syntax already. `catch_warnings` is not safe among threads."""
+    filters = cast(list[object], warnings.filters)
+    filters.insert(0, rule := ("ignore", None, Warning, file.removesuffix(".py"), 0))
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(rule)
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:

@@ -15,9 +15,10 @@ from treadle.backends.geometry import Geometry
 from treadle.backends.interface import BackendDevice, KernelFailure, View
 from treadle.backends.memory import address_of
 from treadle.compiler.frontend.functions import Options
+from treadle.compiler.interruptions import compiling
 from treadle.core.device import Device
 from treadle.errors import TreadleError, UnsupportedError
-from treadle.kernel.variants import Variant, compiling, find_variant
+from treadle.kernel.variants import Variant, find_variant
 from treadle.tools.sanitizer import checker
 from treadle.tools.sanitizer.findings import Finding
 from treadle.tools.sanitizer.instrumenting import Instrumented, bits_of, instrument
@@ -50,8 +51,7 @@ class Sanitizer:
     def executable(self, variant: Variant, geometry: Geometry) -> Executable:
         require_cpu(variant.backend)
         if variant not in _twins:
-            with compiling():
-                kernel = instrument(variant.program)
+            kernel = compiling(instrument)(variant.program)
             _twins[variant] = kernel, variant.with_program(kernel.program)
         kernel, twin = _twins[variant]
         return _Sanitized(self, kernel, twin.executable(geometry))

@@ -1,0 +1,92 @@
+"""What keeps Ctrl-C and forks from leaving a lock held, or a setting changed, for good.
+
+Python raises KeyboardInterrupt as any function starts, and after any call of compiled code. So
+`with lock:` and the first call in a `finally` are safe, and a context manager in Python is not.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+import threading
+from collections.abc import Callable
+from importlib import _bootstrap
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+from treadle.compiler.cache import at_fork, compile_lock
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_RECURSION_ALLOWANCE = 10_000
+"""The compiler recurses on the nesting of a kernel, some frames to a level."""
+
+
+def compiling(function: Callable[P, T]) -> Callable[P, T]:
+    """Give a function the compiler's lock and a deep stack, and collect no garbage meanwhile."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **keywords: P.kwargs) -> T:
+        with compile_lock:
+            limit, collects = sys.getrecursionlimit(), gc.isenabled()
+            try:
+                sys.setrecursionlimit(limit + _RECURSION_ALLOWANCE)
+                gc.disable()
+                return function(*args, **keywords)
+            finally:
+                try:
+                    sys.setrecursionlimit(limit)
+                finally:
+                    if collects:
+                        gc.enable()
+
+    return call
+
+
+def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
+    """Put Ctrl-C off until a function ends. It is for short uses of code that is not safe."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **keywords: P.kwargs) -> T:
+        import signal
+
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.get_ident() != threading.main_thread().ident or not callable(handler):
+            return function(*args, **keywords)
+        arrivals = []
+        try:
+            signal.signal(signal.SIGINT, lambda *arrival: arrivals.append(arrival))
+            return function(*args, **keywords)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if arrivals:
+                handler(*arrivals[0])
+
+    return call
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without Python 3.11's lock, which a forked child could find held."""
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
+
+
+def _abandon_imports() -> None:
+    """Much is imported on first use, and a child would wait for a thread that it does not have."""
+    locks = getattr(_bootstrap, "_module_locks", {})
+    for name, reference in locks.copy().items():
+        if getattr(reference(), "owner", None) != threading.get_ident():
+            locks.pop(name, None)
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
+
+
+at_fork(after_in_child=_abandon_imports)

@@ -1,0 +1,120 @@
+"""Ctrl-C, forks and other threads, at the moments when they could leave something half done."""
+
+import os
+
+import pytest
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+PRELUDE = """
+        import faulthandler, gc, itertools, os, signal, sys, threading, time, warnings
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np, treadle as td
+
+        os.environ["TREADLE_DEVICE"] = "cpu"  # For every thread.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        faulthandler.register(signal.SIGALRM, chain=True)
+        signal.alarm(50)
+
+        def put(x, value):
+            x[0] = value
+
+        def launch(stream=0):
+            td.jit(put)[1, 1, stream](x := np.zeros(1), 7)
+            assert x[0] == 7
+
+        def at_moments(files, react):
+            '''React wherever code in some files lets Python handle a signal or switch threads.'''
+
+            def watch(frame, event, _):
+                if event in ("call", "c_return") and frame.f_code.co_filename.endswith(files):
+                    react()
+
+            sys.setprofile(watch)
+
+        def interrupt_everywhere(files, action, step=1):
+            '''After each Ctrl-C, whose traceback is kept as at a prompt, another thread acts.'''
+            sys.unraisablehook, limit = lambda unraisable: None, sys.getrecursionlimit()
+            for chosen in itertools.count(0, step):
+                moments = itertools.count()
+                send = lambda: next(moments) == chosen and signal.raise_signal(signal.SIGINT)
+                try:
+                    at_moments(files, send)
+                    action()
+                except KeyboardInterrupt as error:
+                    kept = error
+                sys.setprofile(None)
+                assert gc.isenabled() and sys.getrecursionlimit() == limit
+                with ThreadPoolExecutor() as pool:
+                    pool.submit(action).result()
+                if next(moments) <= chosen:
+                    return print(kept.__class__.__name__)
+"""
+
+
+def test_ctrl_c_anywhere_in_a_stream_leaves_it_usable(python):
+    script = """
+        launch()
+        files = "queue.py", "threading.py", "leftovers.py"
+        interrupt_everywhere(files, lambda stream=td.stream(): launch(stream))
+        interrupt_everywhere(files, lambda: launch(td.stream()))
+    """
+    assert python(PRELUDE + script).split() == ["KeyboardInterrupt"] * 2
+
+
+def test_ctrl_c_leaves_no_lock_of_the_compilers_held(python):
+    script = """
+        from treadle.compiler.cache import clear_all_caches
+
+        def load():
+            clear_all_caches()
+            launch()
+
+        load()
+        interrupt_everywhere(("variants.py", "interruptions.py"), load)
+        interrupt_everywhere("ffi.py", load, step=7)
+    """
+    assert python(PRELUDE + script).split() == ["KeyboardInterrupt"] * 2
+
+
+@pytest.mark.parametrize(
+    ("file", "action"),
+    [("treadle/arrays/ranges.py", "td.arange"), ("native/facts.py", "td.Device().vendor")],
+)
+def test_a_child_does_again_what_another_thread_was_doing_for_the_first_time(python, file, action):
+    script = f"""
+        def begin():
+            at_moments({file!r}, lambda: has_begun.set() or has_forked.wait())
+            {action}
+
+        has_begun, has_forked = threading.Event(), threading.Event()
+        threading.Thread(target=begin).start()
+        has_begun.wait()
+        if not (child := os.fork()):
+            signal.alarm(40)
+            {action}
+            os._exit(0)
+        has_forked.set()
+        print(os.waitpid(child, 0)[1])
+    """
+    assert python(PRELUDE + script) == "0"
+
+
+def test_threads_that_start_together_translate_once_and_keep_the_warnings(python):
+    script = """
+        from treadle.kernel import variants
+
+        def begin(_):
+            start.wait()
+            at_moments("source.py", lambda: time.sleep(0))
+            launch()
+
+        td.jit(lambda: None)[1, 1]()
+        start, filters = threading.Barrier(4), warnings.filters.copy()
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(begin, range(4)))
+        families = (entry.value for entry in variants._families._entries.values())
+        print(max(len(family.variants) for family in families), warnings.filters == filters)
+    """
+    assert python(PRELUDE + script) == "1 True"
