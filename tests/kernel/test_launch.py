@@ -216,6 +216,8 @@ def test_inspect_shows_each_stage_and_runs_nothing(device):
     assert not x.any()
     assert str(123456 + 8) in fill.inspect(x, block=8)
     fill[1, 4](x)
+    fill[1, 2](x)
+    fill[1, 4](x)
     assert str(123456 + 4) in fill.inspect(x, stage="ir")
     with pytest.raises(ValueError, match="'ir', 'source', 'asm'"):
         fill.inspect(x, stage="ptx")

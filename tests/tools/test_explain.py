@@ -89,13 +89,13 @@ def loops_alike(x, index, out):
 
 
 def guards_another(x, index, out):
-    i = td.grid(1)
+    i = td.grid(1) ^ 5
     if i < out.size:
         out[i] = x[i]
 
 
 def guards_both(x, index, out):
-    i = td.grid(1)
+    i = td.grid(1) ^ 5
     if i < out.size and i < x.size:
         out[i] = x[i]
 
@@ -145,8 +145,16 @@ def test_a_python_float_argument_is_no_finding(device):
     assert not marked("float64", scale, 0.1, X)
 
 
+def test_the_cpu_marks_no_check_that_serves_a_whole_vector():
+    with td.Device("cpu"):
+        assert not marked("bounds check", skips, X, INDEX, OUT)
+    assert marked("bounds check", skips, X, INDEX, OUT, arch="sm_90")
+
+
 def test_no_check_remains_when_they_are_off(device):
     text = td.jit(boundscheck=False)(guards_another).explain(X, INDEX, OUT)
+    assert "bounds check" not in text
+    text = td.jit(boundscheck=False)(streams).explain(X, INDEX, OUT)
     assert not findings(text) and text.endswith("Nothing here is known to be slow.")
 
 

@@ -71,8 +71,8 @@ class Costs:
         for value in values:
             if value.op in ("load", "store", "atomic") and (found := self.access(value)):
                 yield Finding(found[0], value.span, found[1])
-            elif value.op == "index":
-                yield Finding("bounds check", value.span, self.check(value))
+            elif value.op == "index" and (remark := self.check(value)):
+                yield Finding("bounds check", value.span, remark)
             if is_single and _is_double(value) and not self.is_negligible(value):
                 yield Finding("float64", value.span, "computed in double precision")
 
@@ -90,7 +90,8 @@ class Costs:
             return irregular(value), "a warp's addresses are unrelated, so they may not coalesce"
         return "strided", f"{apart(stride)}, so they do not coalesce"
 
-    def check(self, index: ir.Value) -> str:
+    def check(self, index: ir.Value) -> str | None:
+        """What the check of an index costs, if that is worth telling."""
         return "a compare in each thread"
 
     def is_negligible(self, double: ir.Value) -> bool:

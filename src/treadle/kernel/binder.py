@@ -14,7 +14,7 @@ import numpy as np
 
 from treadle.backends.interface import BackendDevice, Queue
 from treadle.compiler.frontend import Translated
-from treadle.compiler.frontend.inputs import Probe
+from treadle.compiler.frontend.inputs import KERNEL, Probe
 from treadle.compiler.frontend.values import Path
 from treadle.compiler.types import ArrayType, array_type, check_dtype
 from treadle.core.storage import Storage, import_array
@@ -24,8 +24,6 @@ Binder: TypeAlias = Callable[[FunctionType, tuple[Any, ...], Queue], tuple[Any, 
 """Gives the arguments of the compiled code, or None if that code does not fit the launch."""
 
 _STEPS = {
-    "argument": "args[{key}]",
-    "kernel": "kernel",
     "global": "{owner}.__globals__[{key}]",
     "cell": "{owner}.__closure__[{key}].cell_contents",
     "default": "{owner}.__defaults__[{key}]",
@@ -79,7 +77,9 @@ class _Writer:
         self.foreign: dict[int, bool] = {}
 
     def binder(self, count: int) -> Binder:
-        self.require(f"len(args) == {count}")
+        arguments = {(("argument", n),): f"a{n}" for n in range(count)}
+        self.variables |= {KERNEL: "kernel"} | arguments
+        self.guards.append(f"[{', '.join(arguments.values())}] = args")
         for probe in self.translated.probes:
             self.probe(probe, self.variable(probe.path))
         lines = (
@@ -104,7 +104,7 @@ class _Writer:
     def variable(self, path: Path) -> str:
         if path not in self.variables:
             step, key = path[-1]
-            owner = self.variable(path[:-1]) if len(path) > 1 else ""
+            owner = self.variable(path[:-1])
             name = self.variables[path] = f"v{len(self.variables)}"
             fetch = _STEPS[step].format(owner=owner, key=self.constant(key))
             self.guards.append(f"{name} = {fetch}")
@@ -115,10 +115,11 @@ class _Writer:
 
     def probe(self, probe: Probe, value: str) -> None:
         kind, python_type = probe.kind, probe.python_type
-        if kind == "array" and issubclass(python_type, Storage):  # Its subclasses are all alike.
-            self.require(f"isinstance({value}, {self.constant(Storage)})")
-        elif kind not in ("same", "absent"):
-            self.require(f"type({value}) is {self.constant(python_type)}")
+        if kind not in ("same", "absent"):
+            is_alike = f"type({value}) is {self.constant(python_type)}"
+            if kind == "array" and issubclass(python_type, Storage):
+                is_alike += f" or isinstance({value}, {self.constant(Storage)})"
+            self.require(is_alike)
         if test := _TESTS.get(kind):
             self.require(test.format(value=value, expected=self.constant(probe.expected)))
         elif kind == "integer":
@@ -157,11 +158,14 @@ class _Writer:
         test = f"{self.constant(array_type_of)}({value}, {may_be_short}) == {self.constant(type_)}"
         is_usual = type_.is_aligned and type_.unit_axis == type_.ndim - 1
         if is_usual and not may_be_short:  # Then a quicker test comes first.
-            test = (
-                f"{value}.dtype is {self.constant(type_.dtype)} and {value}flags.aligned"
-                f" and len(strides := {value}.strides) == {type_.ndim}"
-                f" and strides[-1] == {type_.dtype.itemsize} or {test}"
+            size = type_.dtype.itemsize
+            is_packed = (
+                f"{value}.strides == ({size},)"
+                if type_.ndim == 1
+                else f"len(strides := {value}.strides) == {type_.ndim} and strides[-1] == {size}"
             )
+            has_dtype = f"{value}.dtype is {self.constant(type_.dtype)}"
+            test = f"{has_dtype} and {value}flags.aligned and {is_packed} or {test}"
         self.require(test)
         self.words.append(value)
 
@@ -177,7 +181,8 @@ class _Writer:
             is_elsewhere += (
                 f" and not {self.constant(self.backend.memory.can_reach)}({value}._view)"
             )
-        self.require(f"{value}._type == {self.constant(probe.expected)}")
+        type_ = self.constant(probe.expected)
+        self.require(f"{value}._type is {type_} or {value}._type == {type_}")
         self.refuse(is_elsewhere, probe.path, "is on another device")
         self.words.append(word)
 

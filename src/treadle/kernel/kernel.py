@@ -20,7 +20,7 @@ from typing import (
 )
 from weakref import ref
 
-from treadle.backends.geometry import Dims, Geometry, geometry, whole_number
+from treadle.backends.geometry import Geometry, geometry, whole_number
 from treadle.backends.interface import BackendDevice, Limits
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.source import remember_source
@@ -136,7 +136,6 @@ class Kernel(Jitted):
         self._max_threads = max_threads
         self._launches: dict[Any, Callable[..., None]] = {}
         self._default_block = min(DEFAULT_BLOCK, max_threads or DEFAULT_BLOCK)
-        self._last_block: int | Dims = self._default_block
 
     def __getitem__(self, config: tuple[Any, ...]) -> Callable[..., None]:
         try:
@@ -164,7 +163,6 @@ class Kernel(Jitted):
             raise LaunchError(
                 f"a block of {threads} threads is over the launch bound of {self._max_threads}"
             )
-        self._last_block = shape.block
         return launcher(
             self.py_func, self._options, shape, stream, self._latest, self._waits, owner=ref(self)
         )
@@ -189,7 +187,7 @@ class Kernel(Jitted):
     def specialize(self, *args: Any, block: BlockLike = None) -> Self:
         """Compile for these arguments on the current device, without running, and return self.
 
-        `block` is by default the shape that it was last configured with, or else 256.
+        `block` is by default that of its last launch there, or else 256.
         """
         variant, shape = self._variant(args, block)
         variant.executable(shape)
@@ -265,7 +263,11 @@ class Kernel(Jitted):
         return self._foreign(args, block, arch).object_code(ObjectCodeFormatType(target_type))
 
     def _shape(self, block: BlockLike, limits: Limits) -> Geometry:
-        return geometry(1, self._last_block if block is None else block, 0, limits)
+        if block is None:
+            stream = current.peek()  # With `arch=` no driver is to start.
+            latest = stream and self._latest.get(stream._backend)
+            block = latest[1].block if latest else self._default_block
+        return geometry(1, block, 0, limits)
 
     def _variant(self, args: tuple[Any, ...], block: BlockLike) -> tuple[Variant, Geometry]:
         variant, _ = find_variant(self.py_func, self._options, args, current.stream._queue)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -51,10 +50,10 @@ def launcher(
         def submitter_on(queue: Queue) -> Submit:
             if not variant.foreign or queue.device.shares_host_memory:
                 return queue.submitter(kernel, always_waits or bool(variant.foreign))
-            from treadle.kernel.staging import launch_staged
+            from treadle.kernel.staging import staging_submitter
 
             written = [position for position, is_written in variant.foreign.items() if is_written]
-            return partial(launch_staged, queue, kernel, written, always_waits)
+            return staging_submitter(queue, kernel, written, always_waits)
 
         return variant.bind, (variant, shape), submitter_on, words
 

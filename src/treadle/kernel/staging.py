@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from treadle.backends.code import Configured
-from treadle.backends.interface import HostArray, Queue, View
+from treadle.backends.interface import HostArray, Queue, Submit, View
 from treadle.backends.memory import address_of, bytes_at
 from treadle.backends.strides import overlapping
 from treadle.core.storage import Storage
@@ -18,14 +19,21 @@ _ALIGNMENT = 16
 """A copy is as aligned, or misaligned, as the array that the kernel was compiled for."""
 
 
-def launch_staged(
+def staging_submitter(
+    queue: Queue, kernel: Configured, written: Collection[int], always_waits: bool
+) -> Submit:
+    """It copies host arrays in, launches, waits, and copies out those at positions `written`."""
+    submitter = cache(partial(queue.submitter, kernel))
+    return partial(_launch, queue, submitter, written, always_waits)
+
+
+def _launch(
     queue: Queue,
-    kernel: Configured,
+    submitter: Callable[[bool], Submit],
     written: Collection[int],
-    waits: bool,
+    always_waits: bool,
     arguments: tuple[Any, ...],
 ) -> None:
-    """Copy host arrays in, launch, wait, and copy out those at the positions `written`."""
     backend, words = queue.device, list(arguments)
     hosts = {n: array for n, array in enumerate(arguments) if isinstance(array, np.ndarray)}
     views = {
@@ -48,7 +56,7 @@ def launch_staged(
             queue.fetch(hosts[n].view(np.ndarray), copies[n])
 
     try:
-        queue.submitter(kernel, waits or bool(hosts))(tuple(words))
+        submitter(always_waits or bool(hosts))(tuple(words))
     except Exception:  # As on the CPU, what a failed kernel wrote can be seen.
         copy_out()
         raise

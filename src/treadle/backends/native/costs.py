@@ -55,10 +55,9 @@ class NativeCosts(Costs):
             return "strided", f"{apart(stride)}, so a wider load is shuffled"
         return "strided", f"{apart(stride)}, so {by_lane}"
 
-    def check(self, index: ir.Value) -> str:
-        if self.guesses.stride(index) is None:
-            return "a compare in each lane"
-        return "cheap, as scalar compares serve a whole vector"
+    def check(self, index: ir.Value) -> str | None:
+        """For evenly spaced indices, scalar compares serve a whole vector."""
+        return "a compare in each lane" if self.guesses.stride(index) is None else None
 
     def is_negligible(self, double: ir.Value) -> bool:
         return self.guesses.exact.stride(double) == 0
