@@ -134,7 +134,7 @@ class Address:
         """The call of LLVM's masked "load", "gather" or "store"."""
         lanes, width = self.lanes, self.lanes.width
         bits = self._store_mask() if op == "store" else lanes.mask
-        value, mask = (lanes.many.name(self.type), vector), lanes.from_bits(bits)
+        value, mask = (lanes.many.name(self.type), vector), lanes.spread(bits, self.type)
         pointers, suffix = (f"<{width} x ptr>", f"v{width}p0") if op == "gather" else ("ptr", "p0")
         where = (pointers, pointer), ("i32", "1"), (lanes.many.name(boolean), mask)
         name = f"llvm.masked.{op}.{mangled(self.type, width)}.{suffix}"

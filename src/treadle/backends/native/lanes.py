@@ -112,6 +112,20 @@ class Lanes:
     def from_bits(self, bits: str) -> str:
         return self.fn.pure(f"bitcast {self.mask_name} {bits} to {self.many.name(boolean)}")
 
+    def spread(self, bits: str, type_: ScalarType) -> str:
+        """`from_bits` to govern items of a type. Without mask registers, LLVM would often move
+        the bits over one at a time."""
+        if not bits.startswith("%") or self.target.has("avx512f"):
+            return self.from_bits(bits)
+        word, lanes = sized("u", type_.bits), range(self.width)
+        if (count := self.width // word.bits) > 1:
+            words = self.fn.pure(f"bitcast {self.mask_name} {bits} to {type_name(word, count)}")
+            copies = self.permuted(words, word, [lane // word.bits for lane in lanes], count)
+        else:
+            copies = self.splat(self.one.convert(bits, self.mask_type, word), word)
+        own = integers(word, (1 << lane % word.bits for lane in lanes))
+        return self.many.compare("eq", word, self.many.plain("and", word, copies, own), own)
+
     def bits(self, test: ir.Value) -> str:
         if self.is_uniform(test):
             return self.one.cast("sext", self.scalar(test), boolean, self.mask_type)

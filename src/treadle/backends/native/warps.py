@@ -62,7 +62,7 @@ def _shuffle(lanes: Lanes, value: ir.Value) -> str:
         if lanes.mask == ALL:
             return moved
         return many.select(
-            lanes.permuted(lanes.from_bits(lanes.mask), boolean, sources), type_, moved, own
+            lanes.permuted(lanes.spread(lanes.mask, type_), boolean, sources), type_, moved, own
         )
 
     def is_present(source: str) -> str:
