@@ -183,3 +183,33 @@ def test_the_halves_of_a_product_of_words_stay_in_lanes_of_32_bits():
     code = assembly(AVX2, kernel, X.view(np.uint32))
     assert "vpmuludq" in code
     assert "vpmovzxdq" not in code
+
+
+def tiled_product(a, b, c):
+    left, right = td.shared.array((16, 16), td.float32), td.shared.array((16, 16), td.float32)
+    (x, y), tx, ty, total = td.grid(2), td.threadIdx.x, td.threadIdx.y, 0.0
+    for start in range(0, a.shape[1], 16):
+        left[ty, tx], right[ty, tx] = a[y, start + tx], b[start + ty, x]
+        td.syncthreads()
+        for k in range(16):
+            total += left[ty, k] * right[k, tx]
+        td.syncthreads()
+    c[y, x] = total
+
+
+def test_rows_share_the_loads_of_a_tile_and_the_next_tile_is_fetched():
+    code = assembly(AVX2, tiled_product, MATRIX, MATRIX, MATRIX, block=(16, 16, 1))
+    assert code.count("vfmadd") == 4 * 2 * 16
+    assert code.count("prefetcht0") == 2 and "memcpy" not in code
+
+
+@pytest.mark.parametrize("target", [AVX2, NEON, APPLE, WINDOWS], ids=lambda t: t.triple)
+def test_a_long_formula_and_a_divergent_loop_are_pinned_in_order(target):
+    def kernel(x):
+        value = x[td.threadIdx.x]
+        while value < 100:
+            value = value * value + 1
+        x[td.threadIdx.x] = math.exp(value)
+
+    text = emit(program_of(kernel, X), target).text
+    assert "llvm.fake.use" in text and "annotation" in build(text, target, as_text=True)

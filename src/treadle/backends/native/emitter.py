@@ -9,16 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 from treadle.backends.native import teams, tracing
 from treadle.backends.native.accesses import Accesses
 from treadle.backends.native.addresses import Address, is_streaming
-from treadle.backends.native.atomics import Atomic
+from treadle.backends.native.atomics import Atomic, Update
 from treadle.backends.native.checks import Checks
 from treadle.backends.native.flow import Flow
 from treadle.backends.native.fuel import REFUEL, Fuel, cost
 from treadle.backends.native.guessing import Guesser
+from treadle.backends.native.jamming import Jam
 from treadle.backends.native.lanes import Lanes
 from treadle.backends.native.layout import Layout, site_numbers, sites
 from treadle.backends.native.llvm import Slot, type_name
@@ -26,6 +28,7 @@ from treadle.backends.native.reports import Reports
 from treadle.backends.native.roots import power_of_root
 from treadle.backends.native.schedule import Schedule, schedule
 from treadle.backends.native.segments import Segment, split
+from treadle.backends.native.tallies import Tally, final_adds, shows_order
 from treadle.backends.native.target import Target
 from treadle.backends.native.threads import Threads
 from treadle.backends.native.variables import Variable
@@ -56,12 +59,6 @@ def emit(program: ir.Program, target: Target) -> Module:
     return Emitter(schedule(program, target), target, numbers).module()
 
 
-def _shows_order(value: ir.Value) -> bool:
-    if value.op in ("atomic", "load"):
-        return bool(value.attr.space == "global" and value.attr.kind)
-    return value.op in ("print", "trace", "fence", "pause")
-
-
 class Emitter:
     last_params = "i64 %first, i64 %last"
 
@@ -80,7 +77,14 @@ class Emitter:
         statements = list(ir.walk([program.root]))
         self.used = {arg for statement in statements for arg in statement.args}
         self.has_loops = any(isinstance(statement, ir.Loop) for statement in statements)
-        self.is_ordered = plan.waits or any(map(_shows_order, ir.operations([program.root])))
+        is_free = not plan.waits and not teams.is_team(program)
+        adds = final_adds(program, self.used) if is_free else []
+        self.tallies = {
+            type_: Tally(lanes, type_, adds, Update(lanes.one, "add", type_).locked)
+            for type_ in dict.fromkeys(add.type for add in adds)
+        }
+        can_tell = not adds and any(map(shows_order, ir.operations([program.root])))
+        self.is_ordered = plan.waits or can_tell
         self.block_cost = max(1, cost([program.root]) * plan.vectors_per_block)
         self.offsets = ir.allocations(program, "shared") | ir.allocations(program, "local")
         self.code, self.block_wide = split(program, plan.guesses)
@@ -101,6 +105,8 @@ class Emitter:
         fn, threads = self.fn, self.threads
         self.blocks()
         fn.start("exit")
+        for tally in self.tallies.values():
+            tally.finish()
         self.fuel.hand_back()
         if any(map(is_streaming, ir.operations([self.program.root]))):
             fn.do("fence seq_cst")  # Nothing else orders such stores.
@@ -206,11 +212,32 @@ class Emitter:
         return self.program.root in ir.escapes([segment]) and not ir.ends_body(segment)
 
     def segment(self, segment: Segment) -> None:
+        self.accesses.enter(segment)
+        self.guesser.checkpoint = None
+        jam = Jam(segment, self.lanes, self.threads)
+        if jam.rows == 1:
+            self.vector_by_vector(segment)
+        else:
+            jammed = partial(jam.emit, self.operation)
+            self.fn.either(
+                self.are_all_alive(), "", jammed, partial(self.vector_by_vector, segment)
+            )
+
+    def are_all_alive(self) -> str:
+        if not self.tracks_returns:
+            return "true"
+        lanes, gone = self.lanes, self.fn.slot(self.lanes.mask_name)
+        gone.set("0")
+        with self.threads.each_vector():
+            returned = lanes.masked(self.threads.alive().get(), is_inverted=True)
+            gone.set(lanes.one.plain("or", lanes.mask_type, gone.get(), returned))
+        return lanes.is_none(gone.get())
+
+    def vector_by_vector(self, segment: Segment) -> None:
         fn, lanes, threads = self.fn, self.lanes, self.threads
         may_return, block_end = self.may_return(segment), self.ends[self.program.root]
         survivors, bound = fn.slot(lanes.mask_name), segment.thread_bound(self.plan.axis)
         survivors.set("0")
-        self.accesses.enter(segment)
         with threads.each_vector(lanes.scalar(bound) if bound else None), ExitStack() as guards:
             if self.tracks_returns:
                 lanes.mask = threads.alive().get()
@@ -247,7 +274,8 @@ class Emitter:
             case "prefetch":
                 self.accesses.prefetch(self.address(value))
             case "atomic":
-                Atomic(value, self.address(value), value in self.used).emit()
+                tally = self.tallies.get(value.type) if shows_order(value) else None
+                Atomic(value, self.address(value), value in self.used, tally).emit()
             case "print":
                 self.reports.print(value)
             case "trace":

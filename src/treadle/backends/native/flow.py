@@ -16,6 +16,7 @@ from functools import partial
 from treadle.backends.native.fuel import Fuel, cost, is_brief
 from treadle.backends.native.guessing import Guesser
 from treadle.backends.native.lanes import ALL, Lanes
+from treadle.backends.native.ordering import Pins, checks_first, work_before_exit
 from treadle.backends.native.variables import Variable
 from treadle.compiler import ir
 
@@ -75,6 +76,7 @@ class Flow:
         self.fn = guesser.fn
         self.fuel = fuel
         self.operation = operation
+        self.pins = Pins(self.lanes)
         self.divergent = self.lanes.guesses.exact.divergent
         self.ends: dict[ir.Construct, Label] = {}
         """Of the constructs that this code is inside, outermost first."""
@@ -85,7 +87,6 @@ class Flow:
     def segment(self, segment: ir.Construct) -> str:
         """Emit a segment, and give the mask of the lanes that have not returned."""
         self.lanes.computed.clear()
-        self.guesser.checkpoint = None
         end = Label(self.lanes, (), is_divergent=True)
         self.inside(segment, end, partial(self.body, segment.bodies[0]))
         return end.arrived.get()
@@ -98,9 +99,11 @@ class Flow:
         self.fn.start(end.name)
 
     def body(self, body: Sequence[ir.Statement]) -> None:
+        body = checks_first(body, self.lanes) if self.is_fast else body
         for position, statement in enumerate(body):
             if isinstance(statement, ir.Value):
                 self.operation(statement)
+                self.pins.after(statement)
                 if statement.op in _CHANGES_STATE:
                     self.guesser.checkpoint = None
             elif isinstance(statement, ir.Jump):
@@ -215,7 +218,11 @@ class Flow:
         if any(ir.escapes([construct]) - inside for construct in inside & self.divergent):
             self.lanes.mask = top.arrived.get()
         top.define_phis()
-        self.body(loop.bodies[0])
+        work, rest = work_before_exit(loop) if loop in self.divergent else ([], loop.bodies[0])
+        if work:
+            self.body(work)
+            self.pins.keep([value for value in rest[-1].args if value in work])
+        self.body(rest)
 
     def jump(self, jump: ir.Jump) -> None:
         if isinstance(jump, ir.Repeat):

@@ -16,7 +16,8 @@ from treadle.backends.native.narrowing import narrowest, vector_operation
 from treadle.backends.native.schedule import Schedule
 from treadle.backends.native.target import Target
 from treadle.compiler import ir
-from treadle.compiler.types import ScalarType, boolean, int32, int64, sized, uint8
+from treadle.compiler.folding import COMPARISONS
+from treadle.compiler.types import ScalarType, boolean, int8, int32, int64, sized, uint8
 
 ALL = "-1"
 """The mask of a vector whose lanes are known to be all on."""
@@ -137,7 +138,30 @@ class Lanes:
             count = one.intrinsic("smax", int64, fn.arithmetic("sub", stop, first), "0")
             above = fn.arithmetic("shl", 1, one.intrinsic("smin", int64, count, str(self.width)))
             return one.convert(fn.arithmetic("add", above, -1), int64, self.mask_type)
+        if self.width * 32 == 4 * self.target.register_bits and self._compares_words(test):
+            return self._packed_bits(self.many.cast("sext", self.vector(test), boolean, int32))
         return self.to_bits(self.vector(test))
+
+    def _compares_words(self, test: ir.Value) -> bool:
+        if test not in self.computed or not self.target.has("avx2"):
+            return False
+        if test.op in ("and", "or"):
+            return all(arg.op in COMPARISONS and self._compares_words(arg) for arg in test.args)
+        return test.op in COMPARISONS and max(self.held_type(a).bits for a in test.args) == 32
+
+    def _packed_bits(self, words: str) -> str:
+        """The signs of four AVX2 registers. Packing shuffles them, which LLVM would undo after
+        each step, and this undoes once."""
+        fn = self.fn
+
+        def packed(name: str, source: str, result: str, *pair: str) -> str:
+            return fn.pure(fn.call(result, f"llvm.x86.avx2.{name}", *((source, x) for x in pair)))
+
+        a, b, c, d = (self.permuted(words, int32, list(range(n, n + 8))) for n in (0, 8, 16, 24))
+        halves = (packed("packssdw", "<8 x i32>", "<16 x i16>", *x) for x in ((a, b), (c, d)))
+        signs = packed("packsswb", "<16 x i16>", "<32 x i8>", *halves)
+        order = [4 * group + k for group in (0, 4, 1, 5, 2, 6, 3, 7) for k in range(4)]
+        return self.to_bits(self.many.compare("lt", int8, self.permuted(signs, int8, order), 0))
 
     def _is_bound(self, test: ir.Value) -> bool:
         """Whether a test is like `i < n`, whose mask a few scalar instructions give."""

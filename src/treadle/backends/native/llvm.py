@@ -84,6 +84,8 @@ class Function:
         self.declarations: dict[str, str] = {}
         self.known: ScopedDict[Hashable, Any] = ScopedDict()
         """What is already computed on every path to here."""
+        self._parts: dict[str, tuple[str, ...]] = {}
+        """The two tests that each result of `both` is made of."""
         self._count = 0
 
     def name(self, hint: str) -> str:
@@ -117,7 +119,9 @@ class Function:
     def both(self, *tests: str) -> str:
         result = "true"
         for test in dict.fromkeys(tests):
-            result = self.arithmetic("and", result, test, "i1")
+            if not self.known.get(("holds", test)):
+                parts, result = (result, test), self.arithmetic("and", result, test, "i1")
+                self._parts.setdefault(result, () if result in parts else parts)
         return result
 
     def offset(self, pointer: str, bytes_: str | int) -> str:
@@ -157,7 +161,11 @@ class Function:
             label = self.name("ok")
             self.branch(test, label, otherwise, is_likely)
             self.start(label)
-            self.known["holds", test] = True
+            pending = [test]
+            while pending:
+                if not self.known.get(("holds", part := pending.pop())):
+                    self.known["holds", part] = True
+                    pending += self._parts.get(part, ())
 
     @contextmanager
     def region(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from treadle.backends.native.guesses import Guesses
 from treadle.backends.native.interleave import interleave_strided_loops
+from treadle.backends.native.lookahead import prefetch_tiles
 from treadle.backends.native.peeling import peel_loops
 from treadle.backends.native.target import Target
 from treadle.backends.native.teams import is_team
@@ -68,6 +69,8 @@ def schedule(program: ir.Program, target: Target) -> Schedule:
     if is_awkward and program.block[0] < threads and not fusable:
         program = _Flattener(program, is_small=False).run()._replace(block=(threads, 1, 1))
         remove_dead_code(program)
+    if has_barriers and not (waiting or is_traced or is_team(program)):
+        prefetch_tiles(program)
     longest_run = 1 << 31
     if fusable and interleave_strided_loops(program):  # One block alone is too short a stream.
         verify(program)

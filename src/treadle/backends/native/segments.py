@@ -73,7 +73,9 @@ class _Splitter:
         pending: ir.Body = []
         for statement in body:
             if self.is_block_level(statement):
-                code += self.segment(pending + self.hand_over(statement), falls_through=True)
+                moves = self.hand_over(statement)
+                if pending or not self.hand_over_early(statement, moves, code):
+                    code += self.segment([*pending, *moves], falls_through=True)
                 code.append(self.block_statement(statement))
                 pending = []
             elif isinstance(statement, ir.Value) and self.is_hoistable(statement):
@@ -87,13 +89,28 @@ class _Splitter:
         is_uniform = value.op in ir.PURE and self.block.stride(value) == 0
         return is_uniform and not any(arg in self.home for arg in value.args)
 
-    def hand_over(self, statement: ir.Statement) -> ir.Body:
+    def hand_over(self, statement: ir.Statement) -> list[ir.Value]:
         """What each thread must do just before a statement of the block."""
         if isinstance(statement, ir.Value):
             return [ir.Value("count", ir.void, (vote,), statement) for vote in statement.args]
         moves = zip(_phis_set_by(statement), statement.args, strict=False)
         varying = ((phi, arg) for phi, arg in moves if self.block.stride(phi) != 0)
         return [ir.Value("save", ir.void, (arg,), phi) for phi, arg in varying]
+
+    def hand_over_early(self, jump: ir.Statement, saves: list[ir.Value], code: ir.Body) -> bool:
+        """Save a loop's variables where they are computed, if nothing later needs the old ones.
+        That spares a segment which would only copy them."""
+        homes = [self.home.get(save.args[0]) for save in saves]
+        if not isinstance(jump, ir.Repeat) or not all(home in code for home in homes):
+            return False
+        segments = [statement for statement in ir.walk(code) if isinstance(statement, Segment)]
+        places = [segments.index(home) for home in homes if home]
+        for save, place in zip(saves, places, strict=True):
+            if any(save.attr in later.present for later in segments[place + 1 :]):
+                return False
+        for save, place in zip(saves, places, strict=True):
+            segments[place].bodies[0].insert(-1, save)
+        return True
 
     def block_statement(self, statement: ir.Statement) -> ir.Statement:
         if isinstance(statement, ir.Value):

@@ -33,6 +33,8 @@ class Threads:
         self.plan = plan
         self.shape = plan.program.block
         self.grid = grid
+        self.across = 0 if plan.axis else 1
+        """The axis along which rows follow each other."""
         self.block = ["0"] * 3
         self.thread = ["0"] * 3
         """The indices of lane 0. In a fused run they count on from the start of the grid."""
@@ -89,8 +91,9 @@ class Threads:
             cluster, rank = fn.arithmetic("udiv", cluster, count), fn.arithmetic("udiv", rank, size)
 
     @contextmanager
-    def each_vector(self, limit: str | None = None) -> Iterator[None]:
-        """Loop over the vectors of a block or run. None need start from `limit` on the axis."""
+    def each_vector(self, limit: str | None = None, rows: int = 1) -> Iterator[None]:
+        """Loop over the vectors of a block or run, in the first of every so many rows. None need
+        start from `limit` on the axis."""
         fn, lanes, plan = self.fn, self.lanes, self.plan
         (start, stop), row = self._row, "0"
         end = stop
@@ -99,7 +102,8 @@ class Threads:
             end = min(int(stop), int(limit)) if is_known else self._least(limit, stop)
         with fn.region(), ExitStack() as loops:
             for axis in (n for n in (2, 1, 0) if n != plan.axis):
-                index = self.thread[axis] = loops.enter_context(fn.count(0, self.shape[axis]))
+                loop = fn.count(0, self.shape[axis], rows if axis == self.across else 1)
+                index = self.thread[axis] = loops.enter_context(loop)
                 row = fn.arithmetic("add", fn.arithmetic("mul", row, self.shape[axis]), index)
             first = self.thread[plan.axis] = loops.enter_context(fn.count(start, end, plan.width))
             if self.live_vectors > 1:
@@ -111,6 +115,24 @@ class Threads:
             lanes.mask = lanes.mask_below(first, stop) if is_ragged else ALL
             yield
         lanes.mask = ALL
+
+    @contextmanager
+    def row_after(self, rows: int) -> Iterator[None]:
+        """Be the vector that is so many rows after the current one."""
+        before = index, number = self.thread[self.across], self._number
+        self.thread[self.across] = self.fn.arithmetic("add", index, rows)
+        self._number = self.fn.arithmetic("add", number, rows * self.plan.vectors_per_row)
+        yield
+        self.thread[self.across], self._number = before
+
+    @contextmanager
+    def hiding_shared_memory(self) -> Iterator[None]:
+        """LLVM would load what all vectors share before their loop, and copy it to the stack."""
+        hidden = self.fn.slot("ptr")
+        hidden.set("%shared")
+        self.origins["shared"] = self.fn.emit(f"load volatile ptr, ptr {hidden.pointer}")
+        yield
+        self.origins["shared"] = "%shared"
 
     def _least(self, a: str, b: str | int) -> str:
         return self.lanes.one.intrinsic("smin", int64, a, str(b))

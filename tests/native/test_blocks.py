@@ -1,0 +1,90 @@
+"""The shortcuts that span vectors or blocks, at the edges where they must give way."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import treadle as td
+
+
+@pytest.mark.parametrize(("across", "down", "is_turned"), [(16, 16, 0), (12, 6, 0), (8, 8, 1)])
+def test_rows_that_share_a_tile_with_some_threads_gone(device, rng, across, down, is_turned):
+    @td.jit
+    def product(a, b, c, gone):
+        left, right = td.shared.array((down, 8), td.int32), td.shared.array((8, across), td.int32)
+        (x, y), tx, ty = td.grid(2), td.threadIdx.x, td.threadIdx.y
+        if is_turned:
+            x, y, tx, ty = y, x, ty, tx
+        if x == gone and ty == down - 1:
+            return
+        total, before = td.int32(0), td.int32(0)
+        for start in range(0, a.shape[1], 8):
+            if tx < 8:
+                left[ty, tx] = a[y, start + tx]
+            if ty == 0:
+                for k in range(8):
+                    right[k, tx] = b[start + k, x]
+            td.syncthreads()
+            before = total
+            for k in range(8):
+                total += left[ty, k] * right[k, tx] + td.int32(ty)
+            td.syncthreads()
+        c[0, y, x], c[1, y, x] = before, total
+
+    a, b = rng.integers(-9, 9, (2 * down, 24), "i4"), rng.integers(-9, 9, (24, 2 * across), "i4")
+    gone = 2 * across - 1 if across > 8 else -1
+    c, rows = np.zeros((2, 2 * down, 2 * across), "i4"), np.arange(2 * down)[:, None] % down
+    product[(2, 2), (across, down)](a, b, c, gone)
+    expected = np.array([a[:, :n] @ b[:n] + n * rows for n in (16, 24)])
+    expected[:, down - 1 :: down, gone] *= gone < 0
+    assert_array_equal(c, expected)
+
+
+def test_a_loops_old_variable_is_read_after_its_new_one_is_made(device):
+    @td.jit
+    def kernel(out, passes):
+        cells, t = td.shared.array(64, td.int64), td.threadIdx.x
+        value = t * t
+        for _ in range(passes):
+            following = value * 3 + t * t
+            td.syncthreads()
+            cells[t] = value
+            td.syncthreads()
+            value = following
+        out[t] = cells[63 - t] + value
+
+    kernel[1, 64](out := np.zeros(64, int), 3)
+    squares = np.arange(64) ** 2
+    assert_array_equal(out, 13 * squares[::-1] + 40 * squares)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
+@pytest.mark.parametrize("cells", [1, 200, 5000])
+def test_final_adds_all_land_once(device, rng, dtype, cells):
+    @td.jit
+    def kernel(keys, sums, total):
+        i = td.grid(1)
+        if i < keys.size:
+            key = keys[i]
+            td.atomic.add(sums, key, 3)
+            td.atomic.sub(sums, sums.size - 1 - key, 1)
+            td.atomic.add(total, 0, 1)
+
+    keys, sums, total = rng.integers(0, cells, 20_001), np.full(cells, 99, dtype), np.ones(1, "i4")
+    kernel.forall(keys.size)(keys, sums, total)
+    counts = np.bincount(keys, minlength=cells)
+    assert_array_equal(sums, 99 + 3 * counts - counts[::-1])
+    assert total[0] == 1 + keys.size
+
+
+def test_a_thread_sees_its_own_add_through_another_name(device):
+    @td.jit
+    def kernel(counts, alias, seen, passes):
+        t = td.grid(1)
+        for k in range(passes):
+            seen[k, t] = alias[t]
+            td.atomic.add(counts, t, 1)
+
+    counts, seen = td.zeros(64, td.int32), np.zeros((3, 64), int)
+    kernel[2, 32](counts, counts, seen, 3)
+    assert_array_equal(seen.T, [[0, 1, 2]] * 64)
