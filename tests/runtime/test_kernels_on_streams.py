@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 import treadle as td
 from tests.runtime.holding import hold, hold_briefly
+from treadle.backends import failures
 from treadle.core import LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM
 
 
@@ -199,6 +200,18 @@ def test_who_else_hears_of_a_threads_error(device, in_threads):
             culprit.submit(fail, stream, 42).result()
             with pytest.raises(IndexError, match="42"):
                 wait()
+
+
+def test_no_other_thread_takes_the_error_of_a_launch_that_waits(device, monkeypatch):
+    def let_another_wait_first(queue, raise_after_launch=failures.raise_after_launch):
+        with ThreadPoolExecutor() as pool:
+            assert pool.submit(stream.sync).exception() is None
+        raise_after_launch(queue)
+
+    stream = td.stream()
+    monkeypatch.setattr(failures, "raise_after_launch", let_another_wait_first)
+    with pytest.raises(IndexError, match="index 5"):
+        poke[1, 1, stream](np.zeros(1, np.int32), 5)
 
 
 def test_an_error_stays_with_its_device(device):

@@ -2,8 +2,11 @@
 
 import ctypes
 import gc
+import sys
+import threading
 import time
 import traceback
+import warnings
 import weakref
 
 import numpy as np
@@ -19,6 +22,7 @@ from treadle.core import (
     MemoryResource,
     host_launch,
 )
+from treadle.errors import CUDAWarning
 
 MIB = 1 << 20
 
@@ -166,6 +170,24 @@ def test_a_forked_child_drops_memory_quietly(device, in_child):
     things = [td.ones(3), td.pinned_array(3), device.allocate(3)]
     in_child(things.clear)
     assert things[0].tolist() == [1, 1, 1]
+
+
+def test_a_forked_child_drops_another_threads_memory_quietly(device, in_child, monkeypatch):
+    def keep():
+        with device:
+            own.array = td.ones(3)
+        turns.wait(), turns.wait()
+
+    def check():
+        assert not complaints
+
+    own, turns, complaints = threading.local(), threading.Barrier(2), []
+    monkeypatch.setattr(sys, "unraisablehook", complaints.append)
+    threading.Thread(target=keep, daemon=True).start()
+    turns.wait()
+    with warnings.catch_warnings(action="error", category=CUDAWarning):
+        in_child(check)
+    turns.wait()
 
 
 def test_memory_that_is_left_in_globals_ends_in_silence(device, run_script):

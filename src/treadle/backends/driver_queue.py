@@ -24,9 +24,8 @@ class DriverQueue(Queue):
         def submit_and_wait(arguments: tuple[Any, ...]) -> None:
             submit(arguments)
             self.wait()
-            failures.raise_after_launch(self)
 
-        return submit_and_wait if wait else submit
+        return failures.answering(self, submit_and_wait) if wait else submit
 
     def clear(self, target: View) -> None:
         self.device.memory.clear(target, self)

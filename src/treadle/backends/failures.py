@@ -9,17 +9,35 @@ import atexit
 import sys
 import threading
 from collections.abc import Callable
+from typing import Any
 
-from treadle.backends.interface import BackendDevice, Queue
+from treadle.backends.interface import BackendDevice, Queue, Submit
 from treadle.compiler.cache import at_fork
 
 pending: dict[tuple[threading.Thread, Queue], BaseException] = {}
 """The first error of each thread in each queue, oldest first."""
+_answering: set[threading.Thread] = set()
+"""The threads in a launch that waits. No other takes their errors, or it would seem to succeed."""
 
 
 def post(author: threading.Thread, queue: Queue, error: BaseException) -> None:
     """Keep the error of a kernel that `author` launched, unless an earlier one is waiting."""
     pending.setdefault((author, queue), error)
+
+
+def answering(queue: Queue, launch_and_wait: Submit) -> Submit:
+    """A launch that also raises its own kernel's error."""
+
+    def submit(arguments: tuple[Any, ...]) -> None:
+        author = threading.current_thread()
+        try:
+            _answering.add(author)
+            launch_and_wait(arguments)
+            raise_after_launch(queue)
+        finally:
+            _answering.discard(author)
+
+    return submit
 
 
 def raise_after_launch(queue: Queue) -> None:
@@ -49,7 +67,9 @@ def raise_after_device_wait(device: BackendDevice) -> None:
 
 def _raise(device: BackendDevice, is_due: Callable[[threading.Thread, Queue], bool]) -> None:
     """Raise the oldest of the errors that are due, and forget the rest of them."""
-    due = [key for key in pending.copy() if key[1].device is device and is_due(*key)]
+    keys = [key for key in pending.copy() if key[1].device is device]
+    spoken_for = _answering - {threading.current_thread()}
+    due = [key for key in keys if key[0] not in spoken_for and is_due(*key)]
     for error in [pending.pop(key, None) for key in due]:
         if error is not None:  # Or else another thread has just claimed it.
             raise error

@@ -6,6 +6,7 @@ all the work queued until then. All this runs in finalizers: it takes no lock an
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from collections import deque
@@ -34,6 +35,8 @@ class _Release(NamedTuple):
 
 
 is_forked = False
+_PROCESS = os.getpid()
+"""A child drops the other threads' variables before any hook can tell it of the fork."""
 _devices: list[CudaDevice] = []
 _joining_streams: dict[CudaDevice, Any] = {}
 # Each release waits for all that the one before it does, so they fall due in order.
@@ -92,7 +95,7 @@ def attempt(step: Callable[[], object]) -> None:
 
     A step that another sets off runs after that one, not inside it, so the stack stays shallow.
     """
-    if is_forked or host_functions.is_running():  # Neither may call the driver.
+    if os.getpid() != _PROCESS or host_functions.is_running():  # Neither may call the driver.
         _postponed.append(step)
     elif (thread := threading.get_ident()) in _agendas:
         _agendas[thread].append(step)

@@ -130,9 +130,15 @@ class InlineQueue(Queue):
             try:
                 launch(code, shape, arguments, 0, reader)
             except KernelFailure as failure:
-                failures.post(threading.current_thread(), self, failure.error)
-            if wait and failures.pending:
-                failures.raise_after_launch(self)
+                error = failure.error
+            else:
+                if wait and failures.pending:
+                    failures.raise_after_launch(self)
+                return None
+            if not wait:
+                return failures.post(threading.current_thread(), self, error)
+            failures.raise_after_launch(self)  # An earlier error comes first.
+            raise error
 
         return submit
 
@@ -207,9 +213,8 @@ class ThreadQueue(Queue):
             task = self._submit(partial(timed, code, shape, arguments, cancel, reader))
             if wait:
                 _wait([task])
-                failures.raise_after_launch(self)
 
-        return submit
+        return failures.answering(self, submit) if wait else submit
 
     def copy(self, target: View, source: View) -> None:
         self._submit_timed(watching.ON_DEVICE, _copy, target, source)
