@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from types import CodeType, FrameType
@@ -50,12 +51,20 @@ def label_of(work: object) -> Label:
     return Label(KERNEL, str(getattr(work, "__name__", work)))
 
 
+@functools.cache
+def _copying() -> CodeType:
+    """What an array calls for a copy that takes a kernel."""
+    from treadle.arrays.assignment import copy_by_kernel  # A program may never need that layer.
+
+    return copy_by_kernel.__code__
+
+
 def entry_point() -> tuple[CodeType | None, bool]:
     """The function by which this thread came into treadle, and whether it is copying now."""
     frame: FrameType | None = sys._getframe(1)
-    outermost, is_copy = None, False
+    outermost, is_copy, copying = None, False, _copying()
     while frame and (file := (code := frame.f_code).co_filename).startswith(_PACKAGE):
-        if code.co_name == "copy_by_kernel":
+        if code is copying:
             is_copy = True
         elif file not in _FORWARDERS:
             outermost = code
