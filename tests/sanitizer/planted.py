@@ -331,6 +331,31 @@ BEYOND_OPENCL = {
         td.syncthreads()
         b[t] = tile[t % 8, t // 8]
     """),
+    "a padded tile, whose padding is read": Bug(rf"tile\[7, 8\] in shared memory {UNSET}", """
+        tile = td.shared.array((8, 9), td.int8)
+        tile[t // 8, t % 8] = a[t]
+        td.syncthreads()
+       -b[i] = tile[t % 8, t // 8 + (i == 191)]
+       +b[i] = tile[t % 8, t // 8]
+    """, blocks=4),
+    "an index that nothing has set": Bug(rf"s\[63\] in shared memory {UNSET}", """
+       -if t < 63:
+       +if t < 64:
+            s[t] = t
+        td.syncthreads()
+        b[t] = a[s[t]]
+    """),
+    "a barrier after the first thread has returned": Bug(rf"race on s\[.*{WARPS}", """
+        s[t] = t
+        if t == 0:
+            return
+       +td.syncthreads()
+        b[t] = s[t ^ 32]
+    """),
+    "equal writes in all blocks but one": Bug(rf"race on s\[0\].*{LANES}", """
+       -s[0] = a[i] == 130
+       +s[0] = a[i] >= 0
+    """, blocks=4),
     "a local array that is partly set": Bug(rf"own\[3\] in local memory {UNSET}", """
         own = td.local.array(4, td.int32)
        -for k in range(3 + (t != 40)):

@@ -73,6 +73,33 @@ def test_arguments_that_share_memory_share_their_shadow(sanitized):
     assert "race on target[1]" in fault_of(shift[4, 32], x, x)
 
 
+@pytest.mark.parametrize(
+    ("body", "grid", "row_bytes"),
+    [
+        ("a[y, x] = v", (2, 2, 2), 128),
+        ("a[y, x] = v", (2, 2, 1), 32),
+        ("a[0, x] = v", (2, 2, 1), 128),
+        ("a[y, x] = v; a[y, x + 1] = -v", (2, 2, 1), 128),
+        ("a[y, x] = v; a.T[y, x] = -v", (2, 2, 1), 128),
+        ("a[:, :7][y, x - 1] = v", (2, 2, 1), 128),
+        ("a[y:][0, x] = v; a[y + 1 :][0, x] = -v", (2, 2, 1), 128),
+    ],
+)
+def test_threads_that_only_seem_to_have_items_of_their_own(sanitized, body, grid, row_bytes):
+    kernel = kernel_of("a", f"x, y, z = td.grid(3)\nv = 1 + x + 8 * y + 64 * z\n{body}")
+    a = np.lib.stride_tricks.as_strided(np.zeros(256), (16, 16), (row_bytes, 8))
+    assert "race on a[" in fault_of(kernel[grid, (4, 4)], a)
+
+
+def test_a_large_launch_with_nothing_to_watch_still_checks_its_indices(sanitized, rng):
+    kernel = td.jit(kernel_of("a", "a[td.grid(1)] *= 2"), boundscheck=False)
+    doubled = (x := rng.random(1 << 20)).copy()
+    kernel[4096, 256](doubled)
+    assert_array_equal(doubled, 2 * x)
+    with pytest.raises(IndexError, match="index 1048575 is out of bounds"):
+        kernel[4096, 256](doubled[1:])
+
+
 def test_a_long_launch_is_right_and_its_last_fault_is_found(sanitized, rng):
     x, y = rng.random(300_001), np.zeros(300_001)
     shift.forall(x.size)(x, y)
@@ -140,6 +167,18 @@ def test_a_function_that_opts_out_of_checks_is_still_watched(sanitized):
     put = td.jit(kernel_of("a, i", "a[i] = 1"), device=True, boundscheck=False)
     launch = kernel_of("a", "put(a, td.grid(1))", put=put)[1, 5]
     assert "a[4] in global memory is outside the array" in fault_of(launch, np.zeros(9)[:4])
+
+
+def test_an_unchecked_read_of_shared_memory_is_still_watched(sanitized):
+    get = td.jit(kernel_of("s, i", "return s[i]"), device=True, boundscheck=False)
+    body = """
+        s, t = td.shared.array(4, td.int32), td.threadIdx.x
+        s[t] = t
+        td.syncthreads()
+        a[t] = get(s, t + 1)
+    """
+    launch = kernel_of("a", body, get=get)[1, 4]
+    assert "s[4] in shared memory is outside the array" in fault_of(launch, np.zeros(4))
 
 
 def test_orders_that_are_passed_on_raise_no_alarm(sanitized):

@@ -30,7 +30,7 @@ from treadle.tools.sanitizer.state import (
     SHARED,
     UNINITIALISED,
     UNSET,
-    UNWRITTEN,
+    UNWATCHED,
     WRITE,
     State,
 )
@@ -51,23 +51,6 @@ def number_of(state: State, event: Event, lane: int) -> int:
     return number
 
 
-def is_all_set(state: State, at: int, slot: int) -> bool:
-    """Of the array of the quiet read at a place in the log. It stays so until the next barrier."""
-    log, block = state.log, state.blocks[slot]
-    place = (
-        log[at + EVENT_WORDS + first_of(log[at] >> 32)] if log[at + 4] == SCATTERED else log[at + 3]
-    )
-    region = state.regions[_array_at(state, place)]
-    if region.surveyed != block.time + slot:  # Blocks may pass a barrier at one time.
-        first, is_unset = region.first + slot * region.cells, region.space != SHARED
-        for start in range(0, region.cells, 32):
-            cell = first + start + threadIdx.x
-            latest = max(state.shadow[WRITE, cell], state.shadow[ATOMIC, cell])
-            is_unset |= (latest < block.born) & (start + threadIdx.x < region.cells)
-        region.surveyed, region.is_all_set = block.time + slot, not any_sync(_ALL, is_unset)
-    return bool(region.is_all_set)
-
-
 def check_access(state: State, event: Event, size: int) -> None:
     lanes, step = event.lanes, state.log[event.at + 4]
     first, last = first_of(lanes), 63 - int(clz(lanes))
@@ -77,16 +60,18 @@ def check_access(state: State, event: Event, size: int) -> None:
     is_simple = size == 1 << region.shift and not signals
     is_regular = step != SCATTERED and _holds(region, place, size)
     if is_regular and _holds(region, place + (last - first) * step, size):
-        if region.space == UNWRITTEN:
+        if region.space == UNWATCHED:
             return
         if is_simple and step == (0 if region.space == LOCAL else size):
             cell = _cell(state, event, region, place, first, _offset(place)) - first + threadIdx.x
+            if _add_if_alone(state, event, region, cell):
+                return
             if _add_if_plain(state, event, lanes, region.space, cell):
                 return
         elif step == 0 and event.kind != WRITES and region.space != LOCAL and not signals:
             lanes = 1 << first | 1 << last  # The others are no farther from any thread.
     together, cell = 0, 0
-    if is_simple and region.space != UNWRITTEN and popc(lanes) > _FEW:
+    if is_simple and region.space != UNWATCHED and popc(lanes) > _FEW:
         together, cell = _last_at_each_cell(state, event, region, place)
     lanes &= ~together
     while lanes | together:
@@ -146,8 +131,45 @@ def _conflicts(kind: int, other: int) -> bool:
     return ((kind | other) & WRITES != 0) & (kind & other & IS_ATOMIC == 0)
 
 
+def _add_if_alone(state: State, event: Event, region: Any, cell: int) -> bool:
+    """The usual case: each lane has a cell that no other thread has used since all were ordered.
+
+    It reads as few rows as it can, and changes nothing if in doubt.
+    """
+    if region.kinds & IS_ATOMIC or region.space == LOCAL:
+        return False
+    clock, shadow = ordering.horizon(state, event, region.space), state.shadow
+    is_one_block = region.space == SHARED and state.launch[0].cluster_blocks == 1
+    ordered = clock.block if is_one_block else clock.grid
+    record = ordering.record_of(state, event, threadIdx.x)
+    # These are true where they are negative, since vectors of bools are slow to combine.
+    is_unset = 0
+    if event.kind & READS and region.space == SHARED:
+        is_unset = shadow[WRITE, cell] - state.blocks[event.slot].born
+    elif event.kind & READS:
+        is_unset = (shadow[WRITE, cell] ^ UNSET) - 1
+    latest_read = OTHER if region.kinds & READS else WRITE
+    is_used = ordered - 1 - shadow[WRITE, cell] | ordered - 1 - shadow[latest_read, cell]
+    is_on = event.lanes << 63 - threadIdx.x < 0
+    if _is_any_negative(event.lanes, is_unset | is_used):  # Only then can FARTHER be in use.
+        is_doubtful = is_unset | ordered - 1 - shadow[FARTHER, cell]
+        for other in shadow[WRITE, cell], shadow[OTHER, cell]:
+            is_doubtful |= ordered - 1 - other & -distance(clock, other, record)
+        if _is_any_negative(event.lanes, is_doubtful):
+            return False
+        if event.kind & WRITES and region.kinds & READS:
+            shadow[OTHER, cell] = 0 if is_on else shadow[OTHER, cell]
+    row = shadow[WRITE if event.kind & WRITES else OTHER]
+    row[cell] = record if is_on else row[cell]
+    return True
+
+
+def _is_any_negative(lanes: int, number: int) -> bool:
+    return bool(any_sync(_ALL, number >> 63 - threadIdx.x & 1 << threadIdx.x & lanes))
+
+
 def _add_if_plain(state: State, event: Event, lanes: int, space: int, cell: int) -> bool:
-    """The usual case, with a cell for each lane. It changes nothing if in doubt."""
+    """Each lane has a cell, whose accesses barriers order. It changes nothing if in doubt."""
     clock, shadow = ordering.horizon(state, event, space), state.shadow
     is_on, record = lanes >> threadIdx.x & 1, ordering.record_of(state, event, threadIdx.x)
     # The rows have room at both ends for the lanes that are off.
@@ -183,7 +205,7 @@ def _check_lane(state: State, event: Event, size: int, lane: int) -> None:
     if not _holds(region, place, size):
         report(state, OUTSIDE, record, 0, place)
         return
-    if region.space == UNWRITTEN:
+    if region.space == UNWATCHED:
         return
     clock, first = (
         ordering.horizon(state, event, region.space),
@@ -207,7 +229,9 @@ def _check_lane(state: State, event: Event, size: int, lane: int) -> None:
                     state, event, other, lane
                 ):
                     before |= 1 << row
-                elif not _repeats(state, event, other, lane):
+                elif _repeats(state, event, other, lane):
+                    state.launch[0].has_equal_writes |= region.space == SHARED
+                else:
                     report(state, RACE, record, other, place)
         are_before = before & 1 != 0, before & 2 != 0, before & 4 != 0, before & 8 != 0
         _add(shadow, cell, clock, event.kind, record, seen, are_before)

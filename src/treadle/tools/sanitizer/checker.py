@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from treadle.backends.native.tracing import EVENT_WORDS, SCATTERED
 from treadle.tools.sanitizer import events, ordering
-from treadle.tools.sanitizer.accesses import check_access, is_all_set, number_of
+from treadle.tools.sanitizer.accesses import check_access, number_of
+from treadle.tools.sanitizer.likeness import following, is_like_the_last
 from treadle.tools.sanitizer.ordering import Event, first_of, record_of, report
 from treadle.tools.sanitizer.state import (
     BARRIERS_DIFFER,
@@ -20,23 +20,25 @@ _LOW_HALF, _KIND = 0xFFFFFFFF, (1 << events.SIZE_SHIFT) - 1
 
 def check_log(state: State) -> None:
     log, launch, at, block, slot = state.log, state.launch[0], 1, -1, 0
+    start, is_known = 0, False
     while at < log[0] and launch.fault <= UNINITIALISED:
         if log[at + 1] >> 10 != block:
-            block = log[at + 1] >> 10
+            block, last, start = log[at + 1] >> 10, start, 0
             slot = block % launch.live_blocks & _LOW_HALF
             if state.blocks[slot].number != block:
                 ordering.enter(state, block, slot)
-        if log[at] & _KIND != events.QUIET_READ or not is_all_set(state, at, slot):
+                start = at
+            is_known = last > 0 and is_like_the_last(state, last, at)
+        if not is_known or log[at] & events.IS_GLOBAL or log[at] & _KIND >= events.BLOCK_FENCE:
             _check_event(state, at, block, slot)
-        # The masks here spare every use of these indices the test for a negative one.
-        at = at + EVENT_WORDS + (32 if log[at + 4] == SCATTERED else 0) & _LOW_HALF
+        at = following(state, at)
     log[0] = 1
 
 
 def _check_event(state: State, at: int, block: int, slot: int) -> None:
     log, launch = state.log, state.launch[0]
     tag, lanes, thread = log[at] & _LOW_HALF, log[at] >> 32 & _LOW_HALF, log[at + 1] & 1023
-    kind = events.READS if tag & _KIND == events.QUIET_READ else tag & _KIND
+    kind = tag & _KIND
     who = (block << launch.block_shift | thread) << launch.thread_shift
     record = launch.now | who | tag >> events.SITE_SHIFT << 2 | kind & 3
     event = Event(at, kind, lanes, block, slot, thread, record)
@@ -45,7 +47,7 @@ def _check_event(state: State, at: int, block: int, slot: int) -> None:
         culprit = record_of(state, event, first_of(late))
         report(state, LANE_ABSENT, warp.absent_from, culprit, warp.absent_mask)
     if kind < events.BLOCK_FENCE:
-        check_access(state, event, 1 << (tag >> events.SIZE_SHIFT & 7))
+        check_access(state, event, 1 << (tag >> events.SIZE_SHIFT & 3))
     else:
         _synchronise(state, event)
 

@@ -1,11 +1,13 @@
 """What an instrumented kernel logs.
 
-A tag is `site << SITE_SHIFT | log2(bytes) << SIZE_SHIFT | kind`. An access logs a *place*,
-`array << ARRAY_SHIFT | owner << OWNER_SHIFT | ORIGIN + offset`, where the owner is 0, or 1 more
-than the rank of the block whose shared memory it is. A warp operation logs its mask.
+A tag is `site << SITE_SHIFT | log2(bytes) << SIZE_SHIFT | kind`, with `IS_GLOBAL` for that memory.
+An access logs a *place*, `array << ARRAY_SHIFT | owner << OWNER_SHIFT | ORIGIN + offset`, where
+the owner is 0, or 1 more than the rank of the block whose shared memory it is. A warp operation
+logs its mask.
 """
 
 SITE_SHIFT, SIZE_SHIFT = 8, 5
+IS_GLOBAL = 1 << 7
 ARRAY_SHIFT, OWNER_SHIFT = 50, 45
 ORIGIN = 1 << 44
 MAX_ARRAYS = 1 << 13
@@ -22,5 +24,3 @@ BLOCK_BARRIER, CLUSTER_BARRIER, GRID_BARRIER = 19, 20, 21
 WARP_ARRIVAL, WARP_BARRIER = 22, 23
 EXCHANGE = 24
 """A shuffle, a vote or a match. It orders no memory."""
-QUIET_READ = 25
-"""Of one shared array, which nothing writes between the same two barriers."""

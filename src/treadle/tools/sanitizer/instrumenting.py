@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from functools import reduce
 from typing import NamedTuple
 
 from treadle.compiler import ir
@@ -12,10 +15,13 @@ from treadle.compiler.passes.copying import copied
 from treadle.compiler.passes.dead_code import remove_dead_code
 from treadle.compiler.passes.waiting import has_divergent_barrier
 from treadle.compiler.types import int64, sized
+from treadle.compiler.uniformity import Uniformity
 from treadle.errors import UnsupportedError
-from treadle.tools.sanitizer import events
-from treadle.tools.sanitizer.phases import quiet_reads
+from treadle.tools.sanitizer import events, poison
+from treadle.tools.sanitizer.phases import quiet_accesses
+from treadle.tools.sanitizer.privacy import owning_axes
 
+_ACCESSES = "load", "store", "atomic"
 _DEPARTURES = {
     "barrier": events.BLOCK_BARRIER,
     "barrier_count": events.BLOCK_BARRIER,
@@ -31,17 +37,27 @@ class Use(NamedTuple):
 
     granule: int = 8
     """No access starts or ends between two multiples of this."""
-    is_written: bool = False
+    kinds: int = 0
+    """The union of its accesses' kinds."""
+
+    @staticmethod
+    def of_all(uses: Iterable[Use]) -> Use:
+        granules, kinds = zip(*uses, strict=True)
+        return Use(min(granules), reduce(operator.or_, kinds))
 
 
 class Instrumented(NamedTuple):
     program: ir.Program
-    """It also takes the log's address, and the `bits_of` the arrays whose reads could be faults."""
+    """It also takes the log's address, and the `bits_of` the arguments that are watched."""
     sites: list[ir.Value]
     """The operations that log. Their numbers start from 1."""
     arrays: list[ir.Value]
     """By their numbers: a parameter or an "allocate"."""
     uses: list[Use]
+    owners: list[frozenset[int] | None]
+    """The `owning_axes` of each array."""
+    is_optional: bool
+    """Whether it logs nothing while no argument is watched."""
 
 
 def bits_of(arrays: Iterable[int]) -> int:
@@ -67,6 +83,8 @@ class _Instrumenter:
         self.watched = ir.Value("param", int64, attr="watched")
         self.out = Builder([])
         self.sites: list[ir.Value] = []
+        self.optional: set[ir.Value] = set()
+        """The sites that log only if their array is watched."""
         self.used = {arg for user in ir.walk([program.root]) for arg in user.args}
         self.sources = ir.phi_sources([program.root])
         operations = list(ir.operations([program.root]))
@@ -81,13 +99,27 @@ class _Instrumenter:
         self.places: dict[ir.Value, ir.Value] = {}
         """The twin of each address, which says what array it is."""
         self.may_part = has_divergent_barrier(program)
-        self.quiet = quiet_reads(program, self.memories_at)
+        self.quiet = quiet_accesses(program, self.memories_at)
+        has_masks = any(op.op in ir.WARP and op.args for op in operations)
+        may_return = program.root in Uniformity(program).divergent
+        self.moves_as_one = not (self.may_part or has_masks or may_return)
+        """Whether the first thread of a block can log its barriers for all."""
+        accesses: list[list[ir.Value]] = [[] for _ in self.arrays]
+        for access in (op for op in operations if op.op in _ACCESSES):
+            for number in self.arrays_at(access.args[0]):
+                accesses[number].append(access)
+        # Any access shows that a lane has passed by a call whose mask names it.
+        self.owners = [None if has_masks else owning_axes(each) for each in accesses]
 
     def run(self) -> Instrumented:
-        self.rewrite(self.program.root.bodies[0])
+        body = self.program.root.bodies[0]
+        self.rewrite(body)
+        filled = {number for access in self.quiet for number in self.arrays_at(access.args[0])}
+        body[:0] = poison.filling([self.arrays[number].attr for number in sorted(filled)])
         program = self.program._replace(params=(*self.program.params, self.log, self.watched))
         uses = [self.uses[n] for n in range(len(self.arrays))]
-        return Instrumented(program, self.sites, self.arrays, uses)
+        is_optional = self.optional.issuperset(self.sites)
+        return Instrumented(program, self.sites, self.arrays, uses, self.owners, is_optional)
 
     def rewrite(self, body: ir.Body) -> None:
         statements, body[:] = body[:], []
@@ -117,13 +149,16 @@ class _Instrumenter:
 
     def operation(self, value: ir.Value) -> None:
         out, op = self.out, value.op
-        if op in ("load", "store", "atomic"):
+        if op in _ACCESSES:
             self.access(value)
             return
         if (op in _DEPARTURES and self.may_part) or op == "syncwarp":
             self.trace(value, events.WARP_ARRIVAL if op == "syncwarp" else events.ARRIVAL)
         out.body.append(value)
-        if op in _DEPARTURES:
+        if op in _DEPARTURES and self.moves_as_one:
+            with out.when(out.apply("eq", poison.thread_rank(out), ir.ZERO)):
+                self.trace(value, _DEPARTURES[op])
+        elif op in _DEPARTURES:
             self.trace(value, _DEPARTURES[op])
         elif op in ir.WARP and value.args:
             kind = events.WARP_BARRIER if op == "syncwarp" else events.EXCHANGE
@@ -141,27 +176,32 @@ class _Instrumenter:
     def access(self, value: ir.Value) -> None:
         out, (base, offset, *operands) = self.out, value.args
         size = (operands[0] if operands else value).type.itemsize
-        kind = self.kind_of(value)
-        for number in self.arrays_at(base):
-            granule, is_written = self.uses[number]
-            granule = min(granule, size if value.attr.is_aligned else 1)
-            self.uses[number] = Use(granule, is_written or bool(kind & events.WRITES))
+        kind, numbers = self.kind_of(value), self.arrays_at(base)
+        use = Use(size if value.attr.is_aligned else 1, kind)
+        for number in numbers:
+            self.uses[number] = Use.of_all((self.uses[number], use))
+        is_global = value.attr.space == "global"
+        tag = events.IS_GLOBAL * is_global | size.bit_length() - 1 << events.SIZE_SHIFT | kind
         # Threads may all write one value. The first flag compares with earlier writes, and the
         # second with the other lanes.
         compares = kind == events.WRITES and value.attr.space != "local"
         flags = [self.holds_already(value)] if compares else []
+        is_wanted = self.is_wanted(value, kind, numbers)
         out.body.append(value)
-        flags += [self.holds_already(value)] if compares else []
-        if value in self.quiet and len(self.arrays_at(base)) == 1:
-            kind = events.QUIET_READ
-        place = out.apply("add", self.place(base), offset)
-        tag = size.bit_length() - 1 << events.SIZE_SHIFT | kind
-        if kind == events.READS and value.attr.space == "global":
-            bits = out.apply("and", self.watched, ir.constant(int64, bits_of(self.arrays_at(base))))
-            with out.when(out.apply("ne", bits, ir.ZERO)):
-                self.trace(value, tag, place)
-        else:
-            self.trace(value, tag, place, *flags)
+        with out.when(is_wanted) if is_wanted else nullcontext():
+            flags += [self.holds_already(value)] if compares else []
+            self.trace(value, tag, out.apply("add", self.place(base), offset), *flags)
+
+    def is_wanted(self, access: ir.Value, kind: int, numbers: list[int]) -> ir.Value | None:
+        """Whether the checker must hear of an access. None if always."""
+        out, is_private = self.out, all(self.owners[number] is not None for number in numbers)
+        if access in self.quiet:
+            return poison.may_be_faulty(out, access, [self.arrays[n].attr for n in numbers])
+        if access.attr.space != "global" or not (kind == events.READS or is_private):
+            return None
+        self.optional.add(access)
+        bits = out.apply("and", self.watched, ir.constant(int64, bits_of(numbers)))
+        return out.apply("ne", bits, ir.ZERO)
 
     def kind_of(self, access: ir.Value) -> int:
         observes = events.OBSERVES if access in self.used else 0
@@ -182,7 +222,7 @@ class _Instrumenter:
     def holds_already(self, store: ir.Value) -> ir.Value:
         out, (base, offset, item) = self.out, store.args
         bits = sized("u", item.type.bits)
-        present = out.emit("load", bits, base, offset, attr=store.attr._replace(kind="cv"))
+        present = out.emit("load", bits, base, offset, attr=store.attr._replace(kind=""))
         if item.type is not bits:
             item = out.emit("bitcast", bits, item)
         return out.apply("eq", present, item)

@@ -1,4 +1,4 @@
-"""Finds the reads of shared memory that cannot race, since barriers part them from all writes."""
+"""Finds the accesses to shared memory that barriers part from all that they could race with."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Phases = frozenset[ir.Statement]
 """The barriers that a thread may have passed last. The program's root stands for none."""
 
 
-def quiet_reads(
+def quiet_accesses(
     program: ir.Program, memories_of: Callable[[ir.Value], Iterable[Hashable]]
 ) -> set[ir.Value]:
     """This takes it that a block's threads are always at the same barrier, which is checked."""
@@ -20,16 +20,23 @@ def quiet_reads(
         return set()
     flow = _Flow(program)
     accesses = [v for v in operations if isinstance(v.attr, ir.Access) and v.attr.space == "shared"]
-    written: dict[Hashable, Phases] = defaultdict(frozenset)
-    for access in (access for access in accesses if access.op != "load"):
-        for memory in memories_of(access.args[0]):
-            written[memory] |= flow.phases[access]
-    return {
-        access
-        for access in accesses
-        if (access.op, access.attr.kind) == ("load", "")
-        and all(written[m].isdisjoint(flow.phases[access]) for m in memories_of(access.args[0]))
-    }
+    ops = ["load"]
+    if all(value.op != "fence" for value in operations):  # Or atomics might order other accesses.
+        ops.append("atomic")
+    quiet: set[ir.Value] = set()
+    for op in ops:
+        busy: dict[Hashable, Phases] = defaultdict(frozenset)
+        for rival in (access for access in accesses if access.op != op):
+            for memory in memories_of(rival.args[0]):
+                busy[memory] |= flow.phases[rival]
+        quiet |= {
+            access
+            for access in accesses
+            if access.op == op
+            and (op == "atomic" or not access.attr.kind)
+            and all(busy[m].isdisjoint(flow.phases[access]) for m in memories_of(access.args[0]))
+        }
+    return quiet
 
 
 class _Flow:

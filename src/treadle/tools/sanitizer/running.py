@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -17,16 +19,19 @@ from treadle.backends.memory import address_of
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.interruptions import compiling
 from treadle.core.device import Device
-from treadle.errors import TreadleError, UnsupportedError
+from treadle.errors import UnsupportedError
 from treadle.kernel.variants import Variant, find_variant
 from treadle.tools.sanitizer import checker
 from treadle.tools.sanitizer.findings import Finding
 from treadle.tools.sanitizer.instrumenting import Instrumented, bits_of, instrument
 from treadle.tools.sanitizer.shadow import Shadow, arrays_in
-from treadle.tools.sanitizer.state import UNINITIALISED, UNWRITTEN, State
+from treadle.tools.sanitizer.state import NO_FAULT, UNINITIALISED, UNWATCHED, State
 from treadle.tools.sanitizer.unwritten import Unwritten
 
+_Reader = Callable[[int], None]
 _ONE_WARP = Geometry((1, 1, 1), (32, 1, 1), 0)
+_MANY_THREADS = 1 << 20
+"""A launch of so many, with nothing to log, repays compiling the kernel as it was written too."""
 _twins: weakref.WeakKeyDictionary[Variant, tuple[Instrumented, Variant]] = (
     weakref.WeakKeyDictionary()
 )
@@ -43,7 +48,7 @@ def require_cpu(device: BackendDevice) -> None:
 class Sanitizer:
     def __init__(self) -> None:
         self.unwritten = Unwritten()
-        self.idle: list[Shadow] = []
+        self._idle: list[Shadow] = []
         self.launches = 0
         self.faults: Counter[str] = Counter()
         """By the kind and the line of each."""
@@ -54,7 +59,24 @@ class Sanitizer:
             kernel = compiling(instrument)(variant.program)
             _twins[variant] = kernel, variant.with_program(kernel.program)
         kernel, twin = _twins[variant]
-        return _Sanitized(self, kernel, twin.executable(geometry))
+        return _Sanitized(self, variant, kernel, twin.executable(geometry))
+
+    @contextmanager
+    def shadowing(
+        self, kernel: Instrumented, shape: Geometry, arguments: list[View]
+    ) -> Iterator[State]:
+        """The checker's state, for the time of one launch."""
+        try:
+            shadow = self._idle.pop()
+        except IndexError:
+            shadow = Shadow(self.unwritten)
+        state = shadow.begin(kernel, shape, arguments)
+        self.launches += 1
+        try:
+            yield state
+        finally:
+            shadow.end()
+            self._idle.append(shadow)
 
     def note_empty(self, device: BackendDevice, memory: View) -> None:
         if device.shares_host_memory:
@@ -65,8 +87,10 @@ class Sanitizer:
 
 
 class _Sanitized(Executable):
-    def __init__(self, sanitizer: Sanitizer, kernel: Instrumented, code: Executable) -> None:
-        self._sanitizer, self._kernel, self._code = sanitizer, kernel, code
+    def __init__(
+        self, sanitizer: Sanitizer, plain: Variant, kernel: Instrumented, code: Executable
+    ) -> None:
+        self._sanitizer, self._plain, self._kernel, self._code = sanitizer, plain, kernel, code
         self.cache_key = code.cache_key
 
     @property
@@ -90,50 +114,52 @@ class _Sanitized(Executable):
     def configure(self, geometry: Geometry) -> Any:
         """A `native.compiler.Call`."""
         launch, code, shape, reader = self._code.configure(geometry)
+        sanitizer, kernel = self._sanitizer, self._kernel
+        is_large = math.prod((*geometry.grid, *geometry.block)) >= _MANY_THREADS
 
         def run(code: bytes, shape: Any, values: tuple[Any, ...], cancel: int, reader: Any) -> None:
-            def start(log: int, watched: int, take_records: Callable[[int], None]) -> None:
-                launch(code, shape, (*values, log, watched), cancel, take_records)
-
-            self._watch(start, geometry, values, reader)
+            arguments = arrays_in(values)
+            with sanitizer.shadowing(kernel, geometry, arguments) as state:
+                watched = bits_of(np.flatnonzero(state.regions["space"] != UNWATCHED).tolist())
+                words = *values, address_of(state.log), watched
+                if watched or not kernel.is_optional:
+                    finding = partial(Finding, state, kernel, geometry, arguments)
+                    self._check(partial(launch, code, shape, words, cancel), reader, state, finding)
+                elif is_large:
+                    plain, code, shape, reader = self._plain.executable(geometry).configure(
+                        geometry
+                    )
+                    plain(code, shape, values, cancel, reader)
+                else:
+                    launch(code, shape, words, cancel, reader)
 
         return run, code, shape, reader
 
-    def _watch(
-        self, start: Callable[..., None], shape: Geometry, values: tuple[Any, ...], reader: Any
+    def _check(
+        self,
+        launch: Callable[[_Reader], None],
+        reader: _Reader,
+        state: State,
+        find: Callable[[], Finding],
     ) -> None:
-        sanitizer, arguments = self._sanitizer, arrays_in(values)
-        try:
-            shadow = sanitizer.idle.pop()
-        except IndexError:
-            shadow = Shadow(sanitizer.unwritten)
-        state = shadow.begin(self._kernel, shape, arguments)
         check_log = _checker(state)
-        sanitizer.launches += 1
 
         def raise_above(mildest: int) -> None:
             check_log()
             if state.launch["fault"][0] > mildest:
-                finding = Finding(state, self._kernel, shape, arguments)
-                sanitizer.faults[finding.summary()] += 1
+                self._sanitizer.faults[(finding := find()).summary()] += 1
                 raise KernelFailure(finding.error())
 
         def take_records(newest: int) -> None:
             try:
                 reader(newest)
-            except KernelFailure as failure:
-                if type(failure.error) is TreadleError:  # A deadlock, whose cause may be known.
-                    raise_above(UNINITIALISED)
+            except KernelFailure:
+                raise_above(NO_FAULT)  # It may be the cause of a wild index or a deadlock.
                 raise
             raise_above(UNINITIALISED)
 
-        try:
-            watched = bits_of(np.flatnonzero(state.regions["space"] != UNWRITTEN).tolist())
-            start(address_of(shadow.log), watched, take_records)
-            raise_above(0)
-        finally:
-            shadow.end()
-            sanitizer.idle.append(shadow)
+        launch(take_records)
+        raise_above(NO_FAULT)
 
 
 def _checker(state: State) -> Callable[[], None]:

@@ -19,7 +19,9 @@ from treadle.compiler import ir
 from treadle.core.storage import Descriptor
 from treadle.errors import UnsupportedError
 from treadle.tools.sanitizer import state as layout
-from treadle.tools.sanitizer.instrumenting import Instrumented, memory_of
+from treadle.tools.sanitizer.events import WRITES
+from treadle.tools.sanitizer.instrumenting import Instrumented, Use, memory_of
+from treadle.tools.sanitizer.privacy import is_private
 from treadle.tools.sanitizer.state import HASHED, State
 from treadle.tools.sanitizer.unwritten import Unwritten
 
@@ -63,7 +65,7 @@ class Shadow:
         is_cooperative = shape.is_cooperative or "grid_barrier" in ops
         live, warps = math.prod(shape.grid) if is_cooperative else cluster, -(-threads // 32)
         regions = np.zeros(len(kernel.arrays) + 1, layout.REGION)
-        end, unset = self._place_arguments(regions, kernel, arguments)
+        end, unset = self._place_arguments(regions, kernel, shape, arguments)
         end = _place_allocations(regions, kernel, shape, live, end)
 
         thread_shift, block_shift = (
@@ -78,7 +80,7 @@ class Shadow:
         now, last_tick = (int(self._launch[name][0]) for name in ("now", "tick"))
         start = (now + last_tick >> time_shift) + 1 << time_shift
         times, sizes = (start, start, 1 << time_shift, start, 0), (threads, cluster, live)
-        self._launch[0] = *times, thread_shift, block_shift, *sizes, "fence" in ops, 0, 0, 0, 0
+        self._launch[0] = *times, thread_shift, block_shift, *sizes, "fence" in ops, *[0] * 5
         for first, pattern in unset:
             cells = self._rows[layout.WRITE, first : first + pattern.size]
             ones = np.ones(pattern.itemsize, np.uint8).view(pattern.dtype)
@@ -119,26 +121,28 @@ class Shadow:
         self._launch[0] = 0
 
     def _place_arguments(
-        self, regions: HostArray, kernel: Instrumented, arguments: list[View]
+        self, regions: HostArray, kernel: Instrumented, shape: Geometry, arguments: list[View]
     ) -> tuple[int, list[tuple[int, HostArray]]]:
         """Give the end of their cells, and the patterns of those that are not all written."""
         first, unset = _MARGIN, []
         bounds = {n: byte_bounds(array) for n, array in enumerate(arguments) if array.nbytes}
         for low, high, group in overlapping(bounds):
-            granule = min(kernel.uses[n].granule for n in group)
+            granule, kinds = Use.of_all(kernel.uses[n] for n in group)
             low, high = low & -granule, high + granule - 1 & -granule
             pattern = self._unwritten.between(low, high)
             if pattern is not None:
                 unset.append((first, pattern.view(f"u{granule}")))
-            is_watched = pattern is not None or any(kernel.uses[n].is_written for n in group)
+            one, *others = group
+            is_shared = others or not is_private(arguments[one], kernel.owners[one], shape)
+            is_watched = pattern is not None or bool(kinds & WRITES and is_shared)
             space, shift = (
-                layout.GLOBAL if is_watched else layout.UNWRITTEN,
+                layout.GLOBAL if is_watched else layout.UNWATCHED,
                 granule.bit_length() - 1,
             )
             for n in group:
                 address = address_of(arguments[n])
                 origin, start, stop = (place - address for place in (low, *bounds[n]))
-                regions[n] = space, first, 0, shift, origin, start, stop, 0, 0
+                regions[n] = space, first, 0, shift, origin, start, stop, kinds
             first += (high - low) // granule * is_watched
         return first, unset
 
@@ -153,8 +157,8 @@ def _place_allocations(
     for array, group in groups.items():
         size = (array.size or 0) if array else shape.shared_bytes
         is_local = array and array.space == "local"
-        granule = min(kernel.uses[n].granule for n in group)
+        granule, kinds = Use.of_all(kernel.uses[n] for n in group)
         cells, space = -(-size // granule), layout.LOCAL if is_local else layout.SHARED
-        regions[group] = space, first, cells, granule.bit_length() - 1, 0, 0, size, 0, 0
+        regions[group] = space, first, cells, granule.bit_length() - 1, 0, 0, size, kinds
         first += cells * live * (math.prod(shape.block) if is_local else 1)
     return first

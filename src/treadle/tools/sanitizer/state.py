@@ -21,20 +21,21 @@ LAUNCH = _words(
     "start now tick grid_time fence_time "  # Times, in the units of a record.
     "thread_shift block_shift "  # Of a thread in a record, and of a block in a thread.
     "threads cluster_blocks live_blocks has_fences "
+    "has_equal_writes "  # Whether a race has been excused, since both wrote one value.
     "fault record other place"  # The finding.
 )
 REGION = _words(
     "space first cells "  # Its first cell, and how many each block or thread has.
     "shift origin start stop "  # log2 of a cell's bytes, cell 0's offset, and the offsets it has.
-    "surveyed is_all_set"  # For shared memory: a block's time, and what was so then.
+    "kinds"  # Of all the accesses that the kernel may make to its cells, as a union.
 )
 """Where an array's shadow is."""
 BLOCK = _words("number born time cluster_time arrival acquired spreading")
 WARP = _words("time has_groups waiting absent absent_from absent_mask acquired spreading")
 """`acquired` is known to all its threads, and `spreading` will be after their next barrier."""
 
-UNWRITTEN, GLOBAL, SHARED, LOCAL = range(4)
-"""The spaces. Nothing can go wrong with global memory that is all set, and only read."""
+UNWATCHED, GLOBAL, SHARED, LOCAL = range(4)
+"""The spaces. Global memory is unwatched if it is all set, and only read or private to threads."""
 WRITE, ATOMIC, OTHER, FARTHER = range(4)
 """The shadow's rows: the latest plain write and atomic one, a read, and one more of any kind."""
 UNSET = 1
