@@ -199,6 +199,13 @@ def test_the_librarys_kernels_go_by_the_function_that_was_called(device, x, slic
     assert "compute.unary_transform" in table(profile)["compiles"]
 
 
+def test_a_copy_that_takes_a_kernel_is_a_copy(device, slices):
+    source, target = td.zeros((300, 300), td.int32), td.zeros((300, 300), td.float32)
+    with td.profile() as profile:
+        target[...] = source.T
+    assert {each.cat for each in slices(profile)} - {"compile"} == {"copy"}
+
+
 def test_a_compile_counts_once_and_is_not_the_kernels_time(x, slices):
     @td.jit
     def fresh(x):
