@@ -105,6 +105,7 @@ def _bound_in_source(module):
     return names
 
 
+@functools.cache
 def _fields_set_in_methods(class_):
     """The names that a class assigns on `self`."""
     try:

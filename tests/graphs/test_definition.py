@@ -6,7 +6,6 @@ import pickle
 import shutil
 import subprocess
 import threading
-import time
 import weakref
 from xml.etree import ElementTree
 
@@ -19,7 +18,7 @@ from tests.runtime.holding import require_asynchrony
 from tests.runtime.sharing import require_mapped_memory
 from treadle.core import Buffer, GraphError, GraphMemoryResource, LaunchConfig
 from treadle.core import graph as graphs
-from treadle.core.graph import GraphDefinition
+from treadle.core.graph import GraphDefinition, model
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -359,19 +358,20 @@ def test_graphviz_draws_the_graph(tmp_path):
     assert 'a "b" \\N <c> &lt; ü\ufffd[(1, 1, 1), (1, 1, 1)]' in texts
 
 
-def test_editing_a_large_graph_takes_linear_time():
-    graph, start = GraphDefinition(), time.process_time()
-    hub, *nodes = (graph.empty() for _ in range(5000))
+def test_editing_a_large_graph_visits_each_node_a_few_times(monkeypatch):
+    graph, visits, reach = GraphDefinition(), itertools.count(), model._reach
+    monkeypatch.setattr(model, "_reach", lambda *a: (n for n in reach(*a) if next(visits) >= 0))
+    hub, *nodes = (graph.empty() for _ in range(500))
     for node, later in itertools.pairwise(nodes):
         node.succ.add(later)
         hub.succ.add(node)
     with pytest.raises(GraphError, match="cycle"):
         nodes[-1].succ.add(hub)
     hub.succ.clear()
-    for _ in range(2000):
+    for _ in range(200):
         allocation = later.allocate(64)
         later = allocation.deallocate(allocation.dptr)
-    assert time.process_time() - start < 3
+    assert 0 < next(visits) < 10 * len(graph.nodes())
 
 
 def test_an_allocation_is_known_by_its_address():
