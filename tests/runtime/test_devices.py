@@ -147,6 +147,7 @@ def test_devices_are_told_apart():
 def test_a_context_leads_back_to_its_device(device):
     context = device.context
     assert context == td.current_context() == td.stream().context == td.event().context
+    assert context in {device.context} and context != (device,)
     with Device("cpu") as cpu:
         assert cpu.set_current(context) == cpu.context
         assert Device() is device

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from treadle.core.ipc import IPCBufferDescriptor
     from treadle.core.memory import MemoryResource
     from treadle.core.pool_resource import SharingResource
+    from treadle.core.pools import DeviceMemoryResource, PinnedMemoryResource
     from treadle.core.stream import Stream, StreamLike
 
 
@@ -128,7 +129,10 @@ class Buffer(Resource, DLPackExporter):
 
     @staticmethod
     def from_ipc_descriptor(
-        mr: SharingResource, ipc_descriptor: IPCBufferDescriptor, *, stream: StreamLike = None
+        mr: DeviceMemoryResource | PinnedMemoryResource,
+        ipc_descriptor: IPCBufferDescriptor,
+        *,
+        stream: StreamLike = None,
     ) -> Buffer:
         """Another process's buffer, whose pool `mr` maps. `stream` is its deallocation stream."""
         from treadle.core.pool_resource import SharingResource

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from treadle.backends.interface import MemoryInfo
 
@@ -10,10 +10,18 @@ if TYPE_CHECKING:
     from treadle.core.device import Device
 
 
-class Context(NamedTuple):
-    """The context of a device."""
+class Context:
+    """The context of a device. Those of one device are equal."""
 
-    device: Device
+    __slots__ = ("_device",)
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    @property
+    def device(self) -> Device:
+        """The device that this belongs to."""
+        return self._device
 
     @property
     def handle(self) -> int | None:
@@ -31,3 +39,12 @@ class Context(NamedTuple):
     def reset(self) -> None:
         """Wait for the device. Arrays and streams stay valid, and are freed when dropped."""
         self.device.reset()
+
+    def __eq__(self, other: object) -> bool:
+        return self._device is other._device if isinstance(other, Context) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._device)
+
+    def __repr__(self) -> str:
+        return f"<Context of {self._device._label}>"

@@ -7,7 +7,7 @@ import os
 import weakref
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from uuid import UUID, uuid4
 
 from treadle.backends.interface import Marker
@@ -24,8 +24,11 @@ from treadle.core.resource import Closable
 
 if TYPE_CHECKING:
     from treadle.core.pool_resource import SharingResource
+    from treadle.core.pools import DeviceMemoryResource, PinnedMemoryResource
 
-registry: weakref.WeakValueDictionary[UUID, SharingResource] = weakref.WeakValueDictionary()
+    _Pool: TypeAlias = DeviceMemoryResource | PinnedMemoryResource
+
+registry: weakref.WeakValueDictionary[UUID, _Pool] = weakref.WeakValueDictionary()
 _events: weakref.WeakValueDictionary[UUID, SharedEvent] = weakref.WeakValueDictionary()
 _own_markers: dict[UUID, Marker] = {}
 """The driver's events that were made here and may be in use. It cannot open its own."""
@@ -213,9 +216,7 @@ def _send_buffer(buffer: Buffer) -> tuple[Any, ...]:
     return _receive_buffer, (resource, descriptor, ledger and ledger.hold(descriptor._ticket.entry))
 
 
-def _receive_buffer(
-    resource: SharingResource, descriptor: IPCBufferDescriptor, hold: Hold | None
-) -> Buffer:
+def _receive_buffer(resource: _Pool, descriptor: IPCBufferDescriptor, hold: Hold | None) -> Buffer:
     try:
         return Buffer.from_ipc_descriptor(resource, descriptor)
     finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from treadle.backends.memory import NO_LIMIT, Pool, PoolOptions
 from treadle.core.buffer import Buffer, as_size
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from treadle.backends.sharing import SharedPool
     from treadle.core.ipc import IPCAllocationHandle, IPCBufferDescriptor
+    from treadle.core.pools import DeviceMemoryResource, PinnedMemoryResource
 
 
 def _high_mark(statistic: str, doc: str) -> Any:
@@ -199,7 +200,7 @@ class SharingResource(PoolResource):
             self._handle = IPCAllocationHandle(self)
         return self._handle
 
-    def register(self, uuid: UUID) -> SharingResource:
+    def register(self, uuid: UUID) -> DeviceMemoryResource | PinnedMemoryResource:
         """Let pickled buffers of the pool `uuid` find this, or return the one that they find."""
         from uuid import UUID
 
@@ -211,10 +212,10 @@ class SharingResource(PoolResource):
         if self._uuid not in (None, uuid):
             raise ValueError(f"the pool's UUID is {self._uuid}, not {uuid}")
         self._uuid, self._handle = uuid, self._handle if self._uuid else None
-        return registry.setdefault(uuid, self)
+        return registry.setdefault(uuid, cast(Any, self))
 
     @staticmethod
-    def from_registry(uuid: UUID) -> SharingResource:
+    def from_registry(uuid: UUID) -> DeviceMemoryResource | PinnedMemoryResource:
         """The open resource that was registered for a pool. The registry keeps none alive."""
         from treadle.core.ipc import registry
 

@@ -13,7 +13,6 @@ from treadle.core.device import Device
 from treadle.core.managed import ManagedBuffer
 from treadle.core.options import Options, as_options
 from treadle.core.peers import Peer, PeerSet
-from treadle.core.pool_resource import PoolAttributes as PoolAttributes
 from treadle.core.pool_resource import PoolResource, SharingResource
 from treadle.core.typing import ManagedMemoryLocationType
 

@@ -10,8 +10,8 @@ from treadle.backends.interface import BackendDevice
 class DeviceProperties:
     """A device's sizes, limits and features, read when asked for. Memory is in bytes.
 
-    Every device has those listed here. A GPU also has each other attribute of its driver, under
-    that name in lower case.
+    Every device has those listed here. A CUDA device also has each other attribute of its driver,
+    in lower case and without `CU_DEVICE_ATTRIBUTE_`, as an integer.
     """
 
     max_threads_per_block: int
@@ -52,7 +52,7 @@ class DeviceProperties:
 
     def __getattr__(self, name: str) -> Any:
         try:
-            if not name.startswith("_"):
+            if name.islower() and not name.startswith("_"):
                 value = self._backend.attribute(name.upper())
                 return bool(value) if _LISTED.get(name) == "bool" else value
         except KeyError:

@@ -47,7 +47,7 @@ def _layout_facts(
 
 
 class Storage(DLPackExporter):
-    """Items of one type, at regular strides in a device's memory. The layout never changes."""
+    """The base of `Array`: items of one type in a device's memory, in a layout that is fixed."""
 
     __slots__ = (
         "__weakref__",

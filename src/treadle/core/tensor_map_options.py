@@ -8,21 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from treadle.core.options import Options
-from treadle.core.typing import Choice
+from treadle.core.typing import Numbered
 
 
-class _Numbered(Choice):
-    """Its members also convert to and from the driver's integers, which count from 0."""
-
-    def __int__(self) -> int:
-        return list(type(self)).index(self)
-
-    @classmethod
-    def _missing_(cls, value: object) -> Any:
-        return next((each for each in cls if int(each) == value), None) or super()._missing_(value)
-
-
-class TensorMapDataType(_Numbered):
+class TensorMapDataType(Numbered):
     """The items of a tensor map."""
 
     UINT8 = "uint8"
@@ -59,7 +48,7 @@ TensorMapDataType.TFLOAT32.__doc__ = "The tensor cores' 19-bit floats, in four b
 TensorMapDataType.TFLOAT32_FTZ.__doc__ = "Those floats, with subnormals that become zero."
 
 
-class TensorMapInterleave(_Numbered):
+class TensorMapInterleave(Numbered):
     """How an image's channels are grouped in global memory."""
 
     NONE = "none"
@@ -72,7 +61,7 @@ TensorMapInterleave.INTERLEAVE_16B.__doc__ = "By 16 bytes, as in NC/8HWC8 of flo
 TensorMapInterleave.INTERLEAVE_32B.__doc__ = "By 32 bytes, as in NC/16HWC16 of float16."
 
 
-class TensorMapSwizzle(_Numbered):
+class TensorMapSwizzle(Numbered):
     """How a box's 16-byte chunks are permuted in shared memory, to spread columns over banks."""
 
     NONE = "none"
@@ -87,7 +76,7 @@ TensorMapSwizzle.SWIZZLE_64B.__doc__ = "Within spans of 64 bytes."
 TensorMapSwizzle.SWIZZLE_128B.__doc__ = "Within spans of 128 bytes."
 
 
-class TensorMapL2Promotion(_Numbered):
+class TensorMapL2Promotion(Numbered):
     """How much the L2 cache fetches when a copy misses it."""
 
     NONE = "none"
@@ -102,7 +91,7 @@ TensorMapL2Promotion.L2_128B.__doc__ = "128 bytes."
 TensorMapL2Promotion.L2_256B.__doc__ = "256 bytes."
 
 
-class TensorMapOOBFill(_Numbered):
+class TensorMapOOBFill(Numbered):
     """What is loaded where a box lies outside the array."""
 
     NONE = "none"
@@ -125,6 +114,10 @@ class TensorMapDescriptorOptions(Options):
     data_type: DataTypeLike = None
     """What the bytes are read as. Items of another size change the length of the last axis."""
     interleave: TensorMapInterleave | str = TensorMapInterleave.NONE
+    """How channels are grouped in global memory."""
     swizzle: TensorMapSwizzle | str = TensorMapSwizzle.NONE
+    """How a box is permuted in shared memory."""
     l2_promotion: TensorMapL2Promotion | str = TensorMapL2Promotion.NONE
+    """How much the L2 cache fetches when a copy misses it."""
     oob_fill: TensorMapOOBFill | str = TensorMapOOBFill.NONE
+    """What is loaded where a box lies outside the array."""

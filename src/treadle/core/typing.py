@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from enum import StrEnum
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NoReturn
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 if TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle.core.device_enums import (
@@ -71,6 +72,22 @@ class Choice(StrEnum):
     def _missing_(cls, value: object) -> NoReturn:
         choices = ", ".join(repr(member.value) for member in cls)
         raise ValueError(f"{value!r} is not a {cls.__name__}: choose from {choices}")
+
+
+class Numbered(Choice):
+    """Its members convert to and from a C enum's integers, which by default count from 0."""
+
+    def __int__(self) -> int:
+        return list(type(self)).index(self)
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        is_number = isinstance(value, Integral) and not isinstance(value, bool)
+        return (is_number and cls._find(value)) or super()._missing_(value)
+
+    @classmethod
+    def _find(cls, number: object) -> Self | None:
+        return next((member for member in cls if int(member) == number), None)
 
 
 class BackendType(Choice):
@@ -242,7 +259,7 @@ GraphMemoryType.HOST.__doc__ = "Pinned memory of the host."
 GraphMemoryType.MANAGED.__doc__ = "Memory that moves to whichever side uses it."
 
 
-class GraphNodeType(Choice):
+class GraphNodeType(Numbered):
     """What a node of a graph does. It also converts to and from CUDA's `CUgraphNodeType`."""
 
     KERNEL = "kernel"
@@ -258,11 +275,7 @@ class GraphNodeType(Choice):
     CONDITIONAL = "conditional"
 
     def __int__(self) -> int:
-        return (*range(8), 10, 11, 13)[list(type(self)).index(self)]
-
-    @classmethod
-    def _missing_(cls, value: object) -> Any:
-        return next((kind for kind in cls if int(kind) == value), None) or super()._missing_(value)
+        return (*range(8), 10, 11, 13)[super().__int__()]
 
 
 GraphNodeType.KERNEL.__doc__ = "It launches a kernel."

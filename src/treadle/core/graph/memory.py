@@ -17,7 +17,7 @@ from treadle.core.device import Device
 from treadle.core.graph.capture import CaptureQueue
 from treadle.core.graph.model import Model, Operation
 from treadle.core.memory import MemoryResource
-from treadle.core.pools import PoolAttributes
+from treadle.core.pool_resource import PoolAttributes
 from treadle.core.stream import StreamLike
 from treadle.core.typing import GraphMemoryType, GraphNodeType
 from treadle.errors import GraphError, UnsupportedError

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any, Self
 
-from treadle.core.typing import Choice
+from treadle.core.typing import Numbered
 
 __all__ = [
     "ClockId",
@@ -21,7 +20,7 @@ __all__ = [
 ]
 
 
-class NvmlChoice(Choice):
+class NvmlChoice(Numbered):
     """Each member is declared as its string, NVML's number for it, and its docstring."""
 
     _number: int
@@ -33,15 +32,6 @@ class NvmlChoice(Choice):
 
     def __int__(self) -> int:
         return self._number
-
-    @classmethod
-    def _missing_(cls, value: object) -> Any:
-        is_number = isinstance(value, Integral) and not isinstance(value, bool)
-        return (is_number and cls._find(value)) or super()._missing_(value)
-
-    @classmethod
-    def _find(cls, number: object) -> Self | None:
-        return next((member for member in cls if member._number == number), None)
 
     @classmethod
     def _in_mask(cls, mask: int) -> list[Self]:
