@@ -6,7 +6,7 @@ import re
 import pytest
 
 import treadle as td
-from docs.site.reference import COMPILERS_OWN, MODULES, Reference, Undocumented
+from docs.site.reference import MODULES, OPAQUE, Reference, Undocumented
 from tests.public_names import Walk, public_modules
 
 
@@ -33,8 +33,20 @@ def test_every_class_and_member_is_listed(pages):
             if issubclass(class_, enum.Enum):
                 member = class_[name]
                 assert f'`{name}` | `"{member}"` | {" ".join(member.__doc__.split())}' in text
-            elif class_.__name__ not in COMPILERS_OWN:
+            elif class_.__name__ not in OPAQUE:
                 assert f"| `{name}` |" in text or f".{name}`\n" in text, (class_, name)
+
+
+def test_options_and_properties_have_nvidias_names(pages):
+    core, types = pages["api/treadle.core.md"], pages["api/types.md"]
+    assert "| `fma` | `bool | None` | `--fmad=…` |" in core
+    assert "| `kernels_used` | `str | tuple[str, ...] | list[str] | None` | `-kernels-used=" in core
+    assert "| `pre_include` | `str | list[str] | tuple[str, ...] | None` |" in core
+    assert "| `warp_size` | `int` | `CU_DEVICE_ATTRIBUTE_WARP_SIZE` |" in types
+
+
+def test_a_tuples_fields_keep_their_order(pages):
+    assert "| `min_grid_size` | `int` |\n| `max_block_size` | `int` |" in pages["api/types.md"]
 
 
 def test_a_missing_docstring_is_an_error(monkeypatch):

@@ -10,11 +10,13 @@ import functools
 import inspect
 import itertools
 import pkgutil
+import re
 import sys
 import textwrap
 
 import treadle
 from tests.public_names import Walk, exports
+from treadle.backends.cuda import flags
 from treadle.lang import vectors
 
 MODULES = [
@@ -23,7 +25,7 @@ MODULES = [
     "treadle.core.system", "treadle.core.system.typing", "treadle.core.typing",
     "treadle.core.utils",
 ]  # fmt: skip
-COMPILERS_OWN = {"ArrayType", "Register", "Signature", "Span"}
+OPAQUE = {"ArrayType", "Register", "Signature", "Span", "Storage"}
 """Programs hold and print these, but their members are not public."""
 MADE_BY_FUNCTIONS = {"Algorithm", "Array", "Context", "DeviceFunction", "Kernel", "ThreadGenerator"}
 """Their constructors are not public."""
@@ -79,30 +81,55 @@ class Source(str):
     __repr__ = str.__str__
 
 
-def type_text(annotation):
+@functools.cache
+def private_aliases(module_name):
+    """Those that take one line, by name."""
+    source = inspect.getsource(sys.modules[module_name])
+    return dict(re.findall(r"^(_\w+): TypeAlias = (.*[\w\]])$", source, re.M))
+
+
+def type_text(annotation, module_name):
+    """An annotation as it is written, but with its module's private aliases spelled out."""
     annotation = getattr(annotation, "__forward_arg__", annotation)
     if annotation is inspect.Parameter.empty:
         return annotation
-    is_text = isinstance(annotation, str)
-    return Source(annotation if is_text else inspect.formatannotation(annotation))
+    if not isinstance(annotation, str):
+        return Source(inspect.formatannotation(annotation))
+
+    def spelled_out(match):
+        alias = private_aliases(module_name).get(match[0])
+        return type_text(alias, module_name) if alias else match[0]
+
+    return Source(re.sub(r"\b_[A-Z]\w*", spelled_out, annotation))
 
 
 def default_text(value):
     if isinstance(value, enum.Enum):
         return value.value
-    return Source("...") if " at 0x" in repr(value) else value
+    if inspect.isclass(value) and value.__module__ == "numpy":
+        return Source(f"np.{value.__name__}")
+    return Source("...") if value is ... or " at 0x" in repr(value) else value
+
+
+def vendors_name(class_name, field):
+    """What NVIDIA's own documents call a field."""
+    if class_name == "DeviceProperties":
+        return f"CU_DEVICE_ATTRIBUTE_{field.upper()}"
+    spellings = {"ProgramOptions": flags.NVRTC, "LinkerOptions": flags.NVJITLINK}
+    return re.sub(r"\{.*\}", "…", spellings.get(class_name, {}).get(field, ""))
 
 
 def declaration(name, function, is_method=False):
     """A call's signature as a block of code, with a line for each parameter if it is long."""
     signature = inspect.signature(function)
+    text = functools.partial(type_text, module_name=function.__module__)
     parameters = [
-        each.replace(annotation=type_text(each.annotation), default=default_text(each.default))
+        each.replace(annotation=text(each.annotation), default=default_text(each.default))
         for each in list(signature.parameters.values())[is_method:]
         if not each.name.startswith("_")
     ]
     result = signature.empty if inspect.isclass(function) else signature.return_annotation
-    ending = "" if result is signature.empty else f" -> {type_text(result)}"
+    ending = "" if result is signature.empty else f" -> {text(result)}"
     listed = str(inspect.Signature(parameters))[1:-1]
     if len(name + listed + ending) > 78:
         bare = (inspect.Parameter(each.name, each.kind) for each in parameters)
@@ -122,7 +149,9 @@ def has_public_constructor(class_):
 
 
 def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
+    """It leaves out the columns that are empty."""
+    is_filled = list(map(any, zip(*rows, strict=True)))
+    lines = [itertools.compress(line, is_filled) for line in (header, ["---"] * len(header), *rows)]
     return "".join(f"| {' | '.join(' '.join(c.split()) for c in line)} |\n" for line in lines)
 
 
@@ -186,7 +215,7 @@ class Reference:
         parts = [self.required(name, own_doc(class_))]
         if issubclass(class_, enum.Enum):
             return "\n".join([*parts, self.enum(class_)])
-        if name in COMPILERS_OWN:
+        if name in OPAQUE:
             return "\n".join([*parts, "Its members are not public.\n"])
         bases = [b for b in class_.__bases__ if b in self.classes or issubclass(b, Exception)]
         if bases:
@@ -194,7 +223,8 @@ class Reference:
         if is_exported and has_public_constructor(class_):
             parts.insert(0, declaration(name, class_))
         fields, methods = [], []
-        for member in sorted(self.classes[class_], key=str.lower):
+        members = self.classes[class_]  # The order of a tuple's fields is public too.
+        for member in members if issubclass(class_, tuple) else sorted(members, key=str.lower):
             value = inspect.getattr_static(class_, member, None)
             if any(
                 member in self.classes.get(base, ())
@@ -212,7 +242,7 @@ class Reference:
             else:
                 fields.append(self.field(class_, member, value))
         if fields:
-            parts.append(table(["Attribute", "Type", "Meaning"], fields))
+            parts.append(table(["Attribute", "Type", "NVIDIA's name", "Meaning"], fields))
         return "\n".join(parts + methods)
 
     def field(self, class_, name, value):
@@ -227,8 +257,11 @@ class Reference:
             docs = [
                 assigned_docs(owner).get(name) for owner in owners if owner.__module__ != "builtins"
             ]
-            doc = next(filter(None, docs), getattr(value, "__dict__", {}).get("__doc__", ""))
-        return [f"`{name}`", f"`{type_text(type_)}`" if type_ else "", doc]
+            descriptor = getattr(value, "__dict__", {}) if hasattr(value, "__get__") else {}
+            doc = next(filter(None, docs), descriptor.get("__doc__", ""))
+        type_ = type_ and type_text(type_, class_.__module__)
+        code = name, type_, vendors_name(class_.__name__, name)
+        return [*(f"`{cell}`" if cell else "" for cell in code), doc]
 
     def enum(self, class_):
         rows = [

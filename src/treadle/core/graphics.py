@@ -7,7 +7,7 @@ import operator
 import weakref
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from treadle.backends.graphics import Image, Registration
 from treadle.backends.interface import View
@@ -48,7 +48,7 @@ GraphicsRegisterFlag.WRITE_DISCARD.__doc__ = "It reads nothing, and writes every
 GraphicsRegisterFlag.SURFACE_LOAD_STORE.__doc__ = "Another library binds the image to a surface."
 GraphicsRegisterFlag.TEXTURE_GATHER.__doc__ = "Another library gathers texels from the image."
 
-_Flags = GraphicsRegisterFlag | str | Iterable[GraphicsRegisterFlag | str] | None
+_Flags: TypeAlias = GraphicsRegisterFlag | str | Iterable[GraphicsRegisterFlag | str] | None
 
 
 class GraphicsResource(Resource):

@@ -21,12 +21,15 @@ class LinkerOptions:
     """nvJitLink's options. None leaves its default, and for `arch` means the current device's."""
 
     name: str | None = "<default linker>"
+    """The name of the result."""
     arch: str | None = None
+    """Such as "sm_90"."""
     max_register_count: int | None = None
     time: bool | None = None
     verbose: bool | None = None
     link_time_optimization: bool | None = None
     ptx: bool | None = None
+    """Its value is ignored: it is on exactly when the target is "ptx"."""
     optimization_level: int | None = None
     debug: bool | None = None
     lineinfo: bool | None = None

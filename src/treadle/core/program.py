@@ -49,7 +49,9 @@ class ProgramOptions:
     """
 
     name: str | None = "default_program"
+    """The file's name in logs."""
     arch: str | None = None
+    """Such as "sm_90", or "compute_90" for PTX."""
     relocatable_device_code: bool | None = None
     extensible_whole_program: bool | None = None
     debug: bool | None = None
@@ -64,11 +66,13 @@ class ProgramOptions:
     use_fast_math: bool | None = None
     extra_device_vectorization: bool | None = None
     link_time_optimization: bool | None = None
+    """Its value is ignored: it is on exactly when the target is "ltoir"."""
     gen_opt_lto: bool | None = None
     define_macro: _Macro | Sequence[_Macro] | None = None
     undefine_macro: _Strings | None = None
     include_path: _Strings | None = None
     use_bundled_headers: bool | None = None
+    """Use the CUDA headers that NVRTC 13.3 and later hold."""
     pre_include: _Strings | None = None
     no_source_include: bool | None = None
     std: str | None = None
@@ -85,10 +89,12 @@ class ProgramOptions:
     diag_warn: _Numbers | None = None
     brief_diagnostics: bool | None = None
     time: str | None = None
+    """A file for the times of the phases."""
     split_compile: int | None = None
     fdevice_syntax_only: bool | None = None
     minimal: bool | None = None
     no_cache: bool | None = None
+    """It skips treadle's cache too."""
     fdevice_time_trace: str | None = None
     device_float128: bool | None = None
     frandom_seed: str | None = None

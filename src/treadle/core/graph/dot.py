@@ -12,26 +12,40 @@ from treadle.core.options import Options, as_options
 
 
 class GraphDebugPrintOptions(Options):
-    """Which nodes show their details. The last five are cuda.core's, and change nothing."""
+    """Which nodes show their details."""
 
     verbose: bool = False
     """All of them."""
     kernel_node_params: bool = False
+    """The rest of each launch's shape, such as its shared memory."""
     kernel_node_attributes: bool = False
+    """The same as `kernel_node_params`."""
     memcpy_node_params: bool = False
+    """The addresses of copies."""
     memset_node_params: bool = False
+    """The addresses, rows and words of fills."""
     host_node_params: bool = False
+    """The functions of callbacks."""
     event_node_params: bool = False
+    """The events that are recorded and waited for."""
     mem_alloc_node_params: bool = False
+    """The addresses that are allocated."""
     mem_free_node_params: bool = False
+    """The addresses that are freed."""
     conditional_node_params: bool = False
+    """The conditions and their defaults."""
     handles: bool = False
     """Each node's number."""
     runtime_types: bool = False
+    """It is cuda.core's, and changes nothing."""
     ext_semas_signal_node_params: bool = False
+    """It is cuda.core's, and changes nothing."""
     ext_semas_wait_node_params: bool = False
+    """It is cuda.core's, and changes nothing."""
     batch_mem_op_node_params: bool = False
+    """It is cuda.core's, and changes nothing."""
     extra_topo_info: bool = False
+    """It is cuda.core's, and changes nothing."""
 
 
 def summary(operation: Operation) -> str:
