@@ -24,7 +24,7 @@ def affine_maps(rng, shape):
     return (rng.integers(0, 2**32, (*shape, 2), np.uint32) | 1).view(AFFINE)[..., 0]
 
 
-@pytest.mark.parametrize("shape", [(4200, 1), (300, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(4200, 1), (700, 3)], ids=str)
 def test_an_operator_need_not_commute(rng, shape):
     x = affine_maps(rng, shape)
     columns = x.T.tolist()
@@ -35,7 +35,7 @@ def test_an_operator_need_not_commute(rng, shape):
 
 
 def test_items_keep_cs_order_in_any_layout(rng):
-    x = affine_maps(rng, (5, 7)).T
+    x = affine_maps(rng, (5, 17)).T
     assert td.reduce(compose, x).item() == functools.reduce(in_python, x.ravel().tolist())
 
 
@@ -46,7 +46,7 @@ def test_init_counts_once_and_promotes():
 
 
 def test_map_reduce_maps_each_item_once(rng):
-    x = rng.integers(-99, 99, (301, 3))
+    x = rng.integers(-99, 99, (701, 3))
     calls = td.zeros(1, dtype=td.int64)
 
     def half(item):

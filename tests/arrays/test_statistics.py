@@ -5,16 +5,17 @@ import treadle as td
 
 pytestmark = pytest.mark.usefixtures("device")
 
-# Rows, several pieces, short rows, few columns, tiny slabs, and more than one strip.
+# Few items, rows, several pieces, short rows, few columns, tiny slabs, and two strips.
 SHAPES = [
     (),
     (1,),
     (37,),
+    (60, 37),
     (9001,),
     (3, 4100),
-    (300, 3),
-    (290, 7),
-    (260, 2, 3),
+    (700, 3),
+    (300, 7),
+    (350, 2, 3),
     (3, 1100),
     (270, 33),
 ]
@@ -63,7 +64,7 @@ def test_a_few_long_running_sums(rng):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("shape", [(3_000_000,), (1_000_000, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(2000,), (3_000_000,), (1_000_000, 3)], ids=str)
 def test_long_float_sums_stay_accurate(shape):
     total = td.sum(td.to_device(np.full(shape, 0.1, np.float32)), axis=0)
     same(total, np.full(shape[1:], shape[0] * 0.1, np.float32), rtol=1e-6)
@@ -84,7 +85,7 @@ def test_long_float_sums_stay_accurate(shape):
     ],
 )
 def test_types_are_numpys(rng, name, dtype, options):
-    x = rng.integers(-99, 99, (3, 9)).astype(dtype)
+    x = rng.integers(-99, 99, (240, 9)).astype(dtype)
     x[0, 3] = 0
     x = x + 1j * x[::-1] if x.dtype.kind == "c" else x
     same(getattr(td, name)(x, axis=1, **options), getattr(np, name)(x, axis=1, **options), 1e-5)
@@ -109,7 +110,7 @@ def test_halves_add_up_in_float32():
     same(td.sum(np.ones(3000, np.float16)), np.float16(3000))
 
 
-@pytest.mark.parametrize("shape", [(9001,), (300, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(9001,), (700, 3), (40, 3)], ids=str)
 def test_the_first_least_item_or_nan_wins(rng, shape):
     x = rng.integers(0, 20, shape).astype(np.float32)
     for nans in 0, 2:
@@ -121,7 +122,7 @@ def test_the_first_least_item_or_nan_wins(rng, shape):
 
 
 def test_argmax_of_rows(rng):
-    x = rng.integers(-3, 3, (5, 200), np.int8)
+    x = rng.integers(-3, 3, (11, 200), np.int8)
     same(td.to_device(x).argmax(1, keepdims=True), x.argmax(1, keepdims=True))
 
 
@@ -142,11 +143,12 @@ def test_any_and_all_along_an_axis():
 
 
 def test_any_byte_is_a_true_bool():
-    assert td.sum(np.array([0, 2, 128, 1], np.uint8).view(bool)) == 3
+    for n in 1, 1000:
+        assert td.sum(np.array([0, 2, 128, 1] * n, np.uint8).view(bool)) == 3 * n
 
 
 def test_variance_far_from_zero(rng):
-    x = 1e9 + rng.random((300, 3)) + [0, 5, 9]
+    x = 1e9 + rng.random((700, 3)) + [0, 5, 9]
     for axis in None, 0:
         same(td.to_device(x).var(axis, ddof=1), x.var(axis, ddof=1), rtol=1e-7)
 

@@ -35,6 +35,11 @@ def _host() -> Any:
     return import_module("treadle.arrays.ufuncs")
 
 
+@functools.cache
+def _caller(name: str) -> Any:
+    return _host().function(name).call
+
+
 def _named(function: F, name: str, doc: str, builtin: object = None) -> F:
     function.__name__ = function.__qualname__ = name
     function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)  # For profilers.
@@ -44,14 +49,14 @@ def _named(function: F, name: str, doc: str, builtin: object = None) -> F:
 
 def _unary(name: str, doc: str) -> Unary:
     def function(x: Any, /, *, out: Array | None = None) -> Any:
-        return _host().function(name).call((x,), out)
+        return _caller(name)((x,), out)
 
     return _named(function, name, doc)
 
 
 def _binary(name: str, doc: str, builtin: object = None) -> Binary:
     def function(x1: Any, x2: Any, /, *, out: Array | None = None) -> Any:
-        return _host().function(name).call((x1, x2), out)
+        return _caller(name)((x1, x2), out)
 
     return _named(function, name, doc, builtin)
 
@@ -140,4 +145,4 @@ def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Array | None = Non
 @also_names(np.where)
 def where(condition: Any, x1: Any, x2: Any, /, *, out: Array | None = None) -> Any:
     """x1 where the condition is true, and x2 elsewhere."""
-    return _host().function("where").call((condition, x1, x2), out)
+    return _caller("where")((condition, x1, x2), out)

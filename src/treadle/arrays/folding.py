@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from treadle.arrays.array import Array
 from treadle.arrays.grouping import Extents
-from treadle.arrays.work import new
+from treadle.arrays.work import SHORT, new
 from treadle.compiler.cache import memoized
 from treadle.compiler.types import int32
 from treadle.compute.access import read, read_run, staging, staging_bytes, write
@@ -36,6 +36,7 @@ STRIP_BYTES = 8 << 10
 BUSY_THREADS = 1 << 18
 """So many keep a large GPU's memory busy."""
 _COLUMN_PIECE = 128
+_SHORT_PIECE = 32
 _BATCH = 4
 
 
@@ -69,6 +70,8 @@ class FoldPlan(ReducePlan):
         self.row = row
         """For `fold_columns`, if `inner` is 1: the length of every row, or 0 for any."""
         self.threads = style.lanes if style.is_cpu and kernel is not fold_columns else 256
+        if kernel is fold_in_turn:
+            self.threads = 1
         self.strip = strip_of(dtype)
         self.shared_bytes = staging_bytes(self.strip, dtype) if kernel is fold_strips else 0
 
@@ -100,7 +103,7 @@ def fold(job: Job, reduction: Reduction, items: Array, extents: Extents) -> Arra
             raise ValueError(f"{name} has no result for an axis of length 0")
         copy(job, ConstantIterator(empty), results, count)
     elif count:
-        job.operators ^= hash(name)
+        job.operators ^= id(how.op) ^ id(how.enter and how.enter.__code__)
         source: Storage = items
         for kernel, blocks, plan, cut, left in _stages(
             job.style, extents, working, items._view.dtype, commutes
@@ -114,12 +117,14 @@ def fold(job: Job, reduction: Reduction, items: Array, extents: Extents) -> Arra
 
 @memoized(1024)
 def _stages(
-    style: Style, extents: Extents, dtype: Dtype, source: Dtype, commutes: bool
+    style: Style, extents: Extents, dtype: Dtype, source: Dtype, commutes: bool, short: int = SHORT
 ) -> tuple[tuple[Any, int, FoldPlan, tuple[int, ...], int], ...]:
     """For each launch: the kernel, its blocks, plan and cut, and how many totals it leaves."""
     outer, length, inner = extents
     group, row, count, is_cpu = 1, None, outer * length * inner, style.is_cpu
-    if inner == 1 and (length >= (64 if is_cpu else 32) or outer <= FEW):
+    if is_cpu and count <= short:
+        kernel, threads, piece, pieces = fold_in_turn, 1, length, 1
+    elif inner == 1 and (length >= (64 if is_cpu else 32) or outer <= FEW):
         piece = LONGEST_PIECE
         if not is_cpu and length > 2 * SHORTEST_PIECE:
             piece = min(piece, max(SHORTEST_PIECE, floor_power_of_two(32 * count // BUSY_THREADS)))
@@ -147,7 +152,8 @@ def _stages(
     rest = Extents(outer, left, inner)
     if not is_cpu and inner < 32:  # Then `fold_columns` leaves each column's totals as a row.
         rest = Extents(outer * inner, left, 1)
-    later = _stages(style, rest, dtype, dtype, commutes)
+    # Totals of the items' own type can mostly reuse this stage's code.
+    later = _stages(style, rest, dtype, dtype, commutes, 0 if dtype == source else short)
     return (*stage, outer * left * inner), *later
 
 
@@ -176,6 +182,24 @@ def _leave(how: Fold, sink: Any, totals: Any, at: int, total: Any) -> None:
 
 def _batch(item: Any, first: int, step: Any) -> Any:
     return fold_run(each(lambda n: item(first + n), range(_BATCH)), _BATCH, step)
+
+
+def fold_in_turn(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how: Fold) -> None:
+    """For a CPU and few items: one thread has them all."""
+
+    def item(row: int) -> Any:
+        value = read(source, (slab * length + row) * inner + column)
+        return _entered(plan, how, value, row, result)
+
+    (outer, length, inner), step, total = cut[:3], _stepper(plan, how), zero(plan.dtype)
+    for result in range(outer * inner):
+        slab, column = divmod(result, inner)
+        for first in range(0, length, _SHORT_PIECE):
+            part = item(first)
+            for row in range(first + 1, min(first + _SHORT_PIECE, length)):
+                part = step(part, item(row))
+            total = step(total, part) if first else part
+        write(sink, result, total if how.finish is None else how.finish(total))
 
 
 def fold_rows(plan: FoldPlan, source: Any, sink: Any, totals: Any, cut: Any, how: Fold) -> None:

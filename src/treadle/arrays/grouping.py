@@ -82,11 +82,18 @@ def _grouping(
 
 
 def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:
-    if axis is None:
+    if (axis := plain_axes(axis)) is None:
         return tuple(range(ndim))
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
-    return normalize_axis_tuple(axis if isinstance(axis, tuple | list) else one_axis(axis), ndim)
+    return normalize_axis_tuple(axis, ndim)
+
+
+def plain_axes(axis: Any) -> Axes:
+    """None, an int or a tuple of ints, so that equal values mean the same."""
+    if axis is None or type(axis) is int:
+        return axis
+    return tuple(map(operator.index, axis)) if isinstance(axis, tuple | list) else one_axis(axis)
 
 
 def one_axis(axis: Any) -> Any:

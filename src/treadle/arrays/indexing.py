@@ -35,7 +35,7 @@ from treadle.arrays.selection import (
     items_where,
     launch_pieces,
 )
-from treadle.arrays.work import POSITION, alias, evaluate, gather_arrays, new, viewing
+from treadle.arrays.work import POSITION, alias, evaluate, gather, gather_arrays, new, viewing
 from treadle.backends.interface import View
 from treadle.compute.access import read
 from treadle.compute.iterators import CountingIterator
@@ -89,6 +89,8 @@ class _Rows(NamedTuple):
 
 def gather_items(array: Array, key: Any) -> Array:
     """`array[key]`, for a key that holds arrays, lists or bools."""
+    if type(key) is Array and key._view.dtype.kind == "b" and key._view.shape == array._view.shape:
+        return items_where(gather(array, key)[0], array, key)
     job, parsed = _parse(array, key)
     if (mask := parsed.mask) is not None and mask.ndim == parsed.array.ndim:
         return items_where(job, parsed.array, mask)
@@ -175,7 +177,7 @@ def _gathered(job: Job, key: _Key) -> Array:
     out = new(job, rows.shape, key.array.dtype)
     table = alias(out, as_bits(out._view).reshape(rows.table_shape))
     strays = gather_rows(job, rows.table, rows.positions, table)
-    if unchecked and fetched(job, strays)[0]:
+    if unchecked and fetched(job, strays):
         _checked(job, given, named_axis, key.array.shape[axis])  # Finds which, and raises.
     return out
 
@@ -390,7 +392,7 @@ def _checked(job: Job, given: Array, axis: int, length: int) -> Array:
         return safe
     tail = job.take_zeros(job.atomic_type(index.size), 1)
     launch_pieces(job, _find_outside, flat(index), least, length, tail)
-    if from_end := fetched(job, tail)[0]:
+    if from_end := fetched(job, tail):
         value = flat(given)[-from_end].item()
         raise IndexError(f"index {value} is out of bounds for axis {axis} with size {length}")
     return index

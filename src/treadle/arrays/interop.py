@@ -48,9 +48,9 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: DeviceLike = Non
     A float becomes an integer as in a kernel: it is truncated and saturates, and NaN gives 0.
     """
     array = x if isinstance(x, Array) else asarray(x, device=device)
-    if device is not None or not copy or not array.is_c_contiguous():
+    if device is not None or not copy or not array._view.flags.c_contiguous:
         return asarray(array, np.dtype(dtype), device=device, copy=copy or None)
-    result = maker(array.shape, np.dtype(dtype), array.device)(None)
+    result = maker(array._view.shape, np.dtype(dtype), array.device)(None)
     assign(result, array)
     return result
 

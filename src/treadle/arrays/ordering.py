@@ -13,10 +13,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from treadle.arrays.array import Array
+from treadle.arrays.grouping import one_axis
 from treadle.arrays.indexing import counting, picked_along, take
 from treadle.arrays.places import as_bits
+from treadle.arrays.replays import replayed
 from treadle.arrays.selection import flat
-from treadle.arrays.work import POSITION, alias, gather_arrays, new, viewing
+from treadle.arrays.work import POSITION, alias, gather_arrays, job_and_array, new, viewing
 from treadle.compute.analysis import ask, type_and_effects
 from treadle.compute.enums import OpKind, SortOrder
 from treadle.compute.items import Dtype, is_tuple
@@ -59,15 +61,21 @@ def sort(
 
     `key` is called once for each item, and gives a number, or a tuple of them, to sort it by.
     """
-    job, lines, axis = _lines(x, axis)
-    if key is None and lines.dtype.kind in "biuf":
-        out = new(job, lines.shape, lines.dtype)
-        ranking = ranking_of(lines.dtype, _DOWN if descending else _UP)
-        _sort_lines(job, ranking, (flat(lines),), (flat(out),), lines.shape[-1])
-    elif len(columns := _columns(job, lines, key, descending)) == 1:
+    if key is None and (x := x if type(x) is Array else job_and_array(x)[1]).dtype.kind in "biuf":
+        return replayed(_sorted_numbers, x, one_axis(axis), _DOWN if descending else _UP)
+    job, x = job_and_array(x)
+    lines, axis = _lines(x, axis)
+    if len(columns := _columns(job, lines, key, descending)) == 1:
         out = _arranged(job, lines, *columns[0], new(job, lines.shape, lines.dtype))
     else:
         out = _permuted(job, lines, _order(job, columns))
+    return _restored(out, axis)
+
+
+def _sorted_numbers(job: Job, x: Array, axis: int | None, order: SortOrder) -> Array:
+    lines, axis = _lines(x, axis)
+    out, ranking = new(job, lines.shape, lines.dtype), ranking_of(lines.dtype, order)
+    _sort_lines(job, ranking, (flat(lines),), (flat(out),), lines.shape[-1])
     return _restored(out, axis)
 
 
@@ -81,7 +89,8 @@ def argsort(
     key: Key | None = None,
 ) -> Array:
     """The indices along the axis that `sort` takes its items from."""
-    job, lines, axis = _lines(x, axis)
+    job, x = job_and_array(x)
+    lines, axis = _lines(x, axis)
     return _restored(_order(job, _columns(job, lines, key, descending)), axis)
 
 
@@ -128,14 +137,13 @@ def _kind(dtype: Dtype, name: str) -> str:
     return dtype.kind
 
 
-def _lines(x: Any, axis: int | None) -> tuple[Job, Array, int]:
+def _lines(x: Array, axis: int | None) -> tuple[Array, int]:
     """The items with the axis last, and adjacent."""
-    job, (x,) = gather_arrays(x)
-    if axis is None:
-        return job, flat(x), 0
+    if (axis := one_axis(axis)) is None:
+        return flat(x), 0
     axis = normalize_axis_index(axis, x.ndim)
     x = x if axis == x.ndim - 1 else viewing(x, x._view.swapaxes(axis, -1))
-    return job, x if x.is_c_contiguous() else x.copy(), axis
+    return x if x.is_c_contiguous() else x.copy(), axis
 
 
 def _restored(lines: Array, axis: int) -> Array:

@@ -207,7 +207,9 @@ def run(
     else:
         if not out._is_writable:
             raise ValueError("the output is read-only")
-        arguments = [out, *[_apart(x, out, stream) for x in operands]]
+        arguments = [out]
+        for x in operands:
+            arguments.append(x if x is out or not isinstance(x, Array) else _apart(x, out, stream))
     for n, adapt in recipe.adapters:
         arguments[n] = adapt(arguments[n])
     try:
@@ -219,10 +221,8 @@ def run(
     return out
 
 
-def _apart(operand: Any, out: Array, stream: Stream | None) -> Any:
+def _apart(operand: Array, out: Array, stream: Stream | None) -> Array:
     """The operand, or a copy of it if writing one item of `out` could change another of its own."""
-    if operand is out or not isinstance(operand, Array):
-        return operand
     if not np.may_share_memory(operand._view, out._view):
         return operand
     if operand._descriptor == out._descriptor and operand.itemsize == out.itemsize:

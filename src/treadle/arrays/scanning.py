@@ -12,7 +12,7 @@ from typing import Any
 from treadle.arrays.array import Array
 from treadle.arrays.folding import BUSY_THREADS, FEW, UNROLLED, each_column, strip_of, suits_strips
 from treadle.arrays.grouping import Extents, grouping, one_axis
-from treadle.arrays.work import evaluate, new, viewing
+from treadle.arrays.work import SHORT, evaluate, new, viewing
 from treadle.compiler.cache import memoized
 from treadle.compute import scanning
 from treadle.compute.access import read, staging, staging_bytes, write
@@ -90,10 +90,11 @@ def _schedule(
     (outer, length, inner), is_cpu = extents, style.is_cpu
     prefers_scalars = is_cpu and inner == 1 and dtype.kind in "iu" and dtype.itemsize == 8
     fills_warps = length * inner >= 32 or (outer <= FEW and inner == 1)
-    if inner <= UNROLLED and fills_warps and not (prefers_scalars or style.is_serial):
+    is_short = is_cpu and outer * length * inner <= SHORT
+    if inner <= UNROLLED and fills_warps and not (is_short or prefers_scalars or style.is_serial):
         plan = AxisScanPlan.of(style, dtype, scan_rows, inner)
         kernel, threads, least = scan_rows, 32 * outer, 1024
-    elif is_cpu and suits_strips(extents):
+    elif is_cpu and suits_strips(extents) and not is_short:
         plan = AxisScanPlan.of(style, dtype, scan_strips, 0)
         return scan_strips, outer * ceil_div(inner, plan.strip), plan, length, 1
     elif is_cpu:

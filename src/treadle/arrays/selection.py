@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from treadle.arrays.array import Array
-from treadle.arrays.work import POSITION, alias, evaluate, gather_arrays, new
-from treadle.compute.access import read
+from treadle.arrays.work import POSITION, SHORT, alias, evaluate, job_and_array, new
+from treadle.compute.access import read, write
 from treadle.compute.compaction import CompactPlan, compact, selected
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import Job
@@ -24,7 +24,6 @@ from treadle.lang.indices import grid
 from treadle.lang.lanes import ballot_sync
 
 _SHORT_POSITION = np.dtype(np.uint32)
-_MOST_UNCOUNTED = 1 << 10
 _CPU_PIECE = 1 << 15
 _WARPS_FOR_A_PROCESSOR = 64
 _NAMES = ("the result",)
@@ -32,22 +31,21 @@ _NAMES = ("the result",)
 
 def filter(function: Callable[[Any], Any], x: Any, /) -> Array:
     """The items for which `function` is true, in C's order. It is called once for each item."""
-    job, (x,) = gather_arrays(x)
-    plan = CompactPlan.of(job.style, x.dtype, selected, _NAMES, 1)
+    job, x = job_and_array(x)
     test = job.operator(function, "function")
-    kept = _packed(job, plan, flat(x), x.size, test, x.dtype, None)
+    kept = _packed(job, selected, test, flat(x), x.size, x.dtype, x.dtype)
     return kept if 2 * kept.size >= x.size else kept.copy()  # A view would hold all the memory.
 
 
 def flatnonzero(x: Any, /) -> Array:
     """The positions of the items that are not zero, counted in C's order."""
-    job, (x,) = gather_arrays(x)
+    job, x = job_and_array(x)
     return positions_where(job, x)
 
 
 def nonzero(x: Any, /) -> tuple[Array, ...]:
     """For each axis, the indices of the items that are not zero, in C's order."""
-    job, (x,) = gather_arrays(x)
+    job, x = job_and_array(x)
     if not x.ndim:
         raise ValueError("nonzero needs an array of at least one axis, not a 0-d one")
     return indices_where(job, x)
@@ -71,39 +69,68 @@ def positions_where(job: Job, mask: Array) -> Array:
 
 
 def items_where(job: Job, x: Array, mask: Array) -> Array:
-    x = flat(x)
-    return _compress(job, x, x.dtype, flat(mask), x.dtype)
+    dtype = x._view.dtype
+    return _compress(job, flat(x), dtype, flat(mask), dtype)
 
 
 def flat(x: Array) -> Array:
     """The items along one axis and adjacent, so that all layouts share a kernel."""
     x = x if x._view.flags.c_contiguous else x.copy()
-    return x if x.ndim == 1 else alias(x, x._view.reshape(-1))
+    return x if x._view.ndim == 1 else alias(x, x._view.reshape(-1))
 
 
-def fetched(job: Job, words: Storage) -> Any:
-    """Wait for the job, and give a list of its words."""
-    host = np.empty(words.shape, words.dtype)
-    job.stream._queue.download(host, words._view, wait=True)
-    return host.tolist()
+def fetched(job: Job, word: Storage) -> Any:
+    """Wait for the job, and give the number that it left."""
+    if job.backend.shares_host_memory:
+        job.queue.synchronize()
+        return word._view.item()
+    host = np.empty(word.shape, word.dtype)
+    job.queue.download(host, word._view, wait=True)
+    return host.item()
 
 
 def _compress(job: Job, source: Any, staged: Dtype, mask: Array, dtype: Dtype) -> Array:
-    kept = None
-    if mask.size > _MOST_UNCOUNTED:  # A quick pass over the mask spares room for all the items.
-        launch_pieces(job, _count, mask, number := job.take_zeros(job.atomic_type(mask.size), 1))
-        (kept,) = fetched(job, number)
-    plan = CompactPlan.of(job.style, staged, _is_marked, _NAMES, 1)
-    return _packed(job, plan, source, mask.size, mask, dtype, kept)
+    count, kept = mask._view.size, None
+    if count > SHORT:  # A quick pass over the mask spares room for all the items.
+        launch_pieces(job, _count, mask, number := job.take_zeros(job.atomic_type(count), 1))
+        kept = fetched(job, number)
+    return _packed(job, _is_marked, mask, source, count, staged, dtype, kept)
 
 
 def _packed(
-    job: Job, plan: CompactPlan, source: Any, count: int, tests: Any, dtype: Dtype, kept: int | None
+    job: Job,
+    classify: Any,
+    tests: Any,
+    source: Any,
+    count: int,
+    staged: Dtype,
+    dtype: Dtype,
+    kept: int | None = None,
 ) -> Array:
     """If it is not known how many are `kept`, the result is a view of room for all."""
-    out, number = new(job, (count if kept is None else kept,), dtype), job.take(POSITION, 1)
-    compact(job, plan, source, (out,), (out.size,), number, count, tests)
-    return alias(out, out._view[: fetched(job, number)[0]]) if kept is None else out
+    room = count if kept is None else kept
+    out, number = new(job, (room,), dtype), job.take(POSITION, 1)
+    if job.is_cpu and count <= SHORT:
+        job.launch(_pack_in_turn, 1, _InTurn.of(classify), source, out, number, tests)
+    else:
+        plan = CompactPlan.of(job.style, staged, classify, _NAMES, 1)
+        compact(job, plan, source, (out,), (room,), number, count, tests)
+    return alias(out, out._view[: fetched(job, number)]) if kept is None else out
+
+
+class _InTurn(Plan):
+    threads = 1
+
+    def __init__(self, classify: Any) -> None:
+        self.classify = classify
+
+
+def _pack_in_turn(plan: _InTurn, source: Any, out: Any, number: Any, tests: Any) -> None:
+    kept = 0
+    for i in range(out.size):
+        write(out, kept, item := read(source, i))  # A store in vain is cheaper than a branch.
+        kept += plan.classify(tests, i, item)[0]
+    write(number, 0, kept)
 
 
 class Pieces(Plan):

@@ -13,16 +13,18 @@ import treadle as td
 from treadle.arrays.array import Array
 from treadle.arrays.finding import find
 from treadle.arrays.folding import Fold, Reduction, fold
-from treadle.arrays.grouping import axes_of, check_kind, grouping, one_axis
+from treadle.arrays.grouping import axes_of, check_kind, grouping, one_axis, plain_axes
 from treadle.arrays.methods import Axes
+from treadle.arrays.replays import replayed
 from treadle.arrays.scanning import scan_axis
-from treadle.arrays.work import job_and_array, new
+from treadle.arrays.work import SHORT, job_and_array, new
 from treadle.compiler.cache import memoized
 from treadle.compiler.frontend.builtin import also_names
 from treadle.compiler.types import scalar_type
 from treadle.compute.access import read
 from treadle.compute.enums import OpKind
 from treadle.compute.items import Dtype, cast, tuple_dtype, zero
+from treadle.compute.jobs import Job
 from treadle.compute.operators import FUNCTIONS
 from treadle.lang import whole_arrays
 
@@ -56,15 +58,20 @@ def _to_half(item: Any, position: int, result: int) -> Any:
     return np.float16(item)
 
 
-def _from_zero(total: Any) -> Any:
-    """NumPy's sums start at 0, and so are never -0."""
-    return total + zero(total.dtype)
+def _shared_among(count: float) -> Callable[[Any], Any]:
+    """Ends a mean, or with 1 a sum, so that the two have one kernel."""
+
+    def finish(total: Any) -> Any:
+        total += zero(total.dtype)  # NumPy's sums start at 0, and so are never -0.
+        return total if count == 1 else total / count
+
+    return finish
 
 
 def _arithmetic(op: Any, identity: int) -> Callable[[Dtype, Any, str], Reduction]:
     def make(given: Dtype, wanted: Any, name: str) -> Reduction:
         dtype = _total_type(given, wanted, name)
-        finish = _from_zero if op is _ADD and dtype.kind in "fc" else None
+        finish = _shared_among(1.0) if op is _ADD and dtype.kind in "fc" else None
         how = Fold(op, _to_half if dtype == _HALF != given else None, finish)
         return Reduction(name, how, _working(dtype), dtype, dtype.type(identity))
 
@@ -154,16 +161,30 @@ def _reduction(name: str, given: Dtype, wanted: Dtype | None, is_long: bool) -> 
     return _REDUCTIONS[name](given, wanted, name)
 
 
+def _averaging(given: Dtype, wanted: Any, length: int, name: str) -> Reduction:
+    is_exact = wanted is None and given.kind in "biu"
+    dtype = _DOUBLE if is_exact else _total_type(given, wanted, name)
+    how = Fold(_ADD, None, _shared_among(float(length)))
+    return Reduction(name, how, _working(dtype), dtype, math.nan)
+
+
 def _reduce(name: str, x: Any, axis: Axes, keepdims: bool, dtype: Any = None) -> Array:
-    job, array = job_and_array(x)
-    given, is_position = array._view.dtype, name in ("argmin", "argmax")
-    groups = grouping(array, one_axis(axis) if is_position else axis, not is_position)
+    wanted = None if dtype is None else np.dtype(dtype)
+    return replayed(_reduced, x, name, plain_axes(axis), bool(keepdims), wanted)
+
+
+def _reduced(
+    job: Job, x: Array, name: str, axis: Axes, keepdims: bool, wanted: Dtype | None
+) -> Array:
+    given, is_position = x._view.dtype, name in ("argmin", "argmax")
+    groups = grouping(x, one_axis(axis) if is_position else axis, not is_position)
     outer, length, inner = groups.extents
-    reduction = _reduction(
-        name, given, None if dtype is None else np.dtype(dtype), length >> 31 > 0
-    )
-    items = groups.flat(job, array)
-    if name in _SEARCHES and length and outer * inner == 1 and (given == _BOOL or not is_position):
+    if name == "mean":
+        reduction = _averaging(given, wanted, length, name)
+    else:
+        reduction = _reduction(name, given, wanted, length >> 31 > 0)
+    items, is_long_line = groups.flat(job, x), length > SHORT and outer * inner == 1
+    if name in _SEARCHES and is_long_line and (given == _BOOL or not is_position):
         test, finish = _SEARCHES[name]
         find(job, test, items, results := new(job, (), reduction.dtype), finish)
     else:
@@ -224,27 +245,10 @@ def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Arr
     return _reduce("argmax", x, axis, keepdims)
 
 
-def _averaging(given: Dtype, wanted: Any, length: int, name: str) -> Reduction:
-    is_exact = wanted is None and given.kind in "biu"
-    dtype = _DOUBLE if is_exact else _total_type(given, wanted, name)
-    count = float(length)
-    return Reduction(
-        name,
-        Fold(_ADD, None, lambda total: _from_zero(total) / count),
-        _working(dtype),
-        dtype,
-        math.nan,
-    )
-
-
 @also_names(whole_arrays.array_mean)
 def mean(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     """The mean along some axes, or all. That of integers is float64, and that of none is NaN."""
-    job, array = job_and_array(x)
-    groups = grouping(array, axis, True)
-    reduction = _averaging(array.dtype, dtype, groups.extents.length, "mean")
-    results = fold(job, reduction, groups.flat(job, array), groups.extents)
-    return groups.shaped(results, 1, keepdims)
+    return _reduce("mean", x, axis, keepdims, dtype)
 
 
 def _spread(name: str, x: Any, axis: Axes, correction: float, ddof: float, keepdims: bool) -> Array:
@@ -291,7 +295,15 @@ def std(
 def _accumulate(
     op: Any, identity: int | None, name: str, x: Any, axis: int | None, wanted: Any
 ) -> Array:
-    job, array = job_and_array(x)
+    wanted = None if wanted is None else np.dtype(wanted)
+    if identity is None:
+        return replayed(_accumulated, x, op, None, name, one_axis(axis), wanted)
+    return _accumulated(*job_and_array(x), op, identity, name, axis, wanted)
+
+
+def _accumulated(
+    job: Job, array: Array, op: Any, identity: int | None, name: str, axis: int | None, wanted: Any
+) -> Array:
     view = array._view
     dtype = _total_type(view.dtype, wanted, name)
     if view.ndim > 1 and axis is None:

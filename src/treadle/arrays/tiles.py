@@ -44,6 +44,7 @@ def multiply_strips(plan: StripPlan, a: Any, b: Any, out: Any, piece: int) -> No
     bottom, column = min(top + plan.height, len(out)), left + threadIdx.x
     is_inside = column < out.shape[1]
     panel = shared_items(plan.depth * plan.width, out.dtype)
+    held = shared_items(plan.rows * plan.width, out.dtype)
 
     def add_products(row: int, start: int, count: int) -> None:
         rows = each(lambda n: at(a, min(row + n, bottom - 1)), range(plan.rows))
@@ -52,9 +53,11 @@ def multiply_strips(plan: StripPlan, a: Any, b: Any, out: Any, piece: int) -> No
             factor = read(panel, k * plan.width + threadIdx.x)
             sums = _updated(sums, each(lambda x: read(x, start + k), rows), factor)  # noqa: B023
         for n in tuple(range(plan.rows)):
-            if row + n < bottom and is_inside:
-                line = at(out, row + n)
-                write(line, column, read(line, column) + sums[n] if start > first else sums[n])
+            write(held, n * plan.width + threadIdx.x, sums[n])
+        for n in range(min(bottom - row, plan.rows)):  # A loop, since masks are slow to compile.
+            line, total = at(out, row + n), read(held, n * plan.width + threadIdx.x)
+            if is_inside:
+                write(line, column, read(line, column) + total if start > first else total)
 
     for start in range(first, last, plan.depth):
         count = min(last - start, plan.depth)

@@ -16,11 +16,16 @@ from treadle.compiler.cache import Cache
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operators import function_of
+from treadle.compute.plans import Plan
 from treadle.core.current import current
 from treadle.core.storage import ADDRESS
 
 POSITION = np.dtype(np.int64)
 """The type of the indices that functions give."""
+
+SHORT = 1 << 11
+"""A CPU's scalar loop over so few items takes about as long as the call does, and compiles in a
+fraction of the time that vector code needs."""
 
 _twins: Cache[Hashable, Callable[[View, int], Array]] = Cache("layouts of aliases", 1024)
 
@@ -48,9 +53,14 @@ def job_and_array(x: Any) -> tuple[Job, Array]:
     return job, array
 
 
+def launcher_for(job: Job, kernel: Any, blocks: int, plan: Plan) -> Callable[..., None]:
+    """What `job.launch` calls, for those who keep it. It takes the plan and the other arguments."""
+    return job._launcher(kernel, blocks, plan)
+
+
 def new(job: Job, shape: tuple[int, ...], dtype: Dtype) -> Array:
     """An uninitialised array in C's order."""
-    array = maker(tuple(shape), dtype, job.stream.device)(job.own_stream)
+    array = maker(tuple(shape), dtype, job.stream._device)(job.own_stream)
     if not shape:
         array._is_item = True
     return array

@@ -6,16 +6,22 @@ a second from each, and so on. So no word is wasted, and adjacent threads store 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from treadle.arrays.allocation import maker
+from treadle.arrays.array import Array
+from treadle.arrays.work import alias, launcher_for
+from treadle.compiler.cache import memoized
 from treadle.compiler.types import uint64
 from treadle.compute.access import outgrows_cache, read, stream
 from treadle.compute.items import Dtype, cast, each
-from treadle.compute.jobs import Job
+from treadle.compute.jobs import Job, job_on
 from treadle.compute.plans import Plan, ceil_div
+from treadle.core.device import Device
 from treadle.lang.indices import blockIdx, threadIdx
 from treadle.random import faults
 from treadle.random.distributions import between, normals, unit, up_to, word_count
@@ -98,6 +104,9 @@ class FillPlan(Plan):
         self.faults_of = None if is_checked else distribution.faults_of
         self.parameter_type = dtype if dtype.kind == "f" else None
 
+    def blocks(self, count: int) -> int:
+        return ceil_div(ceil_div(count, _LANES * self.items) * _LANES, self.threads)
+
 
 def fill(
     job: Job,
@@ -110,8 +119,28 @@ def fill(
 ) -> None:
     """`origin` is the key and the stream. A parameter is a number, or has `count` items."""
     plan = FillPlan.of(job.is_cpu, distribution, out.dtype, is_checked)
-    blocks = ceil_div(ceil_div(count, _LANES * plan.items) * _LANES, plan.threads)
-    job.launch(fill_tiles, blocks, plan, out, count, *origin, parameters)
+    job.launch(fill_tiles, plan.blocks(count), plan, out, count, *origin, parameters)
+
+
+@memoized(256)
+def drawer(
+    distribution: Distribution, shape: tuple[int, ...], dtype: Dtype, device: Device
+) -> Callable[[Any, tuple[Any, ...]], Array]:
+    """A quicker `fill`, of a new array on the current device, from numbers that were checked.
+
+    The shape has axes and items. It takes a function that gives the origin, and the parameters.
+    """
+    job, count, make = job_on(None), math.prod(shape), maker(shape, dtype, device)
+    plan = FillPlan.of(job.is_cpu, distribution, dtype, True)
+    launch = launcher_for(job, fill_tiles, plan.blocks(count), plan)
+
+    def draw(next_origin: Any, parameters: tuple[Any, ...]) -> Array:
+        out = make(None)
+        sink = out if len(shape) == 1 else alias(out, out._view.reshape(-1))
+        launch(plan, sink, count, *next_origin(), parameters)
+        return out
+
+    return draw
 
 
 def fill_tiles(plan: FillPlan, out: Any, count: int, key: Any, number: Any, sources: Any) -> None:

@@ -13,6 +13,7 @@ from treadle.arrays.array import Array
 from treadle.arrays.assignment import as_source
 from treadle.arrays.layout import Layout, ShapeLike
 from treadle.arrays.work import gather, new, viewing
+from treadle.core.current import current
 from treadle.core.storage import Storage
 from treadle.random import filling
 from treadle.random.faults import refuse_on_host
@@ -147,8 +148,9 @@ class Generator:
         dtype = _result_type(dtype, out, _FLOATS[0])
         if dtype not in _FLOATS:
             raise TypeError(f"dtype must be float32 or float64, not {dtype}")
-        parameters = {name: _parameter(value, name, float) for name, value in given.items()}
-        return self._draw(distribution, size, dtype, out, parameters)
+        for name in given:
+            given[name] = _parameter(given[name], name, float)
+        return self._draw(distribution, size, dtype, out, given)
 
     def _draw(
         self,
@@ -159,23 +161,28 @@ class Generator:
         parameters: dict[str, Any],
         *gap: int,
     ) -> Array:
-        values = [*parameters.values(), *gap]
-        arrays = {name: x for name, x in parameters.items() if type(x) not in (int, float)}
+        values, arrays = (*parameters.values(), *gap), {}
+        for name, x in parameters.items():
+            if type(x) not in (int, float):
+                arrays[name] = x
         shape = _result_shape(size, out, arrays)
         is_checked = not (arrays and any(isinstance(x, Storage) for x in values))
         if is_checked and parameters and 0 not in shape:
             with np.errstate(all="ignore") if arrays else nullcontext():
                 refuse_on_host(distribution.faults_of(dtype, *values), parameters, dtype)
         if gap and type(values[1]) is int:  # So that 2**64, which no kernel takes, is a bound too.
-            values[1:] = values[1] - values[2], 0
+            values = values[0], values[1] - values[2], 0
+        if out is None and not arrays and shape and 0 not in shape:
+            draw = filling.drawer(distribution, shape, dtype, current.stream._device)
+            return draw(self._next_stream, values)
         placed = [out] if isinstance(out, Array) else []
         job, operands = gather(*values, *placed) if arrays else gather(*placed)
         result: Array = new(job, shape, dtype) if out is None else out
         if arrays:
-            values = [_flat_source(x, shape, result) for x in operands[: len(values)]]
+            values = tuple(_flat_source(x, shape, result) for x in operands[: len(values)])
         sink, count = _flat(result), result.size
         sink = sink if out is None else job.sink(sink, "out", count)
-        filling.fill(job, distribution, sink, count, self._next_stream(), (*values,), is_checked)
+        filling.fill(job, distribution, sink, count, self._next_stream(), values, is_checked)
         return result
 
 
