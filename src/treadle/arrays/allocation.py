@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _SMALL_BYTES = 64 << 10
 """Up to here the host's own allocator reuses memory as well as a pool does, and is quicker."""
+_empty, _first_byte = np.empty, c_char.from_buffer
 
 
 def allocate(
@@ -61,17 +62,21 @@ def maker(
         nonlocal twin
         if device._memory_resource is not None:
             return allocate(layout, device, stream)
-        if is_small:
-            view: Any = np.empty(shape, dtype)
-            address = addressof(c_char.from_buffer(view))
-        else:
-            memory = backend.memory.allocate(size, device._queue_for(stream))
-            view = type(memory)(shape, dtype, memory, 0, steps)
-            address = address_of(view)
+        memory = backend.memory.allocate(size, device._queue_for(stream))
+        view = type(memory)(shape, dtype, memory, 0, steps)
         twin = twin or td.Array(view, backend)._twins()
-        return twin(view, address)
+        return twin(view, address_of(view))
 
-    return make
+    def make_small(stream: StreamLike) -> Array:
+        if device._memory_resource is not None:
+            return make(stream)
+        view = _empty(shape, dtype)
+        return small_twin(view, addressof(_first_byte(view)))
+
+    if not is_small:
+        return make
+    small_twin = td.Array(_empty(shape, dtype), backend)._twins()
+    return make_small
 
 
 def _take_from_resource(device: Device, stream: StreamLike, is_zeroed: bool, size: int) -> View:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ import numpy as np
 from treadle.arrays.array import Array
 from treadle.arrays.placement import placed
 from treadle.arrays.recipes import UNCONVERTED, Unconverted, identity_of, run
+from treadle.compiler.cache import memoized
 from treadle.compute.analysis import ask, type_and_effects
 from treadle.compute.items import Dtype, each
 from treadle.compute.operators import OperatorLike, function_of
+
+_giving = memoized(256)(Unconverted)
 
 
 def map(f: OperatorLike, /, *arrays: Any, out: Array | None = None) -> Array:
@@ -23,11 +27,11 @@ def map(f: OperatorLike, /, *arrays: Any, out: Array | None = None) -> Array:
     """
     if not arrays:
         raise TypeError("map takes at least one array after the function")
-    op = function_of(f, "f")
+    op = f if type(f) is FunctionType else function_of(f, "f")
     if out is not None:
         return run(UNCONVERTED, op, arrays, out, None, identity_of(op))
     operands = placed(arrays)[1]
-    return run(Unconverted(returned_type(op, operands)), op, operands, None, None, identity_of(op))
+    return run(_giving(returned_type(op, operands)), op, operands, None, None, identity_of(op))
 
 
 def returned_type(op: Callable[..., Any], operands: Sequence[Any]) -> Dtype:

@@ -34,6 +34,7 @@ Kind: TypeAlias = Dtype | type
 Adapter: TypeAlias = Callable[[Any], Any]
 
 _ADDRESS = ADDRESS.size
+_AFTER_ADDRESS = slice(_ADDRESS, None)
 _PYTHON_TYPES = {"b": bool, "f": float, "c": complex}
 
 
@@ -161,7 +162,7 @@ class Recipe:
             ),
         )
         self.adapters = [(n, adapt) for n, adapt in enumerate(adapters) if adapt]
-        self.stream = own_stream
+        self.stream, self.gives_item = own_stream, not result.shape
         self.launch: Callable[..., None] | None = None
         if 0 not in result.shape:
             layouts = [result, *map(_layout, operands)]
@@ -186,13 +187,13 @@ def run(
 
     `use` tells apart the operators that share a rule.
     """
-    facts = [rule, use, stream or current.stream._queue.device, out is None]
+    key: Any = rule, use, stream or current.stream._queue.device, out is None
     for x in operands if out is None else (out, *operands):
         if isinstance(x, Array):
-            facts += x._descriptor[_ADDRESS:], x._type, x._backend
+            key += x._descriptor[_AFTER_ADDRESS], x._type, x._backend
         else:
-            facts.append(type(x))
-    if (recipe := _recipes.get(key := tuple(facts))) is None:
+            key += (type(x),)
+    if (recipe := _recipes.get(key)) is None:
         if not (out is None or isinstance(out, Array)):
             raise TypeError(f"out must be an Array, not {type(out).__name__}")
         chosen, ready = placed(operands if out is None else (*operands, out), stream)
@@ -202,7 +203,7 @@ def run(
         _recipes.put(key, recipe := Recipe(rule, use, operands, out, chosen, own_stream))
     if out is None:
         arguments = [out := recipe.make(recipe.stream), *operands]
-        if not out._view.ndim:
+        if recipe.gives_item:
             out._is_item = True
     else:
         if not out._is_writable:

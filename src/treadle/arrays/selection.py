@@ -81,7 +81,7 @@ def flat(x: Array) -> Array:
 
 def fetched(job: Job, word: Storage) -> Any:
     """Wait for the job, and give the number that it left."""
-    if job.backend.shares_host_memory:
+    if job.backend.shares_host_memory and not job.queue.is_capturing:
         job.queue.synchronize()
         return word._view.item()
     host = np.empty(word.shape, word.dtype)
