@@ -15,13 +15,6 @@ from treadle.backends.opencl.source import Target
 
 
 @pytest.fixture
-def device(device):
-    if device.backend != "opencl":
-        pytest.skip("is about OpenCL")
-    return device
-
-
-@pytest.fixture
 def modest(device, monkeypatch):
     """The device, with the least that OpenCL 1.2 allows."""
     monkeypatch.setattr(device._backend, "target", Target(name="Modest"))

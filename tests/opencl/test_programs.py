@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treadle as td
-from treadle.core import Device, LaunchConfig, Program, get_devices, launch
+from treadle.core import Device, LaunchConfig, Program, launch
 from treadle.core.typing import CompilerBackendType, ObjectCodeFormatType
 
 ONE = LaunchConfig(grid=1, block=1)
@@ -44,13 +44,6 @@ kernel __attribute__((reqd_work_group_size(4, 2, 1))) void place(global int* out
 }
 """
 STORE = "kernel void store(global int* x) { *x = VALUE; }"
-
-
-@pytest.fixture(params=get_devices(backend="opencl"), ids=lambda device: device.filter_string)
-def device(request):
-    with request.param as device:
-        yield device
-        device.sync()
 
 
 @pytest.fixture

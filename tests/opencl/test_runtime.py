@@ -17,7 +17,6 @@ from treadle.core import (
     DeviceMemoryResource,
     LegacyPinnedMemoryResource,
     ManagedMemoryResource,
-    get_devices,
 )
 from treadle.core.device import device_of
 from treadle.core.utils import StridedMemoryView
@@ -41,13 +40,6 @@ def add(x, amount):
 @td.jit
 def show(x):
     print("saw", x[0])
-
-
-@pytest.fixture(params=get_devices(backend="opencl"), ids=lambda device: device.filter_string)
-def device(request):
-    with request.param as device:
-        yield device
-        device.sync()
 
 
 @pytest.fixture

@@ -64,6 +64,14 @@ def setter(executable: OpenCLExecutable, source: Source, example: tuple[Any, ...
     return made
 
 
+def words_of(values: tuple[Any, ...]) -> list[Any]:
+    """The arguments of `Submit`, as one word for each of the program's parameters."""
+    words: list[Any] = []
+    for value in values:
+        words += memoryview(value).cast("q") if isinstance(value, bytes) else [value]
+    return words
+
+
 class _Writer:
     """Argument n is `a{n}`, and was `last_a{n}`. Word n is `w{n}`.
 

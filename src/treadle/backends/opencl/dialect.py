@@ -81,6 +81,7 @@ _ON_CPUS = {
     # Under a mask, Intel's compiler makes a call of OpenCL's own function.
     "fma.f32": "__builtin_fmaf({0}, {1}, {2})",
     "fma.f64": "__builtin_fma({0}, {1}, {2})",
+    "and.b": "{0} && {1}",  # So a loop's exit that all threads share is not masked.
     "loose add": "loose_add_{T}({0}, {1})",
     "loose sub": "loose_add_{T}({0}, -{1})",
     "loose fma": "loose_fma_{T}({0}, {1}, {2})",
@@ -240,6 +241,8 @@ def dialect_of(target: Target) -> Dialect:
         spellings |= _ON_CPUS
     if target.reorders_sums:
         spellings["keep order"] = "#pragma clang loop vectorize(disable)"
+    if target.hoists_addresses:
+        spellings["thread_idx"] = "({T})fresh_id{n}()"
     if target.has_float64 and not target.has_exact_division:
         spellings |= _EXACT_BY_FLOAT64
     real = "as_double" if target.has_float64 else "as_ulong"

@@ -32,6 +32,8 @@ def emit(program: ir.Program, target: Target) -> Source:
     has_warps = any(value.op in ir.WARP for value in ir.operations([program.root]))
     if not has_warps or program.block[0] % ir.WARP_SIZE:  # No rule says how other rows pack.
         target = target._replace(sub_groups="")
+    if program is not plain or not _has_barrier_in_loop(program):
+        target = target._replace(hoists_addresses=False)
     printer = _Printer(program, target, derived)
     printed = printer.function()
     options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.has_exact_division]
@@ -46,6 +48,11 @@ def emit(program: ir.Program, target: Target) -> Source:
         printed.sites,
         bool(target.sub_groups),
     )
+
+
+def _has_barrier_in_loop(program: ir.Program) -> bool:
+    loops = (statement for statement in ir.walk([program.root]) if isinstance(statement, ir.Loop))
+    return any(value.op == "barrier" for value in ir.operations(loops))
 
 
 def _preamble(printer: _Printer, target: Target) -> str:
@@ -125,6 +132,12 @@ class _Printer(LockstepPrinter):
             code.add(f"{code.spell('prepare warps', ir.void)};", span)
         if "barrier_count" in self.ops or self.has_block_votes:
             code.add(f"{code.spell('prepare votes', ir.void)};", span)
+
+    def pure(self, value: ir.Value, user: ir.Statement | None) -> None:
+        if value.op == "thread_idx" and self._target.hoists_addresses:
+            self.code.texts[value] = self.expression(value, self.code.held(value))
+        else:
+            super().pure(value, user)
 
     def _declare(self, param: ir.Value, word: int, scalars: dict[str, Parameter]) -> None:
         declaration, compute = self.parameter(param), self._derived.get(param)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import operator
+from functools import cached_property
 from threading import current_thread
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from treadle.backends import watching
 from treadle.backends.code import Executable
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import Submit
 from treadle.backends.opencl import arguments, building, driver, emitter
 from treadle.backends.opencl.driver import cl
+from treadle.backends.opencl.foresight import Foresight, Outcomes, without_tests
 from treadle.backends.opencl.function import Config, OpenCLFunction
 from treadle.backends.opencl.mailbox import Reader
 from treadle.backends.opencl.source import Target
@@ -25,10 +29,15 @@ STACK_BYTES = 4 << 20
 """A CPU's driver keeps a whole block's local arrays on one thread's stack, and does not check."""
 BRIEF_THREADS = 1 << 24
 """So many threads of a kernel with no loop end soon enough that Ctrl-C can wait for them."""
+LARGE_THREADS = 1 << 17
+"""On a CPU, a launch of so many threads is worth a build without the tests that it settles."""
+MAX_LEAN_BUILDS = 3
 
 
 class OpenCLExecutable(OpenCLFunction, Executable):
     def __init__(self, program: ir.Program, device: OpenCLDevice) -> None:
+        self._ir = program
+        self._lean_builds: dict[Outcomes, OpenCLExecutable] = {}
         self._local_bytes = ir.static_bytes(program, "local")
         self.has_loops = any(isinstance(s, ir.Loop) for s in ir.walk([program.root]))
         self._build(program, device, device.target)
@@ -61,6 +70,38 @@ class OpenCLExecutable(OpenCLFunction, Executable):
         return super().configure(geometry)
 
     def submitter(self, queue: OpenCLQueue, config: Config) -> Submit:
+        threads, block = math.prod(config.global_size), config.local_size
+        is_large = threads >= LARGE_THREADS and math.prod(block) > 1
+        if self.device.target.is_gpu or not (is_large and self._foresight.tests):
+            return self._plain_submitter(queue, config)
+        grid = tuple(map(operator.floordiv, config.global_size, block))
+        foresight, recent = self._foresight, cast(Any, (None, None))
+
+        def submit(values: tuple[Any, ...]) -> None:
+            nonlocal recent
+            words = arguments.words_of(values)
+            inputs, (last_inputs, chosen) = [words[n] for n in foresight.inputs], recent
+            if inputs != last_inputs:
+                build = self._leanest_build(foresight.outcomes(inputs, grid))
+                recent = inputs, (chosen := build._plain_submitter(queue, config))
+            chosen(values)
+
+        return submit
+
+    @cached_property
+    def _foresight(self) -> Foresight:
+        return Foresight(self._ir)
+
+    def _leanest_build(self, outcomes: Outcomes) -> OpenCLExecutable:
+        builds = self._lean_builds
+        if outcomes and outcomes not in builds and len(builds) < MAX_LEAN_BUILDS:
+            span = self._ir.root.span
+            with watching.compiling(self._ir.name, span.file if span else ""):
+                builds[outcomes] = OpenCLExecutable(without_tests(self._ir, outcomes), self.device)
+        fitting = [assumed for assumed in builds.copy() if assumed <= outcomes]
+        return builds[max(fitting, key=len)] if fitting else self
+
+    def _plain_submitter(self, queue: OpenCLQueue, config: Config) -> Submit:
         device, kernel, has_mailbox = self.device, self.kernel, self._has_mailbox
         global_size, local_size, shared_bytes = config
         is_brief = not self.has_loops and math.prod(global_size) <= BRIEF_THREADS

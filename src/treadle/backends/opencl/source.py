@@ -37,6 +37,9 @@ class Target(NamedTuple):
     """Whether its optimiser breaks resumable kernels, as PoCL 3.1's does and 7.1's does not."""
     reorders_sums: bool = False
     """Whether it vectorises a loop's float sum unasked, as Intel's CPU runtime does."""
+    hoists_addresses: bool = False
+    """Whether it takes each address out of a loop with barriers, and then keeps a copy of it for
+    every thread, as PoCL 3.1 does."""
     newer_standard: str = "CL2.0"
     """The OpenCL C that has Khronos's sub-groups. A device of OpenCL 3.0 need not know 2.0."""
 

@@ -110,6 +110,11 @@ INLINE u32 rank(void) {
   return (u32)(get_local_id(0) + BLOCK_X * (get_local_id(1) + BLOCK_Y * get_local_id(2)));
 }
 
+// fresh_id0 fresh_id1 fresh_id2: a compiler moves no call of a weak function out of its loop.
+__attribute__((weak)) i64 fresh_id0(void) { return get_local_id(0); }
+__attribute__((weak)) i64 fresh_id1(void) { return get_local_id(1); }
+__attribute__((weak)) i64 fresh_id2(void) { return get_local_id(2); }
+
 // THREADS
 #define THREADS (BLOCK_X * BLOCK_Y * BLOCK_Z)
 

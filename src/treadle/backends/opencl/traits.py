@@ -41,6 +41,7 @@ def target_of(device: Any) -> Target:
     has_khr = {"cl_khr_subgroups", "cl_khr_subgroup_shuffle"} <= extensions
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     is_intel = has_intel and WARP_SIZE in intel_sub_group_sizes(device)
+    is_old_pocl = device.platform.name == _POCL and version_in(device.driver_version) < (7, 0)
     return Target(
         name=device.name.strip(),
         is_gpu=type_of(device) != "cpu",
@@ -49,8 +50,9 @@ def target_of(device: Any) -> Target:
         has_exact_division=bool(device.single_fp_config & exact),
         max_parameter_bytes=device.max_parameter_size,
         sub_groups="intel" if is_intel else "khr" if has_khr else "",
-        loses_rounds=device.platform.name == _POCL and version_in(device.driver_version) < (7, 0),
+        loses_rounds=is_old_pocl,
         reorders_sums=device.platform.name == _INTEL and type_of(device) == "cpu",
+        hoists_addresses=is_old_pocl and type_of(device) == "cpu",
         newer_standard="CL3.0" if version_in(device.version) >= (3, 0) else "CL2.0",
     )
 
