@@ -139,7 +139,7 @@ def test_lines_of_several_launches_come_in_order(capsys):
 def test_lines_that_a_gpu_cannot_hold_are_missed_aloud(device, capsys, monkeypatch):
     if device.backend != "cuda":
         pytest.skip("the CPU writes lines as they come")
-    monkeypatch.setattr("treadle.backends.cuda.mailbox.LOG_BYTES", 4096)
+    monkeypatch.setattr("treadle.backends.cuda.mailbox.LOG_WORDS", 512)
     count, stream = td.jit(lambda: print(td.grid(1))), td.stream()
     count[4, 64, stream]()
     with pytest.warns(RuntimeWarning, match="lines were lost"):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable
-from functools import partial
 from types import FunctionType
 from typing import Any, TypeAlias, cast
 
@@ -21,7 +20,7 @@ from treadle.backends.strides import (
     broadcast,
     distinct,
     field_pairs,
-    packed_like,
+    packed_on_device,
     walk,
     walk_bytes,
 )
@@ -45,12 +44,11 @@ def copy(queue: Queue, target: View, source: View, shortcut: Shortcut) -> None:
     """Do what `Queue.copy` promises."""
     if not target.size:
         return
-    new = partial(packed_like, allocate=partial(queue.device.memory.allocate, queue=queue))
     source = broadcast(source, target.shape)
     is_plain = target.dtype == source.dtype
     if np.may_share_memory(target, source) or not (is_plain or source.flags.aligned):
         items = distinct(source)
-        staged = new(items, items.dtype)
+        staged = packed_on_device(queue, items)
         _move(queue, walk_bytes(staged, items), shortcut)
         source = broadcast(staged, target.shape)
     if is_plain:
@@ -59,7 +57,7 @@ def copy(queue: Queue, target: View, source: View, shortcut: Shortcut) -> None:
         for pair in field_pairs(target, source):
             copy(queue, *pair, shortcut)
     elif not target.flags.aligned:
-        staged = new(target, target.dtype)
+        staged = packed_on_device(queue, target)
         copy(queue, staged, source, shortcut)
         copy(queue, target, staged, shortcut)
     else:

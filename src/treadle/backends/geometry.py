@@ -101,3 +101,8 @@ def check_shared_bytes(size: int, limits: Limits) -> None:
     if size > limits.max_shared_bytes:
         limit = limits.max_shared_bytes
         raise LaunchError(f"{size} bytes of shared memory are over the limit of {limit}")
+
+
+def check_priority(priority: int, allowed: range) -> None:
+    if priority not in allowed:
+        raise LaunchError(f"priority must be from {allowed[0]} to {allowed[-1]}, not {priority}")

@@ -86,9 +86,8 @@ class Ledger:
 
     def release(self, hold: Hold) -> None:
         """End a hold, which may be that of another process, even of one that has ended."""
-        if (row := self._row(hold.entry))[0] in (hold.entry.serial, 0) and row[
-            hold.cell
-        ] == hold.pid:
+        row = self._row(hold.entry)
+        if row[0] in (hold.entry.serial, 0) and row[hold.cell] == hold.pid:
             row[hold.cell] = 0
 
     def _row(self, entry: Entry) -> HostArray:

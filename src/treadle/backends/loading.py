@@ -16,7 +16,7 @@ class ParamInfo(NamedTuple):
 
 
 class Entry(Function):
-    """A kernel of a library. `Queue.launch` takes its arguments as `bytes` of the right sizes."""
+    """A kernel of a library. Its `Submit` takes its arguments as `bytes` of the right sizes."""
 
     handle: int
     parameters: tuple[ParamInfo, ...]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.backends.interface import View
-from treadle.backends.memory import address_of
+from treadle.backends.interface import HostArray, Queue, View
+from treadle.backends.memory import Opaque, address_of
+from treadle.compiler.types import has_gaps
 
 
 class Loop(NamedTuple):
@@ -80,6 +82,30 @@ def packed_like(model: View, dtype: np.dtype[Any], allocate: Callable[[int], Vie
         size *= model.shape[axis]
     memory = allocate(size)
     return type(memory)(model.shape, dtype, memory, offset, strides)
+
+
+def packed_on_host(model: View, dtype: np.dtype[Any]) -> HostArray:
+    return packed_like(model, dtype, partial(np.empty, dtype=np.uint8))
+
+
+def packed_on_device(queue: Queue, model: View) -> View:
+    return packed_like(model, model.dtype, partial(queue.device.memory.allocate, queue=queue))
+
+
+def placed_like(array: HostArray, memory: View, low: int) -> View:
+    """A device's view of a host array, given that of its bytes from the address `low`."""
+    view = Opaque(array.shape, array.dtype, memory, address_of(array) - low, array.strides)
+    view.flags.writeable = array.flags.writeable
+    return view
+
+
+def gapless_pairs(target: View, source: View) -> Iterator[tuple[View, View]]:
+    """The parts of a copy that leaves the gaps in the target's records alone."""
+    if has_gaps(target.dtype):
+        for pair in field_pairs(target, broadcast(source, target.shape)):
+            yield from gapless_pairs(*pair)
+    else:
+        yield target, source
 
 
 def field_pairs(target: View, source: View) -> list[tuple[View, View]]:

@@ -7,7 +7,6 @@ so it is treated as the device's own.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,8 +20,9 @@ from treadle.backends.strides import (
     Walk,
     broadcast,
     distinct,
-    field_pairs,
-    packed_like,
+    gapless_pairs,
+    packed_on_device,
+    packed_on_host,
     walk_bytes,
 )
 from treadle.compiler.types import has_gaps
@@ -39,8 +39,6 @@ _FILLS = {
     2: (cu.cuMemsetD16Async, cu.cuMemsetD2D16Async),
     4: (cu.cuMemsetD32Async, cu.cuMemsetD2D32Async),
 }
-
-_on_host = partial(packed_like, allocate=partial(np.empty, dtype=np.uint8))
 
 
 def copy(queue: CudaQueue, target: View, source: View) -> None:
@@ -67,10 +65,10 @@ def upload(queue: CudaQueue, target: View, source: HostArray) -> bool:
     if target.nbytes <= _SMALL:
         items = source
     corner: Any = (*map(slice, items.shape), ...)
-    packed = _on_host(target[corner], target.dtype)
+    packed = packed_on_host(target[corner], target.dtype)
     np.copyto(packed, items, casting="unsafe")
     if not _copy_directly(queue, target, packed):
-        staged = _on_device(queue, packed)
+        staged = packed_on_device(queue, packed)
         _copy_rows(queue, walk_bytes(staged, packed))
         copy(queue, target, staged)
     return False
@@ -81,15 +79,16 @@ def download(queue: CudaQueue, target: HostArray, source: View) -> None:
     if not target.size:
         return
     if (view := queue.device.memory.mapped(target)) is not None:
-        _copy_fields(queue, view, broadcast(source, view.shape))
+        for pair in gapless_pairs(view, broadcast(source, view.shape)):
+            copy(queue, *pair)
         return
     is_whole = _is_pageable(queue, target) and not has_gaps(target.dtype)
     if is_whole and _copy_directly(queue, target, source):
         return
     items = distinct(source)
-    packed = _on_host(items, items.dtype)
+    packed = packed_on_host(items, items.dtype)
     if not _copy_directly(queue, packed, items):
-        staged = _on_device(queue, items)
+        staged = packed_on_device(queue, items)
         copy(queue, staged, items)
         _copy_rows(queue, walk_bytes(packed, staged))
     _call(queue, cu.cuStreamSynchronize)
@@ -104,33 +103,16 @@ def copy_from_peer(queue: CudaQueue, target: View, reader: CudaQueue, source: Vi
     if not items.flags.c_contiguous:
         copy(reader, packed := _in_rows(reader, items), items)
         items = packed
-    is_plain = target.flags.c_contiguous and (target.shape, target.dtype) == (
-        items.shape,
-        items.dtype,
-    )
+    is_alike = (target.shape, target.dtype) == (items.shape, items.dtype)
+    is_plain = is_alike and target.flags.c_contiguous
     landing = target if is_plain else _in_rows(queue, items)
     queue.wait_for(reader.record())
-    to, origin = queue.device.context.handle, reader.device.context.handle
-    _call(
-        queue,
-        cu.cuMemcpyPeerAsync,
-        address_of(landing),
-        to,
-        address_of(items),
-        origin,
-        items.nbytes,
-    )
+    to = address_of(landing), queue.device.context.handle
+    origin = address_of(items), reader.device.context.handle
+    _call(queue, cu.cuMemcpyPeerAsync, *to, *origin, items.nbytes)
     reader.wait_for(queue.record())  # Its memory is freed behind its own device's work.
     if not is_plain:
         copy(queue, target, landing)
-
-
-def _copy_fields(queue: CudaQueue, target: View, source: View) -> None:
-    if has_gaps(target.dtype):
-        for pair in field_pairs(target, source):
-            _copy_fields(queue, *pair)
-    else:
-        copy(queue, target, source)
 
 
 def _copy_directly(queue: CudaQueue, target: View, source: View) -> bool:
@@ -194,10 +176,6 @@ def _is_pageable(queue: CudaQueue, array: HostArray) -> bool:
     """False for an array that is pinned in part, which the driver refuses to copy."""
     low, high = byte_bounds(array)
     return not any(map(queue.device.memory.is_known, (low, high - 1)))
-
-
-def _on_device(queue: CudaQueue, model: View) -> View:
-    return packed_like(model, model.dtype, partial(queue.device.memory.allocate, queue=queue))
 
 
 def _in_rows(queue: CudaQueue, model: View) -> View:

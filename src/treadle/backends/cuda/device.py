@@ -18,6 +18,7 @@ from treadle.backends.cuda.driver import Context, check, cu
 from treadle.backends.cuda.memory import CudaMemory
 from treadle.backends.cuda.queue import BorrowedQueue, CudaMarker, CudaQueue
 from treadle.backends.interface import (
+    CUDA,
     DEFAULT_HANDLE,
     EXIT_SECONDS,
     PER_THREAD_HANDLE,
@@ -42,7 +43,6 @@ if TYPE_CHECKING:
     from treadle.backends.tensor_maps import Tiling
     from treadle.compiler import ir
 
-DLPACK_CUDA = 2
 KEPT_QUEUES = 16
 """With more busy queues than this, a new one first looks for those that have become idle."""
 KEPT_BORROWED = 32
@@ -64,7 +64,7 @@ class CudaDevice(BackendDevice):
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self.handle = check(cu.cuDeviceGet(ordinal))
-        self.dlpack_device = (DLPACK_CUDA, ordinal)
+        self.dlpack_device = (CUDA, ordinal)
         self._attributes: dict[str, int] = {}
         self.limits = self._read_limits()
         self._hardware = self._read_hardware()
@@ -153,9 +153,8 @@ class CudaDevice(BackendDevice):
 
     def attribute(self, name: str) -> int:
         if name not in self._attributes:
-            if (
-                code := getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}", None)
-            ) is None:
+            code = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}", None)
+            if code is None:
                 raise KeyError(name)
             self._attributes[name] = check(cu.cuDeviceGetAttribute(code, self.handle))
         return self._attributes[name]

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from treadle.backends.code import Executable
-from treadle.backends.cuda import compiler, lifetime
+from treadle.backends.cuda import compiler
 from treadle.backends.cuda.function import Config, CudaFunction, Module
-from treadle.backends.cuda.mailbox import Reader, Sender
+from treadle.backends.cuda.mailbox import Sender, enrol
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import Submit
-from treadle.backends.memory import Finalizer
+from treadle.backends.records import Reader
 from treadle.compiler import ir
 from treadle.compiler.types import float32
 
@@ -55,8 +55,8 @@ class CudaExecutable(CudaFunction, Executable):
         ] + ["Q"] * 3
         self.prints = any(site.op == "print" for site in source.sites)
         self.has_mailbox = source.has_mailbox
-        self.reader = reader = Reader(program.name, source.sites)
-        self._closer = Finalizer(partial(lifetime.release_later, partial(reader.close, device)))
+        self.reader = Reader(program.name, source.sites)
+        self._closer = enrol(self.reader, device)
 
     @property
     def source(self) -> str:

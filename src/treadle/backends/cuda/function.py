@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from treadle.backends.code import Attributes, Function
 from treadle.backends.cuda import lifetime, toolkit
 from treadle.backends.cuda.driver import Context, check, cu, error_of
-from treadle.backends.geometry import Dims, Geometry
+from treadle.backends.geometry import Dims, Geometry, check_priority
 from treadle.errors import CUDAError, LaunchError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -249,10 +249,7 @@ class CudaFunction(Function):
                 getattr(cu.CUclusterSchedulingPolicy, f"CU_CLUSTER_SCHEDULING_POLICY_{value}")
             )
         if name == "priority":
-            with self.device.context:
-                last, first = check(cu.cuCtxGetStreamPriorityRange())
-            if not first <= value <= last:
-                raise LaunchError(f"priority must be from {first} to {last}, not {value}")
+            check_priority(value, self.device.priorities)
         return int(value)
 
 

@@ -10,7 +10,6 @@ import ctypes
 import itertools
 import sys
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -18,11 +17,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from treadle.backends import failures
+from treadle.backends import failures, records
 from treadle.backends.cuda import copies, lifetime
 from treadle.backends.memory import Finalizer
-from treadle.backends.records import Record, error_of, text_of
-from treadle.compiler import ir
+from treadle.backends.records import FAILURE_WORDS, LOG_WORDS, Reader
 from treadle.compiler.cache import at_fork
 
 if TYPE_CHECKING:
@@ -30,40 +28,29 @@ if TYPE_CHECKING:
     from treadle.backends.cuda.queue import CudaQueue
     from treadle.backends.interface import HostArray, Marker
 
-LOG_BYTES = 16 << 20
-_FAILURE_WORDS = 256
 _LOG_LENGTH, _FAILURE, _LOG, _LOG_CAPACITY, _STATE_WORDS = range(2, 7)
 """Where the fields of support.cuh's Mailbox are."""
 
-_kernel_numbers = itertools.count()
 _readers: weakref.WeakValueDictionary[int, Reader] = weakref.WeakValueDictionary()
 _open: set[Mailbox] = set()
 _lock = threading.RLock()
 
 
-class Reader:
-    """Knows what a kernel's records mean. It must outlive them."""
+def enrol(reader: Reader, device: CudaDevice) -> Finalizer:
+    """An owner for a kernel's reader, which stays known until the kernel's launches are done."""
+    _readers[reader.number] = reader
+    return Finalizer(partial(lifetime.release_later, partial(_retire, reader, device)))
 
-    def __init__(self, name: str, sites: list[ir.Value]) -> None:
-        self.name = name
-        self.sites = [(site.attr, site.span, [arg.type for arg in site.args]) for site in sites]
-        self.number = next(_kernel_numbers)
-        _readers[self.number] = self
 
-    def record(self, site: int, words: HostArray) -> Record:
-        report, span, types = self.sites[site]
-        return Record(report, span, types, words[: len(types)].tolist())
-
-    def close(self, device: CudaDevice) -> None:
-        """Call this when no launch of the kernel is left in a queue. It may then be dropped."""
-        collect(device)
+def _retire(reader: Reader, device: CudaDevice) -> None:
+    collect(device)  # While `reader` is still held.
 
 
 class Mailbox:
     def __init__(self, queue: CudaQueue) -> None:
         self.device = queue.device
         self.serve(queue)
-        self._failure = self._pinned_words(_FAILURE_WORDS)
+        self._failure = self._pinned_words(FAILURE_WORDS)
         self.has_failure = ctypes.c_uint64.from_buffer(self._failure.data)
         self._log: HostArray | None = None
         self.last_printer: Marker | None = None
@@ -99,7 +86,7 @@ class Mailbox:
         with _lock:
             self._write_lines()
             if self._log is None:
-                self._log = self._pinned_words(LOG_BYTES // 8)
+                self._log = self._pinned_words(LOG_WORDS)
                 self._set(queue, _LOG, [self._device_address(self._log), self._log.size])
             if self.last_printer is None:
                 self._set(queue, _LOG_LENGTH, [0])
@@ -110,32 +97,25 @@ class Mailbox:
     def empty(self) -> None:
         with _lock:
             self._write_lines()
-            if site := self.has_failure.value:
-                kernel, *position = self._failure[1:8].tolist()
-                reader = _readers[kernel]
-                record = reader.record(site - 1, self._failure[8:])
-                error = error_of(record, reader.name, tuple(position[:3]), tuple(position[3:]))
+            if self.has_failure.value:
+                error = records.read_failure(self._failure, _readers)
                 failures.post(self.author, self._queue() or self.device.default_queue, error)
                 self.has_failure.value = 0  # Last, so that another wait does not pass meanwhile.
 
     def _write_lines(self) -> None:
         if self._log is None or self.last_printer is None or not self.last_printer.is_done:
             return
-        log, lines, at = self._log, [], 0
-        while site := int(log[at]):
-            record = _readers[int(log[at + 1])].record(site - 1, log[at + 2 :])
-            lines.append(text_of(record))
-            at += 2 + len(record.words)
+        log = self._log
+        text, at = records.read_log(log, _readers)
         is_full, log[:at], log[-1] = log[-1], 0, 0
         try:
             if sys.stdout:
-                sys.stdout.write("".join(lines))
+                sys.stdout.write(text)
         finally:
             self.last_printer = None
             self._printers.clear()
         if is_full:
-            message = f"kernels printed over {LOG_BYTES >> 20} MiB between waits: lines were lost"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            records.warn_of_lost_lines()
 
     def close(self) -> None:
         self.empty()

@@ -26,6 +26,7 @@ from treadle.backends.memory import (
     bytes_at,
 )
 from treadle.backends.pooling import HOST_DEFAULTS, BlockPool
+from treadle.backends.strides import placed_like
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.device import CudaDevice
@@ -91,10 +92,7 @@ class CudaMemory(Memory):
         if self._pointer(high - 1).buffer_id != first.buffer_id:
             return None
         owner = array, _registrations.get(first.buffer_id)
-        memory = self.view_at(first.device_pointer, high - low, owner)
-        view = Opaque(array.shape, array.dtype, memory, address_of(array) - low, array.strides)
-        view.flags.writeable = array.flags.writeable
-        return view
+        return placed_like(array, self.view_at(first.device_pointer, high - low, owner), low)
 
     def can_reach(self, view: View) -> bool:
         return pools.can_reach(self._device, address_of(view))

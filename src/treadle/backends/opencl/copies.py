@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,8 +19,9 @@ from treadle.backends.strides import (
     Walk,
     broadcast,
     distinct,
-    field_pairs,
-    packed_like,
+    gapless_pairs,
+    packed_on_device,
+    packed_on_host,
     walk_bytes,
 )
 from treadle.compiler.types import has_gaps
@@ -35,8 +35,6 @@ _NARROW, _MANY = 256, 1 << 15
 """The driver's 2-D calls are slow for many narrow rows."""
 _FEW_CALLS = 16
 _PATTERNS = (1, 2, 4, 8, 16, 32, 64, 128)
-
-_on_host = partial(packed_like, allocate=partial(np.empty, dtype=np.uint8))
 
 
 def copy(queue: OpenCLQueue, target: View, source: View) -> None:
@@ -60,11 +58,8 @@ def copy(queue: OpenCLQueue, target: View, source: View) -> None:
 
 def copy_fields(queue: OpenCLQueue, target: View, source: View) -> None:
     """`copy`, but the gaps in the target's records are left alone."""
-    if has_gaps(target.dtype):
-        for pair in field_pairs(target, broadcast(source, target.shape)):
-            copy_fields(queue, *pair)
-    else:
-        copy(queue, target, source)
+    for pair in gapless_pairs(target, source):
+        copy(queue, *pair)
 
 
 def upload(queue: OpenCLQueue, target: View, source: HostArray) -> bool:
@@ -86,13 +81,13 @@ def upload(queue: OpenCLQueue, target: View, source: HostArray) -> bool:
         items = source
     corner: Any = (*map(slice, items.shape), ...)
     if items.dtype != target.dtype or not _is_one_run(target[corner], items):
-        packed = _on_host(target[corner], target.dtype)
+        packed = packed_on_host(target[corner], target.dtype)
         np.copyto(packed, items, casting="unsafe")
         items = packed
     if items.shape == target.shape and _is_one_run(target, items):
         _write(queue, walk_bytes(target, items))
     else:
-        staged = _on_device(queue, items)
+        staged = packed_on_device(queue, items)
         _write(queue, walk_bytes(staged, items))
         copy(queue, target, staged)
     return False
@@ -113,7 +108,7 @@ def download(queue: OpenCLQueue, target: HostArray, source: View) -> None:
     items = distinct(source)
     low, high = byte_bounds(items)
     if high - low > max(_SMALL, 2 * items.nbytes):
-        copy(queue, staged := _on_device(queue, items), items)
+        copy(queue, staged := packed_on_device(queue, items), items)
         items, (low, high) = staged, byte_bounds(staged)
     _read(queue, span := np.empty(high - low, np.uint8), low)
     offset = address_of(items) - low
@@ -129,10 +124,6 @@ def _is_out_of_reach(queue: OpenCLQueue, view: View) -> bool:
 def _is_one_run(target: View, source: View) -> bool:
     is_usual = target.flags.c_contiguous and source.flags.c_contiguous
     return is_usual or len(walk_bytes(target, source).loops) == 1
-
-
-def _on_device(queue: OpenCLQueue, model: View) -> View:
-    return packed_like(model, model.dtype, partial(queue.device.memory.allocate, queue=queue))
 
 
 def _locate(queue: OpenCLQueue, address: int) -> tuple[Any, int]:

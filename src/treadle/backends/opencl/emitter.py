@@ -7,7 +7,8 @@ from treadle.backends.c.subscripts import use_subscripts
 from treadle.backends.opencl.dialect import dialect_of
 from treadle.backends.opencl.limits import Compute, check_supported, leave_float64_to_host
 from treadle.backends.opencl.narrowing import narrow_choices
-from treadle.backends.opencl.source import LOG_WORDS, Parameter, Source, Target
+from treadle.backends.opencl.source import Parameter, Source, Target
+from treadle.backends.records import LOG_WORDS
 from treadle.compiler import ir
 from treadle.compiler.passes.copying import copied
 from treadle.compiler.passes.resumable import resumable_if_needed

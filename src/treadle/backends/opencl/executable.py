@@ -16,8 +16,8 @@ from treadle.backends.opencl import arguments, building, driver, emitter
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.foresight import Foresight, Outcomes, without_tests
 from treadle.backends.opencl.function import Config, OpenCLFunction
-from treadle.backends.opencl.mailbox import Reader
 from treadle.backends.opencl.source import Target
+from treadle.backends.records import Reader
 from treadle.compiler import ir
 from treadle.errors import LaunchError, UnsupportedError
 
@@ -104,6 +104,8 @@ class OpenCLExecutable(OpenCLFunction, Executable):
     def _plain_submitter(self, queue: OpenCLQueue, config: Config) -> Submit:
         device, kernel, has_mailbox = self.device, self.kernel, self._has_mailbox
         global_size, local_size, shared_bytes = config
+        while len(global_size) > 1 and global_size[-1] == 1:  # Each axis adds to a launch's cost.
+            global_size, local_size = global_size[:-1], local_size[:-1]
         is_brief = not self.has_loops and math.prod(global_size) <= BRIEF_THREADS
         lock, launch, mailboxes = driver.lock, cl.enqueue_nd_range_kernel, queue.mailboxes
 

@@ -7,7 +7,7 @@ import operator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.backends.code import Attributes, Function
-from treadle.backends.geometry import Geometry
+from treadle.backends.geometry import Geometry, check_priority
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.source import NO_COOPERATION
 from treadle.errors import LaunchError, UnsupportedError
@@ -74,9 +74,7 @@ class OpenCLFunction(Function):
                 f"{shared + geometry.shared_bytes} bytes of shared memory, of which the built "
                 f"kernel takes {shared}, are over the limit of {limit}"
             )
-        priorities = self.device.priorities
-        if (priority := dict(geometry.hints).get("priority", 0)) not in priorities:
-            raise LaunchError(f"priority must be from {priorities[0]} to 0, not {priority}")
+        check_priority(dict(geometry.hints).get("priority", 0), self.device.priorities)
         size = tuple(map(operator.mul, geometry.grid, geometry.block))
         return Config(size, geometry.block, geometry.shared_bytes)
 

@@ -10,22 +10,21 @@ from __future__ import annotations
 import itertools
 import sys
 import threading
-import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from treadle.backends import records
 from treadle.backends.interface import HostArray
 from treadle.backends.opencl import driver
 from treadle.backends.opencl.driver import cl
-from treadle.backends.opencl.source import LOG_WORDS, MAILBOX_BYTES
-from treadle.backends.records import Record, error_of, text_of
+from treadle.backends.opencl.source import MAILBOX_BYTES
+from treadle.backends.records import LOG_WORDS, Reader
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
     from treadle.backends.opencl.queue import OpenCLQueue
-    from treadle.compiler import ir
 
 KEPT = 8
 """So many emptied mailboxes wait to be used again."""
@@ -36,21 +35,7 @@ MAX_READERS = 256
 """A mailbox that has served so many kernels is emptied by the next wait, to let go of them."""
 
 _EMPTY = memoryview(bytes(16)).cast("I")
-_kernel_numbers = itertools.count()
 _openings = itertools.count()
-
-
-class Reader:
-    """Knows what a kernel's records mean."""
-
-    def __init__(self, name: str, sites: list[ir.Value]) -> None:
-        self.name = name
-        self.sites = [(site.attr, site.span, [arg.type for arg in site.args]) for site in sites]
-        self.number = next(_kernel_numbers)
-
-    def record(self, site: int, words: HostArray) -> Record:
-        report, span, types = self.sites[site]
-        return Record(report, span, types, words[: len(types)].tolist())
 
 
 class Mailbox:
@@ -152,10 +137,7 @@ class Mailboxes:
             cl.enqueue_copy(self._cl_queue, mailbox.words, mailbox.buffer)
         has_failed, _, logged, is_full = mailbox.header
         if has_failed:
-            site, kernel, *position = mailbox.words[2:10].tolist()
-            reader = mailbox.readers[kernel]
-            record = reader.record(site - 1, mailbox.words[10:])
-            error = error_of(record, reader.name, tuple(position[:3]), tuple(position[3:]))
+            error = records.read_failure(mailbox.words[2:], mailbox.readers)
             mailbox.queue.post(mailbox.author, error)
         text = self._take_lines(mailbox, min(logged, LOG_WORDS)) if logged else ""
         if any(mailbox.header):
@@ -170,15 +152,10 @@ class Mailboxes:
         if text and sys.stdout:
             sys.stdout.write(text)
         if is_full:
-            message = f"kernels printed over {LOG_WORDS >> 17} MiB between waits: lines were lost"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            records.warn_of_lost_lines()
 
     def _take_lines(self, mailbox: Mailbox, count: int) -> str:
-        log, lines, at = np.empty(count, np.uint64), [], 0
+        log = np.empty(count, np.uint64)
         cl.enqueue_copy(self._cl_queue, log, mailbox.log)
         cl.enqueue_copy(self._cl_queue, mailbox.log, np.zeros_like(log))
-        while at < count and (site := int(log[at])):
-            record = mailbox.readers[int(log[at + 1])].record(site - 1, log[at + 2 :])
-            lines.append(text_of(record))
-            at += 2 + len(record.words)
-        return "".join(lines)
+        return records.read_log(log, mailbox.readers)[0]

@@ -30,6 +30,7 @@ from treadle.backends.opencl.addresses import MADE_UP, MAX_BYTES, AddressSpace, 
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.pools import DevicePool
 from treadle.backends.pooling import HOST_DEFAULTS, Block, BlockPool
+from treadle.backends.strides import placed_like
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
@@ -78,7 +79,7 @@ class OpenCLMemory(Memory):
         if not (region := self.addresses.find(low)) or high > region.end:
             return None
         owner = array, self._pins.get(region.start)
-        return _view_like(array, self.view_at(low, high - low, owner), low)
+        return placed_like(array, self.view_at(low, high - low, owner), low)
 
     def view_at(self, address: int, size: int, owner: object) -> View:
         keeper = Finalizer(partial(self._device.releases.keep, owner))
@@ -164,9 +165,3 @@ class OpenCLMemory(Memory):
         region = Region(low, high, "pinned", buffer, origin)
         self._pins[low] = _kept_by_views = self.addresses.add_host(region, array)
         return cast(View, self.mapped(array))
-
-
-def _view_like(array: HostArray, memory: View, low: int) -> View:
-    view = Opaque(array.shape, array.dtype, memory, address_of(array) - low, array.strides)
-    view.flags.writeable = array.flags.writeable
-    return view

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from treadle.backends.records import FAILURE_WORDS
 from treadle.compiler import ir
 
-FAILURE_WORDS = 256
-"""The uint64 of a mailbox's record: site + 1, kernel, block (3), thread (3), then the operands."""
 MAILBOX_BYTES = 16 + 8 * FAILURE_WORDS
-"""Four uint32 come first: whether the record is taken, the number of the latest launch that
+"""Four uint32 precede a failure: whether one is there, the number of the latest launch that
 failed, the words in the log, and whether lines did not fit. A new mailbox is all zeros."""
-LOG_WORDS = 2 << 20
-"""The uint64 of a log, which starts as zeros. A line is its site + 1, kernel and operands."""
 NO_COOPERATION = (
     "OpenCL has no cooperative launches or grid barriers, since its work-groups cannot wait for "
     "each other: split the kernel in two"
