@@ -11,13 +11,15 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from importlib import _bootstrap
+from importlib import _bootstrap, import_module
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from treadle.compiler.cache import at_fork, compile_lock
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_signal = import_module("_signal")  # `signal` without the microseconds that its enums cost.
 
 _RECURSION_ALLOWANCE = 10_000
 """The compiler recurses on the nesting of a kernel, some frames to a level."""
@@ -49,17 +51,15 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def call(*args: P.args, **keywords: P.kwargs) -> T:
-        import signal
-
-        handler = signal.getsignal(signal.SIGINT)
+        handler = _signal.getsignal(_signal.SIGINT)
         if threading.get_ident() != threading.main_thread().ident or not callable(handler):
             return function(*args, **keywords)
         arrivals = []
         try:
-            signal.signal(signal.SIGINT, lambda *arrival: arrivals.append(arrival))
+            _signal.signal(_signal.SIGINT, lambda *arrival: arrivals.append(arrival))
             return function(*args, **keywords)
         finally:
-            signal.signal(signal.SIGINT, handler)
+            _signal.signal(_signal.SIGINT, handler)
             if arrivals:
                 handler(*arrivals[0])
 

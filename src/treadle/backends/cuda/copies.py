@@ -6,13 +6,12 @@ so it is treated as the device's own.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from treadle.backends.cuda.driver import check, cu
+from treadle.backends.cuda.driver import cu
 from treadle.backends.interface import HostArray, View
 from treadle.backends.memory import address_of
 from treadle.backends.strides import (
@@ -91,7 +90,7 @@ def download(queue: CudaQueue, target: HostArray, source: View) -> None:
         staged = packed_on_device(queue, items)
         copy(queue, staged, items)
         _copy_rows(queue, walk_bytes(packed, staged))
-    _call(queue, cu.cuStreamSynchronize)
+    queue.enqueue(cu.cuStreamSynchronize)
     np.copyto(target, packed, casting="unsafe")
 
 
@@ -109,7 +108,7 @@ def copy_from_peer(queue: CudaQueue, target: View, reader: CudaQueue, source: Vi
     queue.wait_for(reader.record())
     to = address_of(landing), queue.device.context.handle
     origin = address_of(items), reader.device.context.handle
-    _call(queue, cu.cuMemcpyPeerAsync, *to, *origin, items.nbytes)
+    queue.enqueue(cu.cuMemcpyPeerAsync, *to, *origin, items.nbytes)
     reader.wait_for(queue.record())  # Its memory is freed behind its own device's work.
     if not is_plain:
         copy(queue, target, landing)
@@ -122,7 +121,7 @@ def _copy_directly(queue: CudaQueue, target: View, source: View) -> bool:
     if not target.size:
         return True
     if target.flags.c_contiguous and source.flags.c_contiguous:
-        _call(queue, cu.cuMemcpyAsync, address_of(target), address_of(source), target.nbytes)
+        queue.enqueue(cu.cuMemcpyAsync, address_of(target), address_of(source), target.nbytes)
         return True
     return _copy_rows(queue, walk_bytes(target, broadcast(source, target.shape)))
 
@@ -130,7 +129,7 @@ def _copy_directly(queue: CudaQueue, target: View, source: View) -> bool:
 def _copy_rows(queue: CudaQueue, plan: Walk) -> bool:
     run, *outer = plan.loops
     if not outer:
-        _call(queue, cu.cuMemcpyAsync, plan.target, plan.source, run.length)
+        queue.enqueue(cu.cuMemcpyAsync, plan.target, plan.source, run.length)
         return True
     if not _is_matrix(queue, run, outer):
         return False
@@ -141,7 +140,7 @@ def _copy_rows(queue: CudaQueue, plan: Walk) -> bool:
     block.Height, block.dstPitch, block.srcPitch = outer[0]
     block.dstHeight = block.srcHeight = outer[0].length
     block.WidthInBytes, block.Depth = run.length, 1
-    _call(queue, cu.cuMemcpy3DAsync, block)
+    queue.enqueue(cu.cuMemcpy3DAsync, block)
     return True
 
 
@@ -154,9 +153,9 @@ def _fill(queue: CudaQueue, target: View, item: bytes) -> bool:
     fill_run, fill_rows = _FILLS[size]
     word, width = int.from_bytes(item[:size], "little"), run.length // size
     if not outer:
-        _call(queue, fill_run, address, word, width)
+        queue.enqueue(fill_run, address, word, width)
     elif _is_matrix(queue, run, outer) and outer[0].target_step % size == 0:
-        _call(queue, fill_rows, address, outer[0].target_step, word, width, outer[0].length)
+        queue.enqueue(fill_rows, address, outer[0].target_step, word, width, outer[0].length)
     else:
         return False
     return True
@@ -180,9 +179,3 @@ def _is_pageable(queue: CudaQueue, array: HostArray) -> bool:
 
 def _in_rows(queue: CudaQueue, model: View) -> View:
     return queue.device.memory.allocate(model.nbytes, queue).view(model.dtype).reshape(model.shape)
-
-
-def _call(queue: CudaQueue, function: Callable[..., Any], *arguments: object) -> None:
-    with queue.device.context:
-        check(function(*arguments, queue.handle))
-    queue.note_work()

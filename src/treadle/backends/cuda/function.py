@@ -175,12 +175,14 @@ class CudaFunction(Function):
         def start(table: Any) -> None:
             # Asking for the current context would add a third to the cost. If another library has
             # switched it since the last launch, the driver refuses the function and queues nothing.
-            if _thread.context is not context or call(packed, pointer, table, None):
-                self._look_at_context()
-                with context:
-                    check((call(config.pack(queue.handle), pointer, table, None),))
-            queue.newest = object()
-            keep(queue)
+            try:
+                if _thread.context is not context or call(packed, pointer, table, None):
+                    self._look_at_context()
+                    with context:
+                        check((call(config.pack(queue.handle), pointer, table, None),))
+            finally:  # As in `CudaQueue.enqueue`.
+                queue.newest = object()
+                keep(queue)
 
         return start
 

@@ -131,9 +131,7 @@ class CudaRegistration(Registration):
             f"{view_side}Height": height,
         }.items():
             setattr(block, field, value)
-        with self._device.context:
-            check(cu.cuMemcpy3DAsync(block, queue.handle))
-        queue.note_work()
+        queue.enqueue(cu.cuMemcpy3DAsync, block)
 
 
 def _dtype(array_format: Any) -> np.dtype[Any]:

@@ -63,9 +63,7 @@ class CudaReplay(Replay):
             self._start(queue)
 
     def upload(self, queue: Any) -> None:
-        with self.device.context:
-            check(cu.cuGraphUpload(self.handle, queue.handle))
-        queue.note_work()
+        queue.enqueue(cu.cuGraphUpload, self.handle)
 
     def update(self, plan: Plan) -> None:
         with self.device.context:
@@ -77,9 +75,7 @@ class CudaReplay(Replay):
             callbacks.collect()
         for callback in self._assembly.callbacks:
             callback.expect()
-        with self.device.context:
-            check(cu.cuGraphLaunch(self.handle, queue.handle))
-        queue.note_work()
+        queue.enqueue(cu.cuGraphLaunch, self.handle)
 
     def _instantiate(self, plan: Plan) -> None:
         with self.device.context:

@@ -22,6 +22,7 @@ from treadle.backends.cuda import copies, lifetime
 from treadle.backends.memory import Finalizer
 from treadle.backends.records import FAILURE_WORDS, LOG_WORDS, Reader
 from treadle.compiler.cache import at_fork
+from treadle.compiler.interruptions import uninterrupted
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.device import CudaDevice
@@ -94,6 +95,7 @@ class Mailbox:
             self._printers.update(readers)
             self.last_printer = queue.record()
 
+    @uninterrupted
     def empty(self) -> None:
         with _lock:
             self._write_lines()

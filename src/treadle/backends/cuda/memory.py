@@ -68,9 +68,7 @@ class CudaMemory(Memory):
         watching.timed(queue, watching.FILL, self._clear)(fresh, queue)
 
     def _clear(self, fresh: View, queue: Any) -> None:
-        with self._device.context:
-            check(cu.cuMemsetD8Async(address_of(fresh), 0, fresh.size, queue.handle))
-        queue.note_work()
+        queue.enqueue(cu.cuMemsetD8Async, address_of(fresh), 0, fresh.size)
 
     @contextmanager
     def pin(self, array: HostArray) -> Iterator[View]:

@@ -58,9 +58,7 @@ class CudaPaging(Paging):
             return
         starts = [cu.CUdeviceptr(span.start) for span in spans]
         sizes = list(map(len, spans))
-        with self._device.context:
-            check(cu.cuMemDiscardBatchAsync(starts, sizes, len(spans), 0, queue.handle))
-        queue.note_work()
+        queue.enqueue(cu.cuMemDiscardBatchAsync, starts, sizes, len(spans), 0)
 
     def advise(
         self, pages: View, advice: Advice, is_on: bool, location: Location | None = None

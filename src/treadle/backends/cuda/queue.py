@@ -93,6 +93,14 @@ class CudaQueue(DriverQueue):
         self.newest = object()
         self.keep(self)
 
+    def enqueue(self, function: Callable[..., Any], *arguments: object) -> None:
+        """Call a function of the driver's whose last argument is the stream."""
+        try:
+            with self.device.context:
+                check(function(*arguments, self.handle))
+        finally:  # After Ctrl-C too, or memory would be freed under the work.
+            self.note_work()
+
     def copy(self, target: View, source: View) -> None:
         watching.timed(self, watching.ON_DEVICE, copies.copy)(self, target, source)
 

@@ -127,6 +127,11 @@ class OpenCLExecutable(OpenCLFunction, Executable):
                     cl_queue.flush()
                 except cl.Error as error:
                     raise driver.error_of(error) from None
+                except KeyboardInterrupt:  # The launch may be queued, and its event lost.
+                    event = queue.enqueue(cl.enqueue_marker)
+                    if mailbox is not None:
+                        mailbox.last = event
+                    raise
 
         return submit
 

@@ -21,6 +21,7 @@ from treadle.backends.opencl import driver
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.source import MAILBOX_BYTES
 from treadle.backends.records import LOG_WORDS, Reader
+from treadle.compiler.interruptions import uninterrupted
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
@@ -106,6 +107,7 @@ class Mailboxes:
         if len(self._in_use) > CROWD and driver.is_done(self._in_use[0].last):
             self.collect()
 
+    @uninterrupted
     def collect(self) -> None:
         """Write what finished kernels have printed, and post their errors."""
         with self._reading:

@@ -111,6 +111,9 @@ class OpenCLQueue(DriverQueue):
                 self.cl_queue.flush()
             except cl.Error as error:
                 raise driver.error_of(error) from None
+            except KeyboardInterrupt:  # The command may be queued, and its event lost.
+                self.enqueue(cl.enqueue_marker)
+                raise
         return event
 
     def end(self) -> Any:
