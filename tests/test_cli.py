@@ -78,6 +78,7 @@ def test_help_loads_no_driver_and_no_compiler(arguments):
         ("devices --watch soon", "invalid seconds value: 'soon'"),
         ("doctor --timeout inf", "at most 86400 seconds"),
         ("doctor --require metal", "invalid choice: 'metal'"),
+        ("devices --js", "unrecognized arguments: --js"),
         ("cache purge", "invalid choice: 'purge'"),
     ],
 )

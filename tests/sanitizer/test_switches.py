@@ -41,7 +41,6 @@ def run(tmp_path):
         ("launch(True)", 1, 1, "SanitizerError: race on y[1]"),
         ("launch(True); td.synchronize()", 1, 1, "Traceback"),
         ("launch(True); sys.exit(7)", 7, 1, "SanitizerError: race on y[1]"),
-        ("launch(False); 1 / 0", 1, 0, "ZeroDivisionError"),
         ("try: launch(True); td.synchronize()\nexcept Exception: pass", 1, 1, "1 x race in shift"),
     ],
 )

@@ -11,7 +11,7 @@ import pytest
 RUNNER = """
 import argparse, sys
 from treadle.tools import scripts
-parser = argparse.ArgumentParser()
+parser = argparse.ArgumentParser(allow_abbrev=False)
 parser.add_argument("--trace")
 parser.add_argument("--treadle")
 scripts.add_arguments(parser)
@@ -95,5 +95,5 @@ def test_a_modules_traceback_starts_in_the_users_code(python, tmp_path):
 
 @pytest.mark.parametrize(("start", "status"), [("absent.py", 2), ("-m absent.part", 1)])
 def test_what_is_missing_is_named(python, start, status):
-    actual, _, err = python("-c", RUNNER, *start.split())
-    assert actual == status and "absent" in err and "Traceback" not in err
+    actual, out, err = python("-c", RUNNER, *start.split())
+    assert (actual, out) == (status, "") and "absent" in err and "Traceback" not in err

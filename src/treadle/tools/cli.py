@@ -51,7 +51,7 @@ class _Subcommand(argparse.ArgumentParser):
     """Imports its module only once it has been chosen, so that no command pays for another."""
 
     def __init__(self, module: str, **options: Any) -> None:
-        super().__init__(**options)
+        super().__init__(allow_abbrev=False, **options)  # A later option could make one ambiguous.
         self._module = module
 
     def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
@@ -63,7 +63,9 @@ class _Subcommand(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="treadle", description="CUDA-style kernels in Python, for CPUs and GPUs."
+        prog="treadle",
+        description="CUDA-style kernels in Python, for CPUs and GPUs.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"treadle {treadle.__version__}")
     commands = parser.add_subparsers(

@@ -20,7 +20,6 @@ class _NotFound(Exception):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.allow_abbrev = False  # Or the script's options could pass for ambiguous ones of ours.
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="run a module, as `python -m` does"
     )
@@ -32,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run_script(arguments: argparse.Namespace) -> int:
     """Run the script and its threads to their end, and return the status that Python would.
 
-    A failure is printed, not raised. The script stays `__main__`, for its `atexit` functions.
+    Its failure is printed, not raised; if there is nothing to run, this exits. The script stays
+    `__main__`, for its `atexit` functions.
     """
     words = arguments.script
     name, *own = words[1:] if words[0] == "--" else words
@@ -46,6 +46,7 @@ def run_script(arguments: argparse.Namespace) -> int:
     except _NotFound as error:
         status, message = error.args
         print(f"treadle: error: {message}", file=sys.stderr)
+        raise SystemExit(status) from None
     except SystemExit as error:
         status = _status_of(error)
     except BaseException as error:

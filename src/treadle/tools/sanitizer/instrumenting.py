@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from functools import reduce
 from typing import NamedTuple
 
+from treadle.backends.native.guesses import Guesses
 from treadle.compiler import ir
 from treadle.compiler.builder import Builder
 from treadle.compiler.passes.copying import copied
@@ -86,6 +87,7 @@ class _Instrumenter:
         self.optional: set[ir.Value] = set()
         """The sites that log only if their array is watched."""
         self.used = {arg for user in ir.walk([program.root]) for arg in user.args}
+        self.strides = Guesses(program, 0, ir.WARP_SIZE)
         self.sources = ir.phi_sources([program.root])
         operations = list(ir.operations([program.root]))
         swaps = (op for op in operations if op.op == "atomic" and op.attr.kind == "cas")
@@ -186,19 +188,21 @@ class _Instrumenter:
         # second with the other lanes.
         compares = kind == events.WRITES and value.attr.space != "local"
         flags = [self.holds_already(value)] if compares else []
-        is_wanted = self.is_wanted(value, kind, numbers)
+        found = self.peek(value) if value in self.quiet and value.op == "atomic" else value
         out.body.append(value)
-        with out.when(is_wanted) if is_wanted else nullcontext():
+        if value in self.quiet:
+            memories = [self.arrays[number].attr for number in numbers]
+            is_wanted = poison.may_be_faulty(out, offset, self.as_bits(found), memories)
+        else:
+            is_wanted = self.is_watched(value, kind, numbers)
+        with out.when(is_wanted) if is_wanted is not ir.TRUE else nullcontext():
             flags += [self.holds_already(value)] if compares else []
             self.trace(value, tag, out.apply("add", self.place(base), offset), *flags)
 
-    def is_wanted(self, access: ir.Value, kind: int, numbers: list[int]) -> ir.Value | None:
-        """Whether the checker must hear of an access. None if always."""
+    def is_watched(self, access: ir.Value, kind: int, numbers: list[int]) -> ir.Value:
         out, is_private = self.out, all(self.owners[number] is not None for number in numbers)
-        if access in self.quiet:
-            return poison.may_be_faulty(out, access, [self.arrays[n].attr for n in numbers])
         if access.attr.space != "global" or not (kind == events.READS or is_private):
-            return None
+            return ir.TRUE
         self.optional.add(access)
         bits = out.apply("and", self.watched, ir.constant(int64, bits_of(numbers)))
         return out.apply("ne", bits, ir.ZERO)
@@ -220,12 +224,18 @@ class _Instrumenter:
         return [value for value in origins if value.op == "load" and value.args[0] is base]
 
     def holds_already(self, store: ir.Value) -> ir.Value:
-        out, (base, offset, item) = self.out, store.args
+        return self.out.apply("eq", self.peek(store), self.as_bits(store.args[2]))
+
+    def peek(self, write: ir.Value) -> ir.Value:
+        """The bits where a write goes. A volatile load is a loop, less code than a gather."""
+        base, offset, item, *_ = write.args
+        is_regular = self.strides.stride(offset) in (0, item.type.itemsize)
+        access = write.attr._replace(kind="" if is_regular else "cv")
+        return self.out.emit("load", sized("u", item.type.bits), base, offset, attr=access)
+
+    def as_bits(self, item: ir.Value) -> ir.Value:
         bits = sized("u", item.type.bits)
-        present = out.emit("load", bits, base, offset, attr=store.attr._replace(kind=""))
-        if item.type is not bits:
-            item = out.emit("bitcast", bits, item)
-        return out.apply("eq", present, item)
+        return item if item.type is bits else self.out.emit("bitcast", bits, item)
 
     def origins(self, value: ir.Value, is_copy: Callable[[ir.Value], bool]) -> list[ir.Value]:
         """A value, and all that reach it through copies."""

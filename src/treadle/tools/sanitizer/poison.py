@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from treadle.compiler import ir
 from treadle.compiler.builder import Builder
-from treadle.compiler.types import int64, sized, uint8
+from treadle.compiler.types import int64, uint8
 
 _POISON = 0xA5
 
@@ -37,11 +37,12 @@ def filling(arrays: Sequence[ir.Allocation]) -> ir.Body:
     return out.body
 
 
-def may_be_faulty(out: Builder, access: ir.Value, arrays: Sequence[ir.Allocation]) -> ir.Value:
-    """Just before an access to one of some arrays that were filled."""
-    (base, offset, *_), size, bits = access.args, access.type.itemsize, sized("u", access.type.bits)
-    found = out.emit("load", bits, base, offset, attr=access.attr._replace(kind=""))
-    is_poison = out.apply("eq", found, ir.constant(bits, int.from_bytes([_POISON] * size)))
+def may_be_faulty(
+    out: Builder, offset: ir.Value, found: ir.Value, arrays: Sequence[ir.Allocation]
+) -> ir.Value:
+    """Of an access that found some bits at an offset, in one of the arrays that were filled."""
+    size = found.type.itemsize
+    is_poison = out.apply("eq", found, ir.constant(found.type, int.from_bytes([_POISON] * size)))
     is_outside = out.apply("lt", offset, ir.ZERO)
     for array in arrays:
         last = out.apply("sub", _size(out, array), ir.constant(int64, size))
