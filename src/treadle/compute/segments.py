@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from treadle.compiler.types import int32
 from treadle.compute.access import read, require, write
+from treadle.compute.analysis import commutes
 from treadle.compute.items import Dtype, cast, zero
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import rereadable
@@ -26,10 +30,12 @@ from treadle.compute.warps import ALL, lane
 from treadle.core.stream import StreamLike
 from treadle.lang.bits import ffs
 from treadle.lang.indices import blockIdx, grid, threadIdx
-from treadle.lang.lanes import ballot_sync
+from treadle.lang.lanes import ballot_sync, shfl_down_sync
 
 _SHORT = 32
 """One thread folds so many items sooner than a warp can share them out."""
+_MEDIUM = 1024
+"""Up to so many, a CPU spends most of its time on the branches of the general fold."""
 _ITEMS_FOR_A_WARP = 1024
 _ITEMS_FOR_A_CORE = 1 << 14
 
@@ -128,6 +134,25 @@ def _fold_alone(plan: ReducePlan, source: Any, start: int, length: int, op: Any,
     return total
 
 
+def _fold_medium(plan: ReducePlan, array: Any, start: int, length: int, op: Any) -> Any:
+    """The first lane gets the total of at least 32 items that commute, by one loop."""
+
+    def row(at: int) -> Any:
+        return cast(read(array, start + at + lane), plan.dtype)
+
+    total = row(0)
+    for at in range(32, length & -32, 32):
+        total = apply(op, plan.dtype, total, row(at))
+    last = row(length - 32)  # It overlaps the row before, since a masked load is slow.
+    if int32(lane) > int32(31 - length % 32):
+        total = apply(op, plan.dtype, total, last)
+    for half in (16, 8, 4, 2, 1):
+        later = shfl_down_sync(ALL, total, half)
+        if lane < half:
+            total = apply(op, plan.dtype, total, later)
+    return total
+
+
 def reduce_in_turn(
     plan: ReducePlan,
     source: Any,
@@ -139,14 +164,21 @@ def reduce_in_turn(
     init: Any,
 ) -> None:
     """For a CPU: a block takes `share` segments, the short ones in scalar code."""
+
+    def finish(n: int, total: Any) -> None:
+        if lane == 0:
+            write(sink, n, apply(op, plan.dtype, cast(init, plan.dtype), total))
+
+    has_medium = not plan.is_serial and isinstance(source, np.ndarray) and commutes(op, plan.dtype)
     for n in range(blockIdx.x * share, min((blockIdx.x + 1) * share, count)):
         start, length = bounds_of(segments, n)
-        if length >= _SHORT:
-            total = _fold_range(plan, source, start, length, op)
+        if length < _SHORT:
             if lane == 0:
-                write(sink, n, apply(op, plan.dtype, cast(init, plan.dtype), total))
-        elif lane == 0:
-            write(sink, n, _fold_alone(plan, source, start, length, op, init))
+                write(sink, n, _fold_alone(plan, source, start, length, op, init))
+        elif has_medium and length <= _MEDIUM:
+            finish(n, _fold_medium(plan, source, start, length, op))
+        else:
+            finish(n, _fold_range(plan, source, start, length, op))
 
 
 def reduce_short_segments(
