@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import treadle as td
 from tests.compute.support import PACKED, Outer, Output, is_cpu, random_items, sizes_around, style
 from treadle import compute as tc
-from treadle.compute.sorting.comparators import ranking_for
+from treadle.compute.sorting.comparators import rankings_for
 from treadle.compute.sorting.merge import MOST_ALWAYS_MERGED
 from treadle.compute.sorting.merge_path import MergePlan
 
@@ -81,7 +81,7 @@ def test_in_place_after_any_number_of_passes(rng):
         assert_array_equal(d_keys.copy_to_host(), keys[order])
 
 
-def test_structs_by_two_fields(rng):
+def test_structs_by_fields_that_overflow_a_word(rng):
     keys = random_items(rng, MergePlan.of(style(), Outer.dtype).tile + 70, Outer.dtype)
     out = Output(len(keys), Outer.dtype)
     tc.merge_sort(
@@ -91,6 +91,21 @@ def test_structs_by_two_fields(rng):
         op=lambda a, b: (a.small, b.inner.weight) < (b.small, a.inner.weight),
     )
     out.check(keys[np.lexsort((-keys["inner"]["weight"], keys["small"]))])
+
+
+def by_three_fields(a, b):
+    if a.inner.flag != b.inner.flag:
+        return a.inner.flag > b.inner.flag
+    if a.small < b.small:
+        return True
+    return not b.small < a.small and a.half % 4 > b.half % 4
+
+
+def test_fields_that_share_a_word(rng):
+    assert [ranking.bits for ranking in rankings_for(by_three_fields, Outer.dtype, True)] == [48]
+    keys = random_items(rng, 2 * MOST_ALWAYS_MERGED, Outer.dtype)
+    order = np.lexsort((3 - keys["half"] % 4, keys["small"], ~keys["inner"]["flag"]))
+    check_pairs(keys, by_three_fields, order)
 
 
 def test_an_iterator_is_read_once_and_a_comparator_reads_a_table(rng):
@@ -182,7 +197,7 @@ def test_which_comparators_are_ranked():
         (lambda a, b: np.float32(a) < np.float32(b), "i8", 32),
     ]
     for op, dtype, bits in ranked:
-        assert ranking_for(op, np.dtype(dtype)).bits == bits
+        assert [ranking.bits for ranking in rankings_for(op, np.dtype(dtype), False)] == [bits]
     for op in (
         lambda a, b: a <= b,
         lambda a, b: a < b - 1,
@@ -190,9 +205,14 @@ def test_which_comparators_are_ranked():
         lambda a, b: a + b < b + a,
         lambda a, b: table[a] < table[b],
         lambda a, b: a ^ td.threadIdx.x < b ^ td.threadIdx.x,
+        lambda a, b: a % 3 < b % 3 or a < b,
+        lambda a, b: a % 3 < b % 3 and a < b,
+        lambda a, b: a != b,
+        lambda a, b: (a % 3, a) <= (b % 3, b),
+        lambda a, b: a < b if a > 0 else b < a,
         by_tens,
     ):
-        assert ranking_for(op, INT32) is None
+        assert not rankings_for(op, INT32, True)
 
 
 def test_bad_arguments():

@@ -39,14 +39,19 @@ class Trial(NamedTuple):
     def has_effects(self) -> bool:
         return any(v.op in ir.EFFECTS and v.op not in _HARMLESS for v in ir.operations(self.body))
 
-    def simplified(self) -> list[ir.Value] | None:
-        """The result's scalars, if they follow from the operands with no branch and no write."""
+    def tidied(self) -> tuple[ir.Body, list[ir.Value]]:
+        """A simplified copy of a body that has no effects, and the result's scalars in it."""
         root, sink = ir.Scope(), ir.Value("print", ir.void, tuple(joins.leaves(self.result)))
         root.bodies[0].extend([*self.body, sink, ir.Leave(root)])
+        *body, last, _ = simplify(ir.Program("", (), root, (1, 1, 1)), False).root.bodies[0]
+        return body, list(last.args)
+
+    def simplified(self) -> list[ir.Value] | None:
+        """The result's scalars, if they follow from the operands with no branch and no write."""
         if self.has_effects or ir.escapes(self.body):
             return None
-        *body, last, _ = simplify(ir.Program("", (), root, (1, 1, 1)), False).root.bodies[0]
-        return list(last.args) if all(isinstance(s, ir.Value) for s in body) else None
+        body, results = self.tidied()
+        return results if all(isinstance(s, ir.Value) for s in body) else None
 
 
 def try_out(op: Value, dtypes: list[Dtype], result_type: Dtype | None = None) -> Trial:

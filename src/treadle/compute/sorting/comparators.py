@@ -1,85 +1,47 @@
-"""Comparators that only compare one number from each item, such as `a.x < b.x`.
+"""Comparators that only compare numbers from each item, such as `a.x < b.x`.
 
-They get NumPy's order, with NaNs last, and a large sort can use that number as a radix key.
+A large sort can use those numbers as radix keys. A lone one gets NumPy's order, with NaNs last.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import joins
 from treadle.compiler.frontend.builtin import context, macro
 from treadle.compiler.frontend.values import Scalar, Value
-from treadle.compiler.types import ScalarType
-from treadle.compute.analysis import Forms, Trial, ask, try_out
-from treadle.compute.enums import SortOrder
-from treadle.compute.items import Dtype, dtype_of_value
+from treadle.compute.analysis import Trial, ask, try_out
+from treadle.compute.items import Dtype, cast, dtype_of_value, zero
 from treadle.compute.operators import holds
-from treadle.compute.sorting.ranking import Ranking
-from treadle.errors import CompileError
+from treadle.compute.sorting.keys import keys_of, sides_of
+from treadle.compute.sorting.ranking import Ranking, ranking_of
+
+_WORD_BITS = 64
 
 
-class _Comparison(NamedTuple):
-    first: ir.Value
-    second: ir.Value
-    """The numbers that are worked out from the first item and from the second."""
-    order: SortOrder
-
-
-def _inputs(value: ir.Value) -> set[ir.Value]:
-    """The items' scalars that a value follows from."""
-    seen, pending = {value}, [value]
-    while pending:
-        pending += (new := set(pending.pop().args) - seen)
-        seen |= new
-    return {value for value in seen if value.op == "phi"}
-
-
-def _is_repeatable(value: ir.Value) -> bool:
-    """Whether it is the same in every thread and kernel, as a radix sort needs its ranks to be."""
-    return value.op in ir.PURE and bool(value.args) and value.attr != "fast"
-
-
-def _comparison(trial: Trial) -> _Comparison | None:
-    is_plain = isinstance(trial.result, Scalar) and all(
-        map(_is_repeatable, ir.operations(trial.body))
+def _is_plain(trial: Trial) -> bool:
+    """Whether it gives the same in every thread and kernel, as a radix sort needs of its ranks."""
+    steps = ir.walk(trial.body)
+    if not isinstance(trial.result, Scalar) or any(isinstance(s, ir.Loop) for s in steps):
+        return False
+    values = ir.operations(trial.body)
+    return not ir.escapes(trial.body) and all(
+        value.op in ir.PURE and value.args and value.attr != "fast" for value in values
     )
-    results = trial.simplified() if is_plain else None
-    if results is None:
+
+
+def _compared(trial: Trial) -> tuple[ir.Value, ...] | None:
+    """If the comparator is one `<` or `>`, its numbers from the first item and from the second."""
+    if not _is_plain(trial) or (results := trial.simplified()) is None:
         return None
     (result,) = results
     while result.op == "convert":  # As in `np.uint8(a < b)`.
         (result,) = result.args
-    if result.op != "lt":
-        return None
-    for order, sides in (
-        (SortOrder.ASCENDING, result.args),
-        (SortOrder.DESCENDING, result.args[::-1]),
-    ):
-        pairs = zip(map(_inputs, sides), trial.operands, strict=True)
-        if all(inputs and inputs.issubset(item) for inputs, item in pairs):
-            return _Comparison(sides[0], sides[1], order)
-    return None
-
-
-def _is_widening(source: ScalarType, target: ScalarType) -> bool:
-    if "f" in (source.kind, target.kind):
-        return source.kind == target.kind and source.bits <= target.bits
-    return target.min <= source.min and source.max <= target.max
-
-
-def _key(trial: Trial) -> tuple[ir.Value, SortOrder] | None:
-    """The first item's key, in its narrowest type, if the second's is worked out the same way."""
-    if (comparison := _comparison(trial)) is None:
-        return None
-    (key, other, order), (a, b), forms = comparison, trial.operands, Forms()
-    if forms.of([key], {}) != forms.of([other], dict(zip(b, a, strict=True))):
-        return None
-    while key.op == "convert" and _is_widening(key.args[0].type, key.type):
-        (key,) = key.args
-    return key, order
+    return sides_of(result, trial) if result.op == "lt" else None
 
 
 def _redone(value: ir.Value, known: dict[ir.Value, ir.Value]) -> ir.Value:
@@ -99,10 +61,10 @@ def _tried_on(op: Value, *items: Value) -> tuple[Trial, dict[ir.Value, ir.Value]
 @macro()
 def _only_second_is_nan(op: Any, a: Any, b: Any) -> Any:
     out, (trial, known) = context().out, _tried_on(op, a, b)
-    comparison = _comparison(trial)
-    if comparison is None or comparison.first.type.kind != "f":
+    sides = _compared(trial)
+    if sides is None or sides[0].type.kind != "f":
         return Scalar(ir.FALSE)
-    x, y = _redone(comparison.first, known), _redone(comparison.second, known)
+    x, y = (_redone(side, known) for side in sides)
     return Scalar(out.apply("and", out.apply("eq", x, x), out.apply("ne", y, y)))
 
 
@@ -112,35 +74,49 @@ def precedes(op: Any, a: Any, b: Any) -> bool:
 
 
 @macro()
-def _key_of(op: Any, item: Any) -> Any:
+def _keys_in(op: Any, item: Any) -> Any:
     trial, known = _tried_on(op, item, item)
-    if (found := _key(trial)) is None:
-        raise CompileError("the comparator no longer compares keys")
-    return Scalar(_redone(found[0], known))
+    return tuple(Scalar(_redone(key.value, known)) for key in keys_of(trial))
 
 
 class KeyRanking(Ranking):
-    """Ranks items by the number that a comparator compares."""
+    """Ranks items by adjacent keys of a comparator, side by side. The other keys have None."""
 
-    def __init__(self, op: Callable[..., Any], of_keys: Ranking) -> None:
-        self.bits, self.word = of_keys.bits, of_keys.word
+    def __init__(self, op: Callable[..., Any], of_keys: tuple[Ranking | None, ...]) -> None:
+        self.bits = sum(ranking.bits for ranking in of_keys if ranking)
+        self.word = np.dtype(np.uint64 if self.bits > 32 else np.uint32)
         self._op, self._of_keys = op, of_keys
 
     def of(self, key: Any) -> Any:
-        return self._of_keys.of(_key_of(self._op, key))
+        rank = zero(self.word)
+        for ranking, number in zip(self._of_keys, _keys_in(self._op, key), strict=True):
+            if ranking is not None:
+                rank = cast(rank << ranking.bits, self.word) | ranking.of(number)
+        return rank
 
 
-def _judge(trial: Trial) -> tuple[Ranking, bool] | None:
-    """The ranking of the keys, and whether they are the items' own scalars."""
-    if (found := _key(trial)) is None:
-        return None
-    key, order = found
-    return Ranking(key.type.dtype, order), trial.operands[0] == [key]
+def _judge(trial: Trial) -> tuple[list[Ranking], bool]:
+    """The ranking of each key, and whether the keys are the items' own scalars."""
+    keys = keys_of(trial) if _is_plain(trial) else []
+    rankings = [ranking_of(key.value.type.dtype, key.order) for key in keys]
+    return rankings, trial.operands[0] == [key.value for key in keys]
 
 
-def ranking_for(op: Callable[..., Any], dtype: Dtype) -> Ranking | None:
-    """A ranking that orders items as `precedes` does, if one can be found."""
-    if (answer := ask(_judge, op, dtype, dtype)) is None:
-        return None
-    ranking, is_whole_item = answer
-    return ranking if is_whole_item and dtype.names is None else KeyRanking(op, ranking)
+def rankings_for(op: Callable[..., Any], dtype: Dtype, may_join: bool) -> list[Ranking]:
+    """Stable sorts by these, in turn, order items as `precedes` does. There may be none.
+
+    Unless it `may_join` keys, the comparator must have only one.
+    """
+    of_keys, is_whole_item = ask(_judge, op, dtype, dtype)
+    if len(of_keys) > 1 and not may_join:
+        return []
+    if is_whole_item and dtype.kind in "biuf":
+        return list(of_keys)
+    rankings: list[Ranking] = []
+    stop = len(of_keys)
+    for start in reversed(range(stop)):
+        if not start or sum(ranking.bits for ranking in of_keys[start - 1 : stop]) > _WORD_BITS:
+            own = [ranking if start <= n < stop else None for n, ranking in enumerate(of_keys)]
+            rankings.append(KeyRanking(op, tuple(own)))
+            stop = start
+    return rankings

@@ -7,9 +7,9 @@ from typing import Any
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike
-from treadle.compute.sorting import merge_path, radix
+from treadle.compute.sorting import merge_path, partition, radix
 from treadle.compute.sorting.buffers import columns
-from treadle.compute.sorting.comparators import ranking_for
+from treadle.compute.sorting.comparators import rankings_for
 from treadle.compute.sorting.ranking import Ranking
 from treadle.core.stream import StreamLike
 
@@ -39,9 +39,15 @@ def merge_sort(
     if buffers:
         raise TypeError("d_in_keys must be an array or an iterator, not a DoubleBuffer")
     less = job.operator(op, "op")
-    ranking = ranking_for(less, sink[0].dtype) if count > MOST_ALWAYS_MERGED else None
-    if ranking and (job.is_cpu or _needs_fewer_launches(job, ranking, sink, count)):
-        radix.sort(job, ranking, source, sink, count)
+    is_long = count > MOST_ALWAYS_MERGED
+    rankings = rankings_for(less, sink[0].dtype, job.style.is_simd) if is_long else []
+    if len(rankings) > 1:
+        spare = tuple([job.take(array.dtype, count) for array in sink])
+        for ranking in rankings:
+            partition.sort_segments(job, ranking, source, sink, count, None, 1, spare)
+            source = sink
+    elif rankings and (job.is_cpu or _needs_fewer_launches(job, rankings[0], sink, count)):
+        radix.sort(job, rankings[0], source, sink, count)
     else:
         merge_path.sort(job, less, source, sink, count)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.cache import Cache
-from treadle.compiler.frontend.values import Inlined
+from treadle.compiler.cache import memoized
+from treadle.compiler.frontend.values import Constant, Inlined
 from treadle.compute.enums import SortOrder
 from treadle.compute.items import Dtype, cast, zero
 from treadle.compute.operands import whole
@@ -77,23 +77,28 @@ class Ranking(Inlined):
         return cast(1 << size - 1, self.word), cast((1 << size - 1) * 2 - 1, self.word)
 
 
-_whole: Cache[tuple[Dtype, Any], Ranking] = Cache("rankings", 64)
+class _WholeRanking(Ranking, Constant):
+    """Of all a key's bits. There is one for each type and order, so a launch need not read it."""
+
+
+@memoized(64)
+def _whole(dtype: Dtype, order: SortOrder) -> Ranking:
+    return _WholeRanking(dtype, order)
+
+
+_ORDERS: dict[Any, SortOrder] = {order: order for order in SortOrder}
 
 
 def ranking_of(dtype: Dtype, order: Any, begin_bit: Any = None, end_bit: Any = None) -> Ranking:
     """From a sort's arguments."""
-    is_usual = begin_bit is None and end_bit is None and isinstance(order, str)
-    if is_usual and (ranking := _whole.get((dtype, order))):
-        return ranking
     if dtype.kind not in "biuf":
         raise TypeError(
             f"d_in_keys must hold real numbers, not {dtype}; merge_sort takes any items"
         )
     try:
-        direction = SortOrder(order)
+        direction = (isinstance(order, str) and _ORDERS.get(order)) or SortOrder(order)
     except ValueError as error:
         raise ValueError(f"order: {error}") from None
-    ranking = Ranking(dtype, direction, begin_bit, end_bit)
-    if is_usual:
-        _whole.put((dtype, order), ranking)
-    return ranking
+    if begin_bit is None and end_bit is None:
+        return _whole(dtype, direction)
+    return Ranking(dtype, direction, begin_bit, end_bit)
