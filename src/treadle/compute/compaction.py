@@ -106,20 +106,20 @@ def three_way_partition(
     """
     job = job_on(stream)
     count = job.count(num_items, "num_items")
-    source, sinks = job.source(d_in, "d_in", count), []
+    source = job.source(d_in, "d_in", count)
     names = "d_first_part_out", "d_second_part_out", "d_unselected_out"
-    for name, given in zip(
-        names, (d_first_part_out, d_second_part_out, d_unselected_out), strict=True
-    ):
-        sinks.append(job.sink(given, name, count, (), True))
-        check_types(source.dtype, "d_in", sinks[-1].dtype, name)
+    sinks = (
+        packed_sink(job, d_first_part_out, names[0], count, source, "d_in"),
+        packed_sink(job, d_second_part_out, names[1], count, source, "d_in"),
+        packed_sink(job, d_unselected_out, names[2], count, source, "d_in"),
+    )
     counts = count_sink(job, d_num_selected_out, "d_num_selected_out", 2)
     tests = (
         job.operator(select_first_part_op, "select_first_part_op"),
         job.operator(select_second_part_op, "select_second_part_op"),
     )
     plan = CompactPlan.of(job.style, source.dtype, _partitioned, names, 2)
-    compact(job, plan, source, tuple(sinks), tuple(map(job.length, sinks)), counts, count, tests)
+    compact(job, plan, source, sinks, tuple(map(job.length, sinks)), counts, count, tests)
 
 
 def _partitioned(tests: Any, i: int, item: Any) -> tuple[bool, ...]:
@@ -146,24 +146,33 @@ def unique_by_key(
     job = job_on(stream)
     count = job.count(num_items, "num_items")
     has_items = d_out_items is not None and not isinstance(d_out_items, DiscardIterator)
-    given = {"keys": (d_in_keys, d_out_keys), "items": (d_in_items, d_out_items)}
-    kinds, sinks = list(given)[: 1 + has_items], []
-    sources = [job.source(given[kind][0], f"d_in_{kind}", count) for kind in kinds]
-    for kind, source in zip(kinds, sources, strict=True):
-        sinks.append(job.sink(given[kind][1], f"d_out_{kind}", count, (), True))
-        check_types(source.dtype, f"d_in_{kind}", sinks[-1].dtype, f"d_out_{kind}")
+    keys = job.source(d_in_keys, "d_in_keys", count)
+    items = (job.source(d_in_items, "d_in_items", count),) if has_items else ()
+    sinks = [packed_sink(job, d_out_keys, "d_out_keys", count, keys, "d_in_keys")]
+    shortest = job.length(sinks[0]), "d_out_keys"
+    if has_items:
+        sinks.append(packed_sink(job, d_out_items, "d_out_items", count, items[0], "d_in_items"))
+        shortest = min(shortest, (job.length(sinks[1]), "d_out_items"))
     counts = count_sink(job, d_out_num_selected, "d_out_num_selected", 1)
-    room, shortest = min((job.length(sink), kind) for kind, sink in zip(kinds, sinks, strict=True))
-    sources[0] = rereadable(job, sources[0], count)
-    dtype = tuple_dtype(source.dtype for source in sources)
-    plan = CompactPlan.of(job.style, dtype, _starts_run, (f"d_out_{shortest}",), 1)
-    tests = job.operator(op, "op"), sources[0]
-    compact(job, plan, tuple(sources), (tuple(sinks),), (room,), counts, count, tests)
+    source = rereadable(job, keys, count), *items
+    dtype = tuple_dtype([column.dtype for column in source])
+    plan = CompactPlan.of(job.style, dtype, _starts_run, shortest[1:], 1)
+    tests = job.operator(op, "op"), source[0]
+    compact(job, plan, source, (tuple(sinks),), shortest[:1], counts, count, tests)
 
 
 def _starts_run(tests: Any, i: int, item: Any) -> tuple[bool, ...]:
     are_equal, keys = tests
     return (i == 0 or not holds(are_equal, read(keys, i - 1), item[0]),)
+
+
+def packed_sink(
+    job: Job, given: DataLike, name: str, count: int, source: Any, source_name: str
+) -> Any:
+    """An output that needs room only for those of the source's items that are kept."""
+    sink = job.sink(given, name, count, (), True)
+    check_types(source.dtype, source_name, sink.dtype, name)
+    return sink
 
 
 def count_sink(job: Job, given: DataLike, name: str, length: int) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from treadle.compiler import ir
+from treadle.compiler.cache import memoized
 from treadle.compiler.frontend import joins, members, memory, operators
 from treadle.compiler.frontend.builtin import context, macro
 from treadle.compiler.frontend.values import Complex, Record, Scalar, Value, describe, number
@@ -21,6 +22,11 @@ Dtype: TypeAlias = np.dtype[Any]
 
 
 def tuple_dtype(parts: Iterable[Dtype]) -> Dtype:
+    return _tuple_dtype(*parts)
+
+
+@memoized(256)
+def _tuple_dtype(*parts: Dtype) -> Dtype:
     return np.dtype([(str(n), part) for n, part in enumerate(parts)], align=True)
 
 

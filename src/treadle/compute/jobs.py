@@ -6,6 +6,7 @@ memory, or only compile its kernels.
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable, Hashable
 from types import FunctionType
@@ -15,9 +16,10 @@ import numpy as np
 
 from treadle.backends.geometry import geometry
 from treadle.backends.interface import BackendDevice, View
+from treadle.compiler.cache import memoized
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.interruptions import cached_property
-from treadle.compiler.types import SCALAR_TYPES
+from treadle.compiler.types import SCALAR_TYPES, check_dtype
 from treadle.compute.items import Dtype
 from treadle.compute.operands import (
     ENDLESS,
@@ -45,7 +47,18 @@ KEPT_BYTES = 256 << 10
 """A thread keeps so much temporary memory for its latest stream, so small calls allocate none."""
 _MAX_REMEMBERED = 64
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
-_ndarray, _may_share_memory = np.ndarray, np.may_share_memory
+_ndarray = np.ndarray
+_may_share_memory = inspect.unwrap(np.may_share_memory)
+"""Without the search for overrides, which takes longer than the test."""
+
+
+@memoized(256)
+def _is_item(dtype: Dtype) -> bool:
+    try:
+        check_dtype(dtype)
+    except TypeError:
+        return False
+    return True
 
 
 class Job:
@@ -104,6 +117,8 @@ class Job:
 
     def value(self, value: Any, name: str, *beside: Dtype | None) -> tuple[Any, Dtype]:
         """A host value and its type."""
+        if type(value) is _ndarray and value.shape == (1,) and value.dtype in SCALAR_TYPES:
+            return value[0], value.dtype
         if type(value) is ProxyValue:
             if self.is_real:
                 raise TypeError(f"{name} is a ProxyValue, which only a make_ function takes")
@@ -112,15 +127,15 @@ class Job:
 
     def source(self, obj: Any, name: str, count: int | None = None) -> Any:
         """An input of which `count` items are read, or any. Its `dtype` is theirs."""
-        if count is not None:
-            if type(obj) is _ndarray:
-                if obj.ndim == 1 and count <= obj.size and obj.dtype in SCALAR_TYPES:
-                    self.operands.append((obj, None, count, name))
-                    return obj
-            elif isinstance(obj, Storage) and obj._bounds and obj._backend is self.backend:  # noqa: SIM102
-                if count <= obj._view.size:
-                    self.operands.append((obj, obj._bounds, count, name))
-                    return obj
+        if type(obj) is _ndarray:  # The two usual cases come first.
+            is_typed = obj.dtype in SCALAR_TYPES or _is_item(obj.dtype)
+            if is_typed and obj.ndim == 1 and (count or 0) <= obj.size:
+                self.operands.append((obj, None, obj.size if count is None else count, name))
+                return obj
+        elif isinstance(obj, Storage) and obj._bounds and obj._backend is self.backend:  # noqa: SIM102
+            if (count or 0) <= (size := obj._view.size):
+                self.operands.append((obj, obj._bounds, size if count is None else count, name))
+                return obj
         operand = self._operand(obj, name, count or 0)
         if isinstance(operand, Iterator) and not operand._is_readable:
             raise TypeError(f"{name} is an iterator that cannot be read")
@@ -138,9 +153,9 @@ class Job:
     ) -> Any:
         """An output. It may be the very items of the arguments named `in_place`, and no others."""
         bounds, least = None, 0 if may_be_short else count
-        if type(obj) is _ndarray:  # The two usual cases come first, and call nothing.
-            is_plain: Any = obj.flags.carray and obj.ndim == 1 and obj.dtype in SCALAR_TYPES
-            is_plain = is_plain and least <= obj.size
+        if type(obj) is _ndarray:
+            is_plain: Any = obj.dtype in SCALAR_TYPES or _is_item(obj.dtype)
+            is_plain = is_plain and obj.flags.carray and obj.ndim == 1 and least <= obj.size
         elif is_plain := isinstance(obj, Storage) and obj._backend is self.backend:
             bounds = obj._bounds
             is_plain = bounds and obj._is_writable and least <= obj._view.size
@@ -168,9 +183,11 @@ class Job:
 
     def length(self, operand: Any) -> int:
         """How many items a source or sink has."""
-        if isinstance(operand, Iterator):
-            return operand._stop if operand._start <= 0 else 0
-        return operand._view.size if isinstance(operand, Storage) else operand.size
+        if isinstance(operand, _ndarray):
+            return operand.size
+        if isinstance(operand, Storage):
+            return operand._view.size
+        return operand._stop if operand._start <= 0 else 0  # type: ignore[no-any-return]
 
     def _operand(self, obj: Any, name: str, count: int) -> Any:
         if isinstance(obj, Iterator):

@@ -73,8 +73,9 @@ def accumulator(job: Job, init: Any, name: str, source: Any, sink: Any) -> tuple
         dtype, name = given if given is wanted else wider(given, wanted), "d_in"
     else:
         init, dtype = job.value(init, name, given, wanted)
+    if not (given is dtype is wanted):
         check_types(given, "d_in", dtype, name)
-    check_types(dtype, name, wanted, "d_out")
+        check_types(dtype, name, wanted, "d_out")
     return init, dtype
 
 

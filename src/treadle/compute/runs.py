@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.cache import memoized
 from treadle.compute.access import read, require, shared_items, staging, staging_bytes, write
 from treadle.compute.chain import ChainPlan, link
-from treadle.compute.compaction import count_sink, write_count
+from treadle.compute.compaction import count_sink, packed_sink, write_count
 from treadle.compute.enums import OpKind
 from treadle.compute.items import Dtype, cast, tuple_dtype
 from treadle.compute.iterators import ConstantIterator
@@ -21,7 +20,7 @@ from treadle.compute.operators import FUNCTIONS, OperatorLike, apply, are_equal
 from treadle.compute.plans import ceil_div, floor_power_of_two
 from treadle.compute.scanning import scan
 from treadle.compute.styles import SIMD
-from treadle.compute.values import check_types, wider
+from treadle.compute.values import wider
 from treadle.compute.warps import each_item, lane
 from treadle.core.stream import StreamLike
 from treadle.lang.barriers import syncwarp
@@ -30,6 +29,7 @@ from treadle.lang.indices import blockIdx, gridDim
 _TILE_BYTES = 128 << 10
 _COUNT = np.dtype(np.int64)
 _ZEROS, _ONES = ConstantIterator(0), ConstantIterator(1)
+_PLUS = FUNCTIONS[OpKind.PLUS]
 
 
 def reduce_by_key(
@@ -49,19 +49,15 @@ def reduce_by_key(
     """
     job = job_on(stream)
     count = job.count(num_items, "num_items")
-    keys, values = (
-        job.source(d_in_keys, "d_in_keys", count),
-        job.source(d_in_values, "d_in_values", count),
+    keys = job.source(d_in_keys, "d_in_keys", count)
+    values = job.source(d_in_values, "d_in_values", count)
+    sinks = (
+        packed_sink(job, d_out_keys, "d_out_keys", count, keys, "d_in_keys"),
+        packed_sink(job, d_out_values, "d_out_values", count, values, "d_in_values"),
     )
-    sinks = {"d_out_keys": d_out_keys, "d_out_values": d_out_values}
-    _reduce_runs(
-        job,
-        {"d_in_keys": keys, "d_in_values": values},
-        sinks,
-        d_num_runs_out,
-        count,
-        job.operator(op, "op"),
-    )
+    number = count_sink(job, d_num_runs_out, "d_num_runs_out", 1)
+    names = "d_out_keys", "d_out_values"
+    _reduce_runs(job, keys, values, sinks, names, number, count, job.operator(op, "op"))
 
 
 def run_length_encode(
@@ -79,31 +75,34 @@ def run_length_encode(
     """
     job = job_on(stream)
     count = job.count(num_items, "num_items")
-    sources = {"d_in": job.source(d_in, "d_in", count), "a count": _ONES}
-    sinks = {"d_unique_out": d_unique_out, "d_counts_out": d_counts_out}
-    _reduce_runs(job, sources, sinks, d_num_runs_out, count, FUNCTIONS[OpKind.PLUS])
+    keys = job.source(d_in, "d_in", count)
+    sinks = (
+        packed_sink(job, d_unique_out, "d_unique_out", count, keys, "d_in"),
+        packed_sink(job, d_counts_out, "d_counts_out", count, _ONES, "a count"),
+    )
+    number = count_sink(job, d_num_runs_out, "d_num_runs_out", 1)
+    names = "d_unique_out", "d_counts_out"
+    _reduce_runs(job, keys, _ONES, sinks, names, number, count, _PLUS)
 
 
 def _reduce_runs(
     job: Job,
-    sources: dict[str, Any],
-    given: dict[str, Any],
-    d_num_runs_out: Any,
+    keys: Any,
+    values: Any,
+    sinks: tuple[Any, Any],
+    names: tuple[str, str],
+    number: Any,
     count: int,
     op: Any,
 ) -> None:
-    sinks = {name: job.sink(sink, name, count, (), True) for name, sink in given.items()}
-    for (name, source), (other, sink) in zip(sources.items(), sinks.items(), strict=True):
-        check_types(source.dtype, name, sink.dtype, other)
-    number = count_sink(job, d_num_runs_out, "d_num_runs_out", 1)
     if not count:
         copy(job, _ZEROS, number, 1)
         return
-    (keys, values), (out_keys, out_values) = sources.values(), sinks.values()
+    out_keys, out_values = sinks
     keys, dtype = rereadable(job, keys, count), wider(values.dtype, out_values.dtype)
     if not job.style.may_wait:
         values = rereadable(job, values, count)
-    room, name = min((job.length(sink), name) for name, sink in sinks.items())
+    room, name = min((job.length(out_keys), names[0]), (job.length(out_values), names[1]))
     write_total = write_count if values is _ONES else write
     runs = _Runs(
         keys, values, out_keys, out_values, number, count, room, name, op, dtype, write_total
@@ -113,12 +112,7 @@ def _reduce_runs(
         tiles = ceil_div(count, plan.tile)
         job.launch(reduce_runs, tiles, plan, runs, plan.chain(job, tiles))
     else:
-        scan(job, runs, runs, count, runs.combine, _counted(dtype))
-
-
-@memoized(256)
-def _counted(dtype: Dtype) -> Dtype:
-    return tuple_dtype([_COUNT, dtype])
+        scan(job, runs, runs, count, runs.combine, tuple_dtype([_COUNT, dtype]))
 
 
 @dataclass(eq=False)
@@ -166,7 +160,7 @@ class RunPlan(ChainPlan):
     threads = 32
 
     def __init__(self, key: Dtype, total: Dtype) -> None:
-        super().__init__(SIMD, _counted(total))
+        super().__init__(SIMD, tuple_dtype([_COUNT, total]))
         self.staged = tuple_dtype([key, total])
         self.tile = floor_power_of_two(_TILE_BYTES // self.staged.itemsize)
         self.shared_bytes = staging_bytes(self.tile + 2, self.staged)
