@@ -132,9 +132,15 @@ def write_hinted(array: Any, i: int, item: Any, hint: str) -> None:
     memory.store(context(), _item(array, i), item, hint)
 
 
+@macro()
+def _holds_numbers(sink: Any) -> Any:
+    """The fields of records are stored one by one, and so never past the caches."""
+    return number(isinstance(sink, ArrayView) and sink.dtype.names is None)
+
+
 def stream(sink: Any, i: int, item: Any, is_large: bool) -> None:
     """`write`, but past a CPU's caches if the output is too large to stay in them."""
-    if isinstance(sink, np.ndarray) and is_large:
+    if _holds_numbers(sink) and is_large:
         write_hinted(sink, i, item, "cs")
     else:
         write(sink, i, item)

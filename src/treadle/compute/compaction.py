@@ -47,7 +47,7 @@ from treadle.compute.warps import (
 from treadle.core.stream import StreamLike
 from treadle.lang.barriers import syncwarp, threadfence
 from treadle.lang.bits import popc
-from treadle.lang.indices import blockIdx, grid, gridsize, threadIdx
+from treadle.lang.indices import blockIdx, grid, gridDim, threadIdx
 from treadle.lang.lanes import ballot_sync, lanemask_lt, shfl_sync
 
 CPU_TILE_BYTES = 128 << 10
@@ -292,6 +292,10 @@ def _check_room(plan: CompactPlan, part: int, room: int, fits: bool) -> None:
     require(fits, ValueError, f"{plan.names[part]} has {room} items, but more are kept")
 
 
+def _is_last(plan: CompactPlan) -> bool:
+    return blockIdx.x + 1 == gridDim.x and threadIdx.x == plan.threads - 1
+
+
 def compact_tiles(
     plan: CompactPlan,
     source: Any,
@@ -319,7 +323,7 @@ def compact_tiles(
         else:
             for n in range(lane, clamped(kept, plan.piece), 32):
                 write(sink, first + n, item(n))
-        if part < plan.counted and grid(1) == gridsize(1) - 1:
+        if part < plan.counted and _is_last(plan):
             write_count(counts, part, first + kept)
 
     sinks, rooms, counts = outputs
@@ -374,7 +378,7 @@ def deliver_pieces(
         return first + kept
 
     (sinks, rooms, counts), own = outputs, grid(1) // plan.lanes
-    base, is_last = own * plan.piece, grid(1) == gridsize(1) - 1
+    base, is_last = own * plan.piece, _is_last(plan)
     ends = each(deliver, range(len(sinks)), sinks, rooms, read(firsts, own), read(sizes, own))
     if is_last:
         write(so_far, 0, ends)
