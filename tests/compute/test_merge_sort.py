@@ -82,14 +82,13 @@ def test_in_place_after_any_number_of_passes(rng):
 
 
 def test_structs_by_fields_that_overflow_a_word(rng):
+    def op(a, b):
+        return (a.small, b.inner.weight) < (b.small, a.inner.weight)
+
+    assert [ranking.bits for ranking in rankings_for(op, Outer.dtype, True)] == [64, 8]
     keys = random_items(rng, MergePlan.of(style(), Outer.dtype).tile + 70, Outer.dtype)
     out = Output(len(keys), Outer.dtype)
-    tc.merge_sort(
-        d_in_keys=td.to_device(keys),
-        d_out_keys=out.array,
-        num_items=len(keys),
-        op=lambda a, b: (a.small, b.inner.weight) < (b.small, a.inner.weight),
-    )
+    tc.merge_sort(d_in_keys=td.to_device(keys), d_out_keys=out.array, num_items=len(keys), op=op)
     out.check(keys[np.lexsort((-keys["inner"]["weight"], keys["small"]))])
 
 

@@ -13,6 +13,7 @@ from tests.compute.support import (
 )
 from treadle import compute as tc
 from treadle.compute.reduction import LONGEST_PIECE
+from treadle.compute.segments import MEDIUM
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -62,6 +63,12 @@ def extend(a, b):
 def test_adjacent_segments(rng, count, segments):
     offsets = np.sort(rng.integers(0, count + 1, segments + 1))
     check_sums(random_items(rng, count, "i2"), offsets[:-1], offsets[1:])
+
+
+def test_sums_at_every_edge(rng):
+    lengths = np.array(sizes_around(32, 64, MEDIUM))
+    starts = rng.integers(0, 100, len(lengths))
+    check_sums(random_items(rng, MEDIUM + 101, "i2"), starts, starts + lengths)
 
 
 @pytest.mark.parametrize("hint", [None, 1, 10**9])

@@ -16,6 +16,7 @@ IN_MEANS = {
 OTHERS = {
     "transform": transform.Transform,
     "sort_structs": sorts.SortStructs,
+    "sort_fractions": sorts.SortFractions,
     "top_k": sorts.TopK,
     "run_lengths": selection.RunLengths,
     "segmented_sum": reductions.SegmentedSum,

@@ -96,7 +96,7 @@ class SortPairs(Case):
 
 
 class SortStructs(Case):
-    """A comparator that looks at two fields. The peers make one integer of them instead."""
+    """A comparator that looks at two fields. The peers make one integer of them by hand."""
 
     algorithm = "merge_sort"
     dtype = np.dtype([("major", np.uint32), ("minor", np.uint32)], align=True)
@@ -128,6 +128,25 @@ class SortStructs(Case):
 
     def numba(self, x, out):
         return radix.sort(radix.two_field_order, x, out, key_bits=64)
+
+
+class SortFractions(Case):
+    """A comparator in which treadle can find no key, so it merges. NumPy sorts the quotients."""
+
+    algorithm = "merge_sort"
+    dtype = np.dtype([("above", np.int32), ("below", np.int32)], align=True)
+    cub = None
+
+    def generate(self, rng, n):
+        x = rng.integers(1, 1 << 15, 2 * n, np.int32).view(self.dtype)
+        self.numpy(x, expected := np.empty_like(x))()
+        return [x], [expected]
+
+    def arguments(self, x, out):
+        return sort_arguments(self.n, x, out, op=lambda a, b: a.above * b.below < b.above * a.below)
+
+    def numpy(self, x, out):
+        return lambda: x.take((x["above"] / x["below"]).argsort(stable=True), out=out, mode="clip")
 
 
 class TopK(Case):

@@ -171,8 +171,8 @@ def make_radix_sort(
     *,
     d_in_keys: DataLike,
     d_out_keys: DataLike,
-    d_in_values: DataLike,
-    d_out_values: DataLike,
+    d_in_values: DataLike = None,
+    d_out_values: DataLike = None,
     order: SortOrder | str,
     compute_capability: ComputeCapability = None,
 ) -> Algorithm:

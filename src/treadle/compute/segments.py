@@ -34,7 +34,7 @@ from treadle.lang.lanes import ballot_sync, shfl_down_sync
 
 _SHORT = 32
 """One thread folds so many items sooner than a warp can share them out."""
-_MEDIUM = 1024
+MEDIUM = 1024
 """Up to so many, a CPU spends most of its time on the branches of the general fold."""
 _ITEMS_FOR_A_WARP = 1024
 _ITEMS_FOR_A_CORE = 1 << 14
@@ -175,7 +175,7 @@ def reduce_in_turn(
         if length < _SHORT:
             if lane == 0:
                 write(sink, n, _fold_alone(plan, source, start, length, op, init))
-        elif has_medium and length <= _MEDIUM:
+        elif has_medium and length <= MEDIUM:
             finish(n, _fold_medium(plan, source, start, length, op))
         else:
             finish(n, _fold_range(plan, source, start, length, op))

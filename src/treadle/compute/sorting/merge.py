@@ -30,7 +30,7 @@ def merge_sort(
 ) -> None:
     """Sort stably, where `op(a, b)` says that key `a` goes before `b`. It may work in place.
 
-    If `op` only compares a number from each key, as `a.x > b.x` does, NaNs go last. If it is no
+    If `op` only compares one number from each key, as `a.x > b.x` does, NaNs go last. If it is no
     strict weak ordering, the same items come out in some order.
     """
     job = job_on(stream)
