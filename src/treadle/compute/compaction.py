@@ -147,7 +147,7 @@ def unique_by_key(
     count = job.count(num_items, "num_items")
     has_items = d_out_items is not None and not isinstance(d_out_items, DiscardIterator)
     keys = job.source(d_in_keys, "d_in_keys", count)
-    items = (job.source(d_in_items, "d_in_items", count),) if has_items else ()
+    items = [job.source(d_in_items, "d_in_items", count)] if has_items else []
     sinks = [packed_sink(job, d_out_keys, "d_out_keys", count, keys, "d_in_keys")]
     shortest = job.length(sinks[0]), "d_out_keys"
     if has_items:

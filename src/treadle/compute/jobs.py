@@ -187,7 +187,7 @@ class Job:
             return operand.size
         if isinstance(operand, Storage):
             return operand._view.size
-        return operand._stop if operand._start <= 0 else 0  # type: ignore[no-any-return]
+        return operand._stop if operand._start <= 0 else 0
 
     def _operand(self, obj: Any, name: str, count: int) -> Any:
         if isinstance(obj, Iterator):

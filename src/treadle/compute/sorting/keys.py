@@ -80,15 +80,16 @@ class _Tables(dict[ir.Value, int]):
             return -1 if value.attr else 0
         if value.op == "convert" and (value.type is boolean or value.args[0].type is boolean):
             return self[value.args[0]]
-        match value.op, value.type is boolean, *(self[arg] for arg in value.args):
-            case "not", True, a:
-                table = ~a
-            case "and", True, a, b:
-                table = a & b
-            case "or", True, a, b:
-                table = a | b
-            case "select", _, test, a, b:
-                table = test & a | ~test & b
+        tables = [self[arg] for arg in value.args]
+        match value.op:
+            case "not" if value.type is boolean:
+                table = ~tables[0]
+            case "and" if value.type is boolean:
+                table = tables[0] & tables[1]
+            case "or" if value.type is boolean:
+                table = tables[0] | tables[1]
+            case "select":
+                table = tables[0] & tables[1] | ~tables[0] & tables[2]
             case _:
                 raise KeyError(value)
         return self.setdefault(value, table)
