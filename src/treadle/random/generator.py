@@ -148,6 +148,9 @@ class Generator:
         dtype = _result_type(dtype, out, _FLOATS[0])
         if dtype not in _FLOATS:
             raise TypeError(f"dtype must be float32 or float64, not {dtype}")
+        if type(size) is int and size > 0 and out is None and not given:  # The usual case, quickly.
+            draw = filling.drawer(distribution, (size,), dtype, current.stream._device)
+            return draw(self._next_stream, ())
         for name in given:
             given[name] = _parameter(given[name], name, float)
         return self._draw(distribution, size, dtype, out, given)
