@@ -232,3 +232,8 @@ def test_the_namespace_describes_itself(device):
 def test_bad_input(device, call, error, message):
     with pytest.raises(error, match=message):
         call(td.zeros((2, 3)))
+
+
+def test_transpose_takes_its_axes_once():
+    with pytest.raises(TypeError, match="not both"):
+        td.zeros((2, 3)).transpose(0, 1, axes=(1, 0))

@@ -127,6 +127,15 @@ def test_copies_by_kernels(device, rng, monkeypatch):
     assert_equal(x, a)
 
 
+def test_fill_takes_one_value_of_any_rank(device):
+    x = td.zeros(3, td.int16)
+    for n, value in enumerate([[[4]], td.full((1, 1), 5, td.int16), 6]):
+        x.fill(value)
+        assert x.tolist() == [4 + n] * 3
+    with pytest.raises(ValueError, match=r"one value.*\(3,\)"):
+        x.fill([1, 2, 3])
+
+
 def test_small_copies_and_fills_compile_nothing():
     with td.Device("cpu"):
         before = td.cache_info()[:2]

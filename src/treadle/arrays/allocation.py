@@ -70,7 +70,7 @@ def maker(
     def make_small(stream: StreamLike) -> Array:
         if device._memory_resource is not None:
             return make(stream)
-        view = _empty(shape, dtype)
+        view: Any = _empty(shape, dtype)
         return small_twin(view, addressof(_first_byte(view)))
 
     if not is_small:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Any, SupportsIndex, cast
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -145,6 +146,8 @@ class Array(Methods):
 
     def transpose(self, *order: Any, axes: ShapeLike | None = None) -> Array:
         """A view with the axes in the given order, or reversed."""
+        if order and axes is not None:
+            raise TypeError("transpose takes its axes by position or by name, not both")
         return self._sibling(self._view.transpose(*order or (axes,)))
 
     def reshape(self, *shape: Any, order: Order | str = "C") -> Array:
@@ -182,11 +185,23 @@ class Array(Methods):
 
     def fill(self, value: Any) -> None:
         """Set every item to one value."""
-        assign(self, cast(Any, as_source(value, self.dtype)).reshape(()))
+        source = as_source(value, self.dtype)
+        if math.prod(source.shape) != 1:
+            raise ValueError(f"fill takes one value, not an array of shape {source.shape}")
+        assign(self, source)
 
-    def sort(self, axis: int = -1, **options: Any) -> None:
+    def sort(
+        self,
+        axis: int = -1,
+        *,
+        descending: bool = False,
+        stable: bool = True,
+        key: Callable[[Any], Any] | None = None,
+    ) -> None:
         """Sort along an axis in place, with the options of `td.sort`."""
-        self[...] = td.sort(self, operator.index(axis), **options)
+        self[...] = td.sort(
+            self, operator.index(axis), descending=descending, stable=stable, key=key
+        )
 
     def __imatmul__(self, other: Any) -> Array:
         product = td.matmul(self, other)
@@ -321,6 +336,7 @@ class Array(Methods):
         return f"Array({items}, {shape}dtype={self.dtype}, device={self.device._label!r})"
 
     def _sibling(self, view: View) -> Array:
+        """The Array over another view of this device's memory."""
         return Array(view, self._backend)
 
     def _scalar(self, use: str) -> Any:

@@ -16,7 +16,7 @@ from treadle.arrays.array import Array
 from treadle.arrays.recipes import broadcast_shape, kind_of
 from treadle.arrays.ufuncs import check_result, common_type
 from treadle.arrays.vectorizing import are_on_host, choose, deliver, on_host, options_of
-from treadle.arrays.work import gather, new, viewing
+from treadle.arrays.work import gather, new
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.types import ArrayType
@@ -179,7 +179,7 @@ def _unpickle(function: DeviceFunction, layout: str, written: Sequence[int]) -> 
 def _flattened(x: Array, whole: tuple[int, ...], flat: tuple[int, ...], dtype: Dtype) -> Array:
     """Broadcast, and with one axis for the threads. It is a copy if no view will do."""
     if x.shape != whole:
-        x = viewing(x, np.broadcast_to(x._view, whole, subok=True))
+        x = x._sibling(np.broadcast_to(x._view, whole, subok=True))
     return x.astype(dtype, copy=False).reshape(flat)
 
 

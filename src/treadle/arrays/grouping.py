@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from treadle.arrays.array import Array
+from treadle.arrays.layout import reshaped
 from treadle.arrays.methods import Axes
-from treadle.arrays.work import alias, evaluate, new, viewing
+from treadle.arrays.work import alias, evaluate, new
 from treadle.compiler.cache import memoized
 from treadle.compute.enums import OpKind
 from treadle.compute.items import Dtype
@@ -39,12 +40,11 @@ class Grouping(NamedTuple):
         if len(self.order) == 1:
             return x
         view = x._view.transpose(self.order)
-        try:
-            return alias(x, view.reshape(-1, copy=False))
-        except ValueError:
-            copy = new(job, view.shape, x.dtype)
-            evaluate(job, FUNCTIONS[OpKind.IDENTITY], copy, viewing(x, view))
-            return alias(copy, copy._view.reshape(-1))
+        if (line := reshaped(view, (-1,))) is not None:
+            return alias(x, line)
+        copy = new(job, view.shape, x.dtype)
+        evaluate(job, FUNCTIONS[OpKind.IDENTITY], copy, x._sibling(view))
+        return alias(copy, copy._view.reshape(-1))
 
     def shaped(self, flat: Array, length: int = 1, keepdims: bool = True) -> Array:
         """The reverse of `flat`, for results that have a length along each of `axes`."""

@@ -6,7 +6,6 @@ one, with one array of positions along it, so the same few kernels serve every k
 
 from __future__ import annotations
 
-import operator
 from math import gcd, prod
 from typing import Any, NamedTuple
 
@@ -16,61 +15,32 @@ from numpy.lib.stride_tricks import as_strided
 
 from treadle.arrays.array import Array
 from treadle.arrays.assignment import as_source
-from treadle.arrays.layout import check_broadcast
+from treadle.arrays.bounds import checked
+from treadle.arrays.keys import Key, Pick, index_source, parse_key
+from treadle.arrays.layout import check_broadcast, merge_range, reshaped
 from treadle.arrays.places import (
     as_bits,
     as_table,
     from_start,
     gather_rows,
-    merged,
     scatter_rows,
     shape_around,
     table_shape,
 )
 from treadle.arrays.selection import (
-    Pieces,
     fetched,
     flat,
     indices_where,
     items_where,
-    launch_pieces,
 )
-from treadle.arrays.work import POSITION, alias, evaluate, gather, gather_arrays, new, viewing
+from treadle.arrays.work import POSITION, alias, evaluate, gather, gather_arrays, new
 from treadle.backends.interface import View
-from treadle.compute.access import read
 from treadle.compute.iterators import CountingIterator
 from treadle.compute.jobs import Job
 from treadle.compute.mapping import copy
-from treadle.compute.warps import lane
-from treadle.lang import atomic
-from treadle.lang.indices import grid
 
 _ALL = slice(None)
 _COUNTING = CountingIterator(0)
-
-
-class _Pick(NamedTuple):
-    """An array in a key, and the first of the axes that it indexes."""
-
-    array: Array
-    axis: int
-    """Of the view that the rest of the key gives."""
-    named_axis: int
-    """Of the indexed array."""
-
-
-class _Key(NamedTuple):
-    array: Array
-    """The view that all but its arrays give."""
-    picks: list[_Pick]
-    is_in_place: bool
-    """Whether the picks are next to each other, so that the new axes go where theirs were."""
-
-    @property
-    def mask(self) -> Array | None:
-        """The only array, if that is a mask."""
-        first = self.picks[0].array
-        return first if len(self.picks) == 1 and first.dtype.kind == "b" else None
 
 
 class _Rows(NamedTuple):
@@ -91,7 +61,7 @@ def gather_items(array: Array, key: Any) -> Array:
     """`array[key]`, for a key that holds arrays, lists or bools."""
     if type(key) is Array and key._view.dtype.kind == "b" and key._view.shape == array._view.shape:
         return items_where(gather(array, key)[0], array, key)
-    job, parsed = _parse(array, key)
+    job, parsed = parse_key(array, key)
     if (mask := parsed.mask) is not None and mask.ndim == parsed.array.ndim:
         return items_where(job, parsed.array, mask)
     return _gathered(job, parsed)
@@ -101,9 +71,9 @@ def scatter_items(array: Array, key: Any, value: Any) -> None:
     """`array[key] = value`, for such a key. Of repeated indices the last wins."""
     if not array._is_writable:
         raise ValueError("the Array is read-only")
-    job, parsed = _parse(array, key)
+    job, parsed = parse_key(array, key)
     _, (_, values) = gather_arrays(array, as_source(value, array.dtype))
-    values = _converted(job, values, array.dtype)
+    values = values if values.dtype == array.dtype else values.astype(array.dtype)
     mask, is_number = parsed.mask, array.dtype.names is None
     if mask is not None and values.shape in ((), (1,)) and is_number:  # No need to wait.
         target = alias(parsed.array, as_bits(parsed.array._view))
@@ -126,18 +96,18 @@ def scatter_items(array: Array, key: Any, value: Any) -> None:
 
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     """The items at `indices` along an axis, or else of the flattened array."""
-    job, (x, indices) = gather_arrays(x, _index_source(indices))
+    job, (x, indices) = gather_arrays(x, index_source(indices))
     if indices.dtype.kind not in "biu":
         raise TypeError(f"indices must be integers, not {indices.dtype}")
     x = x.reshape(-1) if axis is None or not x.ndim else x
     axis = normalize_axis_index(axis or 0, x.ndim)
-    indices = _converted(job, indices, POSITION) if indices.dtype.kind == "b" else indices
-    return _gathered(job, _Key(x, [_Pick(indices, axis, axis)], True))
+    indices = indices.astype(POSITION) if indices.dtype.kind == "b" else indices
+    return _gathered(job, Key(x, [Pick(indices, axis, axis)], True))
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
     """For each line along an axis, the items at that line's indices. Other axes broadcast."""
-    job, (x, indices) = gather_arrays(x, _index_source(indices))
+    job, (x, indices) = gather_arrays(x, index_source(indices))
     x = x.reshape(-1) if axis is None else x
     axis = normalize_axis_index(axis or 0, x.ndim)
     if indices.dtype.kind not in "iu":
@@ -146,7 +116,7 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
         raise ValueError(f"indices of shape {indices.shape} need as many axes as x, {x.shape}")
     shape = _common_shape([_resized(x.shape, axis, 1), indices.shape])
     if prod(shape):
-        indices = _checked(job, indices, axis, x.shape[axis])
+        indices = checked(job, indices, axis, x.shape[axis])
     return picked_along(job, x, indices, axis, shape)
 
 
@@ -168,7 +138,7 @@ def counting(job: Job, length: int) -> Array:
     return out
 
 
-def _gathered(job: Job, key: _Key) -> Array:
+def _gathered(job: Job, key: Key) -> Array:
     given, axis, named_axis = key.picks[0]
     is_plain = len(key.picks) == 1 and key.is_in_place and given.dtype == POSITION
     is_checked_after = is_plain and key.array.size and not job.queue.is_capturing
@@ -178,7 +148,7 @@ def _gathered(job: Job, key: _Key) -> Array:
     table = alias(out, as_bits(out._view).reshape(rows.table_shape))
     strays = gather_rows(job, rows.table, rows.positions, table)
     if unchecked and fetched(job, strays):
-        _checked(job, given, named_axis, key.array.shape[axis])  # Finds which, and raises.
+        checked(job, given, named_axis, key.array.shape[axis])  # Finds which, and raises.
     return out
 
 
@@ -186,92 +156,8 @@ def _resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
     return *shape[:axis], length, *shape[axis + 1 :]
 
 
-def _converted(job: Job, x: Array, dtype: Any) -> Array:
-    if x.dtype == dtype:
-        return x
-    out = new(job, x.shape, dtype)
-    out[...] = x
-    return out
-
-
 def _chosen(is_chosen: bool, value: Any, item: Any) -> Any:
     return value if is_chosen else item
-
-
-# From a key to a view and its picks.
-
-
-def _index_source(part: Any) -> Any:
-    source = as_source(part)
-    is_empty_list = isinstance(part, list | tuple | range) and 0 in source.shape
-    return np.empty(source.shape, POSITION) if is_empty_list else source
-
-
-def _part(part: Any) -> Any:
-    """None, ..., a slice, an int, or an array of bools or integers."""
-    if part is None or part is ... or type(part) in (slice, int):
-        return part
-    if not isinstance(part, Array):
-        is_array = isinstance(part, bool) or hasattr(part, "ndim")
-        if hasattr(part, "__index__") and not is_array:
-            return operator.index(part)
-        part = _index_source(part)
-    if part.dtype.kind not in "biu":
-        raise IndexError(
-            "an Array is indexed by integers, slices, None, ..., a field's name or arrays of "
-            f"integers or bools, not by {part.dtype}"
-        )
-    return part
-
-
-def _axes_taken(part: Any) -> int:
-    if part is None or part is ...:
-        return 0
-    return len(part.shape) if _is_array(part) and part.dtype.kind == "b" else 1
-
-
-def _is_array(part: Any) -> bool:
-    return hasattr(part, "dtype")
-
-
-def _parse(array: Array, key: Any) -> tuple[Job, _Key]:
-    if type(key) is Array and 0 < key.ndim <= array.ndim:  # The usual case, quickly.
-        if _part(key).dtype.kind == "b":
-            _check_mask(key, array.shape, 0)
-        return gather_arrays(array, key)[0], _Key(array, [_Pick(key, 0, 0)], True)
-    parts = [_part(part) for part in (key if isinstance(key, tuple) else (key,))]
-    job, (_, *arrays) = gather_arrays(array, *filter(_is_array, parts))
-    if (taken := sum(map(_axes_taken, parts))) > array.ndim:
-        raise IndexError(f"too many indices: {taken} for an array of shape {array.shape}")
-    basic, picks, advanced = list[Any](), list[_Pick](), list[int]()
-    axis = named_axis = 0
-    for n, part in enumerate(parts):
-        count = array.ndim - taken if part is ... else _axes_taken(part)
-        if _is_array(part):
-            part = arrays.pop(0)
-            if part.dtype.kind == "b":
-                _check_mask(part, array.shape, named_axis)
-            picks.append(_Pick(part if count else part.reshape(1), axis, named_axis))
-            basic += [_ALL] * count or [None]  # A lone bool is a mask on a new axis.
-        else:
-            basic.append(part)
-        if type(part) is int or _is_array(part):
-            advanced.append(n)
-        axis += 0 if type(part) is int else count if part is ... else max(count, 1)
-        named_axis += count
-    is_in_place = advanced[-1] - advanced[0] < len(advanced)
-    return job, _Key(viewing(array, array._view[tuple(basic)]), picks, is_in_place)
-
-
-def _check_mask(mask: Array, shape: tuple[int, ...], first: int) -> None:
-    lengths = shape[first : first + mask.ndim]
-    if mask.shape != lengths and any(
-        n not in (0, m) for n, m in zip(mask.shape, lengths, strict=True)
-    ):
-        raise IndexError(
-            f"a mask of shape {mask.shape} does not match the lengths {lengths} from axis {first} "
-            f"of an array of shape {shape}"
-        )
 
 
 # From picks to rows of a table.
@@ -285,7 +171,7 @@ def _common_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
         raise IndexError(f"indices of shapes {listed} do not broadcast together") from None
 
 
-def _rows(job: Job, key: _Key) -> _Rows:
+def _rows(job: Job, key: Key) -> _Rows:
     view, indices = key.array._view, dict[int, Array]()
     for given, axis, _ in key.picks:
         is_mask = given.dtype.kind == "b"
@@ -293,7 +179,7 @@ def _rows(job: Job, key: _Key) -> _Rows:
     block = _common_shape([index.shape for index in indices.values()])
     for given, axis, named_axis in key.picks:
         if given.dtype.kind != "b" and 0 not in block:
-            indices[axis] = _checked(job, given, named_axis, view.shape[axis])
+            indices[axis] = checked(job, given, named_axis, view.shape[axis])
 
     axis, is_plain = key.picks[0].axis, len(indices) == 1 and key.is_in_place
     rows = _plain_rows(key.array, indices[axis], axis) if is_plain else None
@@ -303,13 +189,13 @@ def _rows(job: Job, key: _Key) -> _Rows:
 def _plain_rows(array: Array, index: Array, axis: int) -> _Rows | None:
     """The usual case, quickly: one index, and axes that merge on each side of it."""
     view, lengths = array._view, array.shape
-    if (table := merged(as_bits(view), shape_around(lengths, axis))) is None:
+    if (table := reshaped(as_bits(view), shape_around(lengths, axis))) is None:
         return None
     shape = lengths[:axis] + index.shape + lengths[axis + 1 :]
     return _Rows(shape, alias(array, table), flat(index))
 
 
-def _arranged(job: Job, key: _Key, indices: dict[int, Array], block: tuple[int, ...]) -> _Rows:
+def _arranged(job: Job, key: Key, indices: dict[int, Array], block: tuple[int, ...]) -> _Rows:
     """From the positions along each indexed axis, and the shape to which they broadcast."""
     view = key.array._view
     others = [axis for axis in range(view.ndim) if axis not in indices]
@@ -338,22 +224,16 @@ def _arranged(job: Job, key: _Key, indices: dict[int, Array], block: tuple[int, 
         index, length, unit = _combined(job, arrays, block, lengths, strides)
         view = view[(_ALL,) * first + tuple(slice(None, None, -1 if s < 0 else 1) for s in strides)]
     layout = table_shape(prod(view.shape[:first]), length, prod(view.shape[last:]))
-    table = merged(view, layout) if len(arrays) == 1 else None
+    table = reshaped(view, layout) if len(arrays) == 1 else None
     if table is None:
         table = as_strided(view, layout, (before, unit, after)[: len(layout)], subok=True)
-    return _Rows(shape, viewing(key.array, table), index)
+    return _Rows(shape, key.array._sibling(table), index)
 
 
 def _stride_of(view: View, first: int, stop: int) -> int | None:
     """The stride of some adjacent axes seen as one, if they have one."""
-    stride, length = 0, 1
-    for axis in reversed(range(first, stop)):
-        if length == 1:
-            stride = view.strides[axis]
-        elif view.shape[axis] > 1 and view.strides[axis] != stride * length:
-            return None
-        length *= view.shape[axis]
-    return stride
+    axes = merge_range((view,), first, stop)
+    return None if len(axes) > 1 else axes[0].steps[0] if axes else 0
 
 
 def _combined(
@@ -376,42 +256,3 @@ def _combined(
 
 def _advanced(position: int, index: int, length: int, step: int) -> int:
     return position + from_start(index, length) * step
-
-
-def _checked(job: Job, given: Array, axis: int, length: int) -> Array:
-    """The indices as positions, once the device has found them all in range."""
-    index = _converted(job, given, POSITION)
-    least = 0 if given.dtype.kind == "u" else -length
-    if job.queue.is_capturing:  # No host will be there to look, and later nodes may run regardless.
-        if not length:
-            raise IndexError(f"every index is out of bounds for axis {axis} with size 0")
-        evaluate(
-            job, _in_range, safe := new(job, index.shape, POSITION), index, least, length, axis
-        )
-        evaluate(job, _clamped, safe, index, least, length)
-        return safe
-    tail = job.take_zeros(job.atomic_type(index.size), 1)
-    launch_pieces(job, _find_outside, flat(index), least, length, tail)
-    if from_end := fetched(job, tail):
-        value = flat(given)[-from_end].item()
-        raise IndexError(f"index {value} is out of bounds for axis {axis} with size {length}")
-    return index
-
-
-def _in_range(index: int, least: int, length: int, axis: int) -> int:
-    if not least <= index < length:
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
-    return index
-
-
-def _clamped(index: int, least: int, length: int) -> int:
-    return max(least, min(index, length - 1))
-
-
-def _find_outside(plan: Pieces, piece: int, index: Any, least: int, length: int, tail: Any) -> None:
-    """`tail[0]` gets the distance from the first index that is out of range to the end."""
-    start = grid(1) // plan.lanes * piece
-    for base in range(start, min(start + piece, index.size), plan.lanes):
-        if (i := base + lane) < index.size and not least <= read(index, i) < length:
-            atomic.max(tail, 0, index.size - i)
-            return

@@ -16,7 +16,7 @@ from treadle.arrays.array import Array
 from treadle.arrays.assignment import assign
 from treadle.arrays.layout import ShapeLike, integers
 from treadle.arrays.views import Axes, as_array, broadcast_to, expand_dims
-from treadle.arrays.work import gather, gather_arrays, new, viewing
+from treadle.arrays.work import gather, gather_arrays, new
 from treadle.core.typing import Choice
 
 
@@ -48,7 +48,7 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Array:
     dtype = np.result_type(*{part.dtype for part in parts})
     result = new(job, (*before, edges[-1], *after), dtype)
     for part, (start, stop) in zip(parts, itertools.pairwise(edges), strict=True):
-        assign(viewing(result, result._view[(slice(None),) * axis + (slice(start, stop),)]), part)
+        assign(result._sibling(result._view[(slice(None),) * axis + (slice(start, stop),)]), part)
     return result
 
 

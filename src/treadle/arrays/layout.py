@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -86,6 +86,41 @@ class Layout(NamedTuple):
             raise MemoryError(f"an array of shape {self.shape} would take {size} bytes")
         memory = allocate(size)
         return type(memory)(self.shape, self.dtype, memory, offset, self.strides)
+
+
+class Axis(NamedTuple):
+    length: int
+    steps: tuple[int, ...]
+    """In bytes, for each operand."""
+
+
+def merge_axes(axes: Iterable[Axis]) -> list[Axis]:
+    """The fewest axes that reach the same items in the same order. The fastest comes first."""
+    fewest: list[Axis] = []
+    for axis in axes:
+        if axis.length == 1:
+            continue
+        if fewest and axis.steps == tuple(fewest[-1].length * step for step in fewest[-1].steps):
+            fewest[-1] = Axis(fewest[-1].length * axis.length, fewest[-1].steps)
+        else:
+            fewest.append(axis)
+    return fewest
+
+
+def merge_range(views: Sequence[View], first: int, stop: int) -> list[Axis]:
+    """`merge_axes` of some adjacent axes, in C's order, along which the views have one shape."""
+    return merge_axes(
+        Axis(views[0].shape[axis], tuple(view.strides[axis] for view in views))
+        for axis in reversed(range(first, stop))
+    )
+
+
+def reshaped(view: View, shape: tuple[int, ...]) -> View | None:
+    """The view in another shape, if strides can express that."""
+    try:
+        return view.reshape(shape, copy=False)
+    except ValueError:
+        return None
 
 
 def check_order(order: Order | str) -> Literal["C", "F"]:

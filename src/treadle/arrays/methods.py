@@ -165,9 +165,16 @@ class Methods(Storage):
         """For each axis, the indices of the items that are not zero."""
         return td.nonzero(self)
 
-    def argsort(self, axis: int | None = -1, **options: Any) -> Array:
+    def argsort(
+        self,
+        axis: int | None = -1,
+        *,
+        descending: bool = False,
+        stable: bool = True,
+        key: Callable[[Any], Any] | None = None,
+    ) -> Array:
         """The indices that would sort an axis, with the options of `td.sort`."""
-        return td.argsort(self, axis, **options)
+        return td.argsort(self, axis, descending=descending, stable=stable, key=key)
 
     # Operators. NumPy's scalars leave theirs to an Array, and its arrays do their own.
 

@@ -18,7 +18,7 @@ from treadle.arrays.indexing import counting, picked_along, take
 from treadle.arrays.places import as_bits
 from treadle.arrays.replays import replayed
 from treadle.arrays.selection import flat
-from treadle.arrays.work import POSITION, alias, gather_arrays, job_and_array, new, viewing
+from treadle.arrays.work import POSITION, alias, gather_arrays, job_and_array, new
 from treadle.compute.analysis import ask, type_and_effects
 from treadle.compute.enums import OpKind, SortOrder
 from treadle.compute.items import Dtype, is_tuple
@@ -142,13 +142,13 @@ def _lines(x: Array, axis: int | None) -> tuple[Array, int]:
     if (axis := one_axis(axis)) is None:
         return flat(x), 0
     axis = normalize_axis_index(axis, x.ndim)
-    x = x if axis == x.ndim - 1 else viewing(x, x._view.swapaxes(axis, -1))
+    x = x if axis == x.ndim - 1 else x._sibling(x._view.swapaxes(axis, -1))
     return x if x.is_c_contiguous() else x.copy(), axis
 
 
 def _restored(lines: Array, axis: int) -> Array:
     is_last = axis == lines.ndim - 1
-    return lines if is_last else viewing(lines, lines._view.swapaxes(axis, -1)).copy()
+    return lines if is_last else lines._sibling(lines._view.swapaxes(axis, -1)).copy()
 
 
 def _mapped(job: Job, op: Any, x: Array, dtype: Dtype) -> Array:
@@ -168,11 +168,11 @@ def _columns(
         keys = _mapped(job, key, keys, dtype)
     view, order = keys._view, _DOWN if descending else _UP
     if keys.dtype.names and is_tuple(keys.dtype):
-        fields = (viewing(keys, view[name]) for name in keys.dtype.names)
+        fields = (keys._sibling(view[name]) for name in keys.dtype.names)
         return [column for field in fields for column in _columns(job, field, None, descending)]
     if _kind(keys.dtype, "a sort, or its key=,") != "c":
         return [(keys, order)]
-    parts = [(viewing(keys, part), order) for part in (view.real, view.imag)]
+    parts = [(keys._sibling(part), order) for part in (view.real, view.imag)]
     return [(_mapped(job, _nan_class, keys, np.dtype(f"u{keys.itemsize // 2}")), _UP), *parts]
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from treadle.arrays.array import Array
+from treadle.arrays.layout import reshaped
 from treadle.arrays.work import POSITION, alias
 from treadle.backends.interface import View
 from treadle.compiler.cache import memoized
@@ -45,18 +46,10 @@ def shape_around(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
     return table_shape(prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :]))
 
 
-def merged(view: View, shape: tuple[int, ...]) -> View | None:
-    """The view in another shape, if strides can express that."""
-    try:
-        return view.reshape(shape, copy=False)
-    except ValueError:
-        return None
-
-
 def as_table(array: Array, full: tuple[int, ...], shape: tuple[int, ...]) -> Array:
     """The bits of an array that is broadcast to `full`, in another shape. It may be a copy."""
     view = array._view if array.shape == full else np.broadcast_to(array._view, full, subok=True)
-    if (table := merged(view, shape)) is None:
+    if (table := reshaped(view, shape)) is None:
         array = alias(array, view).copy()
         table = array._view.reshape(shape)
     return alias(array, as_bits(table))

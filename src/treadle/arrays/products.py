@@ -13,9 +13,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 import treadle as td
 from treadle.arrays.array import Array
 from treadle.arrays.dots import DotPlan
+from treadle.arrays.layout import merge_range
 from treadle.arrays.tiles import ProductPlan, SquarePlan, StripPlan
 from treadle.arrays.views import moveaxis
-from treadle.arrays.work import gather_arrays, new, viewing
+from treadle.arrays.work import gather_arrays, new
 from treadle.backends.interface import View
 from treadle.compiler.cache import Cache
 from treadle.compiler.types import scalar_type
@@ -122,11 +123,11 @@ def _product(job: Job, x1: Array, x2: Array, arrange: Callable[[View, View], Mat
             return td.zeros(shape, dtype, device=x1.device)
         batch = _batch(a, b, 2)
         if (planned := _planned(job, a, b, batch)) is None:
-            x1, x2 = (viewing(x1, _broadcast(x, batch, 2)).copy() for x in (a, b))
+            x1, x2 = (x1._sibling(_broadcast(x, batch, 2)).copy() for x in (a, b))
             return _product(job, x1, x2, _as_matrices).reshape(shape)
         launch, *views = planned
         views.append(new(job, launch.parts, dtype)._view)
-        _routes.put(key, route := (launch, shape, [viewing(x1, x)._twins() for x in views]))
+        _routes.put(key, route := (launch, shape, [x1._sibling(x)._twins() for x in views]))
     (plan, blocks, piece, (pieces, *_), is_swapped), shape, twins = route
     parts = new(job, shape if pieces == 1 else (pieces, *shape), dtype)
     arrays = zip(twins, (x2, x1, parts) if is_swapped else (x1, x2, parts), strict=True)
@@ -157,13 +158,7 @@ def _merged(views: Sequence[View], shape: Shape, count: int, kept: int) -> list[
     So all ranks share a kernel.
     """
     views = [_broadcast(x, shape, kept) for x in views]
-    lengths: list[int] = []
-    steps = None
-    for axis, length in enumerate(shape):
-        if length > 1:
-            is_even = steps == [x.strides[axis] * length for x in views]
-            lengths.append(lengths.pop() * length if is_even else length)
-            steps = [x.strides[axis] for x in views]
+    lengths = [axis.length for axis in reversed(merge_range(views, 0, len(shape)))]
     if len(lengths) > count:
         return None
     merged = (*[1] * (count - len(lengths)), *lengths)

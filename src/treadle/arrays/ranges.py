@@ -14,7 +14,7 @@ from treadle.arrays.array import Array
 from treadle.arrays.creation import DeviceLike, zeros
 from treadle.arrays.interop import asarray
 from treadle.arrays.placement import SCALARS
-from treadle.arrays.work import evaluate, gather, new, viewing
+from treadle.arrays.work import evaluate, gather, new
 from treadle.compiler.types import ScalarType, scalar_type
 from treadle.compute.access import write
 from treadle.compute.items import cast, zero
@@ -153,7 +153,7 @@ def eye(
     corner = result._view[max(0, -k) :, max(0, k) :]
     diagonal = corner.diagonal()
     diagonal.flags.writeable = True
-    viewing(result, diagonal)[...] = 1
+    result._sibling(diagonal)[...] = 1
     return result
 
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from treadle.arrays.array import Array
-from treadle.arrays.places import as_bits, merged, reverse_rows, shape_around
-from treadle.arrays.work import alias, gather, viewing
+from treadle.arrays.layout import reshaped
+from treadle.arrays.places import as_bits, reverse_rows, shape_around
+from treadle.arrays.work import alias, gather
 from treadle.backends.interface import View
 from treadle.compute.jobs import Job
 from treadle.compute.overlap import overlaps_itself
@@ -23,7 +24,7 @@ def reverse(x: Array, /, axis: int | tuple[int, ...] | None = None) -> None:
     if not view.flags.c_contiguous:
         order = sorted(range(x.ndim), key=lambda n: -abs(view.strides[n]))
         view, axes = view.transpose(order), tuple(map(order.index, axes))
-    if len(axes) == x.ndim and (line := merged(view, (-1,))) is not None:
+    if len(axes) == x.ndim and (line := reshaped(view, (-1,))) is not None:
         view, axes = line, (0,)
     for n in axes:
         _reverse_along(job, x, view, n)
@@ -39,9 +40,9 @@ def _check_in_place(x: Array) -> None:
 
 
 def _reverse_along(job: Job, x: Array, view: View, axis: int) -> None:
-    if (table := merged(view, shape_around(view.shape, axis))) is not None:
+    if (table := reshaped(view, shape_around(view.shape, axis))) is not None:
         reverse_rows(job, alias(x, table))
         return
     _, shortest = min((length, n) for n, length in enumerate(view.shape) if n != axis)
     for part in np.moveaxis(view, shortest, 0):
-        _reverse_along(job, viewing(x, part), part, axis - (shortest < axis))
+        _reverse_along(job, x._sibling(part), part, axis - (shortest < axis))

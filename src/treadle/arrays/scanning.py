@@ -12,7 +12,7 @@ from typing import Any
 from treadle.arrays.array import Array
 from treadle.arrays.folding import BUSY_THREADS, FEW, UNROLLED, each_column, strip_of, suits_strips
 from treadle.arrays.grouping import Extents, grouping, one_axis
-from treadle.arrays.work import SHORT, evaluate, new, viewing
+from treadle.arrays.work import SHORT, evaluate, new
 from treadle.compiler.cache import memoized
 from treadle.compute import scanning
 from treadle.compute.access import read, staging, staging_bytes, write
@@ -53,7 +53,7 @@ def scan_axis(
     items, longer = groups.flat(job, x), length + (first is not None)
     results = new(job, (outer * longer * inner,), dtype)
     if first is not None:
-        firsts = viewing(results, results._view.reshape(outer, longer, inner)[:, 0])
+        firsts = results._sibling(results._view.reshape(outer, longer, inner)[:, 0])
         evaluate(job, FUNCTIONS[OpKind.IDENTITY], firsts, first)
     if x.size:
         _launch(job, op, working, items, results, groups.extents, (longer - length) * inner)
@@ -68,9 +68,9 @@ def _launch(
     is_long = inner == 1 and length >= _LONG_ROW and outer <= _FEW_LONG_ROWS
     if is_long and isinstance(sink, Array) and (job.is_cpu or dtype.kind in "biu"):
         for row in range(outer):
-            items = viewing(source, source._view[row * length :]) if row else source
+            items = source._sibling(source._view[row * length :]) if row else source
             start = row * (length + gap) + gap
-            results = viewing(sink, sink._view[start:]) if start else sink
+            results = sink._sibling(sink._view[start:]) if start else sink
             scanning.scan(job, items, results, length, op, dtype)
         return
     kernel, blocks, plan, piece, pieces = _schedule(job.style, extents, dtype)

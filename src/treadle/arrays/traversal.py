@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.arrays import schedules
-from treadle.arrays.layout import Layout
+from treadle.arrays.layout import Axis, Layout, merge_axes
 from treadle.arrays.schedules import WARP, LinePlan, TilePlan
 from treadle.compute.access import STREAMED_BYTES
 from treadle.compute.plans import Plan, ceil_div
@@ -22,12 +22,6 @@ _OUTER_AXES = 2
 """They are padded to a multiple of this, so that ranks share kernels."""
 _MAX_STAGED_BYTES, _MAX_PORTABLE_STAGED_BYTES = 40, 28
 """Of one item of each operand, since shared memory holds a square of them."""
-
-
-class Axis(NamedTuple):
-    length: int
-    steps: tuple[int, ...]
-    """In bytes, for each operand."""
 
 
 class Traversal(NamedTuple):
@@ -49,15 +43,12 @@ def coalesced(layouts: Sequence[Layout]) -> list[Axis]:
         is_repeated = -axis > len(layout.shape) or layout.shape[axis] == 1
         return 0 if is_repeated else layout.strides[axis]
 
-    shape, merged = layouts[0].shape, list[Axis]()
-    long = (axis for axis in range(-1, -1 - len(shape), -1) if shape[axis] > 1)
-    axes = (Axis(shape[axis], tuple(step(layout, axis) for layout in layouts)) for axis in long)
-    for axis in sorted(axes, key=lambda axis: abs(axis.steps[0])):
-        if merged and axis.steps == tuple(merged[-1].length * step for step in merged[-1].steps):
-            merged[-1] = Axis(merged[-1].length * axis.length, merged[-1].steps)
-        else:
-            merged.append(axis)
-    return merged
+    shape = layouts[0].shape
+    axes = (
+        Axis(shape[axis], tuple(step(layout, axis) for layout in layouts))
+        for axis in range(-1, -1 - len(shape), -1)
+    )
+    return merge_axes(sorted(axes, key=lambda axis: abs(axis.steps[0])))
 
 
 def traverse(layouts: Sequence[Layout], casts: Any, style: Style) -> Traversal:

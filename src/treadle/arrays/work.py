@@ -66,16 +66,11 @@ def new(job: Job, shape: tuple[int, ...], dtype: Dtype) -> Array:
     return array
 
 
-def viewing(array: Array, view: View) -> Array:
-    """The Array over a NumPy view of `array._view`."""
-    return Array(view, array._backend)
-
-
 def alias(array: Array, view: View) -> Array:
-    """A quicker `viewing`, for a view whose first item lies where the array's does."""
+    """A quicker `Array._sibling`, for a view whose first item lies where the array's does."""
     layout = view.shape, view.strides, view.dtype, view.flags.num, array._backend
     if (twin := _twins.get(layout)) is None:
-        _twins.put(layout, twin := viewing(array, view)._twins())
+        _twins.put(layout, twin := array._sibling(view)._twins())
     return twin(view, ADDRESS.unpack_from(array._descriptor)[0])
 
 

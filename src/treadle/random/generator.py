@@ -11,8 +11,8 @@ import numpy as np
 
 from treadle.arrays.array import Array
 from treadle.arrays.assignment import as_source
-from treadle.arrays.layout import Layout, ShapeLike
-from treadle.arrays.work import gather, new, viewing
+from treadle.arrays.layout import Layout, ShapeLike, reshaped
+from treadle.arrays.work import gather, new
 from treadle.core.current import current
 from treadle.core.storage import Storage
 from treadle.random import filling
@@ -234,12 +234,9 @@ def _flat(array: Any) -> Any:
     """The items along one axis, if a stride can express that."""
     if array.ndim == 1:
         return array
-    view = array._view if isinstance(array, Array) else array
-    try:
-        view = view.reshape(-1, copy=False)
-    except ValueError:
+    if (view := reshaped(array._view if isinstance(array, Array) else array, (-1,))) is None:
         return array
-    return viewing(array, view) if isinstance(array, Array) else view
+    return array._sibling(view) if isinstance(array, Array) else view
 
 
 def _flat_source(x: Any, shape: tuple[int, ...], result: Any) -> Any:
@@ -247,4 +244,4 @@ def _flat_source(x: Any, shape: tuple[int, ...], result: Any) -> Any:
         return x
     if np.may_share_memory(x._view, getattr(result, "_view", result)):
         x = x.copy()
-    return _flat(viewing(x, np.broadcast_to(x._view, shape, subok=True)))
+    return _flat(x._sibling(np.broadcast_to(x._view, shape, subok=True)))
