@@ -103,7 +103,7 @@ def fold(job: Job, reduction: Reduction, items: Array, extents: Extents) -> Arra
             raise ValueError(f"{name} has no result for an axis of length 0")
         copy(job, ConstantIterator(empty), results, count)
     elif count:
-        job.operators ^= id(how.op) ^ id(how.enter and how.enter.__code__)
+        job.operators ^= hash(name)
         source: Storage = items
         for kernel, blocks, plan, cut, left in _stages(
             job.style, extents, working, items._view.dtype, commutes
