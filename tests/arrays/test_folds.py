@@ -67,6 +67,14 @@ def test_map_reduce_to_a_tuple_sees_new_captures():
         assert td.map_reduce(lambda v: (v - k, v * k), bounds, x).item() == (-k, 9 * k)
 
 
+def test_closures_of_one_function_share_a_translation():
+    x, operators = td.arange(9), [lambda a, b: a + b for _ in range(4)]
+    assert td.reduce(operators[0], x) == 36
+    entries = td.cache_info().entries
+    assert [td.reduce(op, x).item() for op in operators] == [36] * 4
+    assert td.cache_info().entries <= entries
+
+
 def test_find_first():
     def is_negative(item):
         return item < 0
