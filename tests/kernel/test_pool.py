@@ -175,6 +175,17 @@ def test_the_number_of_workers_on_one_core(python, setting, workers):
     assert python(PRELUDE + script, TREADLE_NUM_THREADS=setting) == str(workers)
 
 
+@linux
+def test_a_worker_that_the_system_refuses_is_started_later(python):
+    script = """
+        threading.stack_size(1 << 60)
+        print(total())
+        threading.stack_size(0)
+        stick[2, 1](np.zeros(2, int), np.zeros(2, int), False)
+    """
+    assert python(PRELUDE + script, TREADLE_NUM_THREADS="2") == "100000"
+
+
 def test_a_bad_number_of_threads(python):
     script = """
         for os.environ["TREADLE_NUM_THREADS"] in ("0", "-1", "two", "1.5", "2"):

@@ -117,7 +117,7 @@ class CudaRegistration(Registration):
         if mapping and mapping is self._mapping:
             self.unmap(self._device.default_queue)
 
-    def _copy(self, queue: Queue, array: Any, array_side: str, view_side: str, view: View) -> None:
+    def _copy(self, queue: Any, array: Any, array_side: str, view_side: str, view: View) -> None:
         *depth, height, width, channels = view.shape
         row = width * channels * view.itemsize
         block = cu.CUDA_MEMCPY3D()

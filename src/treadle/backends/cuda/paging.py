@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.lib.array_utils import byte_bounds
 
@@ -48,7 +48,7 @@ class CudaPaging(Paging):
                 )
             queue.note_work()
 
-    def discard(self, queue: Queue, views: Sequence[View]) -> None:
+    def discard(self, queue: Any, views: Sequence[View]) -> None:
         if not (spans := list(filter(None, map(_whole_pages, views)))):
             return
         if queue is self._device.default_queue:  # The driver takes no batch in that stream.
