@@ -121,6 +121,14 @@ def test_the_first_least_item_or_nan_wins(rng, shape):
         same(td.min(x), x.min())
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_a_nan_in_any_place_is_the_greatest_item(rng, dtype):
+    x = rng.standard_normal((200, 170)).astype(dtype)
+    np.fill_diagonal(x, np.nan)
+    same(greatest := td.max(x, axis=1), x.max(1))
+    assert not np.signbit(np.asarray(greatest)[:170]).any()
+
+
 def test_argmax_of_rows(rng):
     x = rng.integers(-3, 3, (11, 200), np.int8)
     same(td.to_device(x).argmax(1, keepdims=True), x.argmax(1, keepdims=True))

@@ -78,12 +78,22 @@ def _arithmetic(op: Any, identity: int) -> Callable[[Dtype, Any, str], Reduction
     return make
 
 
-def _extreme(kind: OpKind) -> Callable[[Dtype, Any, str], Reduction]:
+def _extreme(kind: OpKind, beats: Any) -> Callable[[Dtype, Any, str], Reduction]:
+    def step(a: Any, b: Any) -> Any:
+        """The choice is one instruction if it may ignore a NaN in `b`, which then sets all bits."""
+        bits = np.int32 if a.dtype == np.float32 else np.int64
+        return ((b if beats(b, a) else a).view(bits) | -bits(b != b)).view(a.dtype)
+
     def make(given: Dtype, _: Any, name: str) -> Reduction:
         check_kind(given, "biuf", name)
-        return Reduction(name, Fold(FUNCTIONS[kind]), _working(given), given, None)
+        quicker = (None, _with_plain_nan, step) if given.kind == "f" else ()
+        return Reduction(name, Fold(FUNCTIONS[kind], *quicker), _working(given), given, None)
 
     return make
+
+
+def _with_plain_nan(total: Any) -> Any:
+    return total if total == total else math.nan
 
 
 def _truth(item: Any, position: int, result: int) -> Any:
@@ -135,8 +145,8 @@ def _best(kind: OpKind, is_no_better: Any) -> Callable[[Dtype, Any, str], Reduct
 _REDUCTIONS = {
     "sum": _arithmetic(_ADD, 0),
     "prod": _arithmetic(_MULTIPLY, 1),
-    "min": _extreme(OpKind.MINIMUM),
-    "max": _extreme(OpKind.MAXIMUM),
+    "min": _extreme(OpKind.MINIMUM, operator.lt),
+    "max": _extreme(OpKind.MAXIMUM, operator.gt),
     "any": _logical(FUNCTIONS[OpKind.BIT_OR], _BOOL, False),
     "all": _logical(FUNCTIONS[OpKind.BIT_AND], _BOOL, True),
     "count_nonzero": _logical(_ADD, _INT64, False),
