@@ -17,6 +17,7 @@ from benchmarks.report import ABSENT, print_table, print_targets
 from benchmarks.workloads import rows, saved, speed
 
 SUITES = ("scaling", "launch", "startup", "memory", "graphs", "profiling", "sanitizing")
+SUITES += ("long_kernels",)
 ALGORITHM_SUITES = ("speed", "bandwidth", "predicates", "small_calls", "storage", "growth")
 OPENCL_SUITES = ("opencl_kernels", "opencl_launch", "opencl_algorithms")
 WORKLOAD_SUITES = ("rows", "fusion", "small_arrays", "temporaries", "cold_script")

@@ -7,6 +7,7 @@ import pytest
 
 import treadle as td
 from tests.language.support import kernel_of
+from treadle.backends.native import target
 from treadle.compiler.frontend import Request, translate
 from treadle.compiler.frontend.functions import Options
 from treadle.kernel.binder import array_type_of
@@ -76,3 +77,18 @@ def test_a_long_chain_of_constants_can_size_an_array():
     body = "size = n\n" + "size += n\n" * 2000 + "out[0] = len(td.local.array(size, td.int8))"
     kernel_of("out", body, n=2)[1, 1](out := np.zeros(1))
     assert out[0] == 4002
+
+
+@pytest.mark.parametrize("limit", ["_LONG_LINES", "_TANGLED_BLOCKS"])
+def test_the_cpus_shortcuts_for_long_kernels_keep_results_and_checks(monkeypatch, limit):
+    monkeypatch.setattr(target, limit, 0)
+    body = f"""
+        i = td.grid(1)
+        for k in range(i % 5):
+            if a[i + k] > {len(limit)}: out[i] += a[i + k]
+    """
+    kernel, a = kernel_of("a, out", body), np.arange(70.0)
+    kernel[2, 32](a, out := np.zeros(64))
+    assert out.tolist() == [sum(x for x in a[i : i + i % 5] if x > len(limit)) for i in range(64)]
+    with pytest.raises(IndexError, match="index 65 is out of bounds"):
+        kernel[2, 32](a[:65], out)

@@ -16,6 +16,9 @@ PRIMITIVES: frozenset[str] = frozenset()
 """Vector code from the portable bodies beats the C library's scalar functions."""
 
 VERSIONS = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
+_LONG_LINES = 20_000
+_TANGLED_BLOCKS = 6_000
+_MAX_VECTOR_MENTIONS = 50_000
 
 
 class Target(NamedTuple):
@@ -91,27 +94,45 @@ def _machine(target: Target, level: int) -> Any:
 @uninterrupted
 def build(source: str, target: Target, as_text: bool = False, is_optimized: bool = True) -> Any:
     """The object code of a module, or its assembly."""
+    is_long = source.count("\n") > _LONG_LINES
     with (
         llvm.create_context() as context,
         llvm.parse_assembly(source, context) as module,
-        _machine(target, 2 if is_optimized else 0) as machine,
+        _machine(target, 0 if not is_optimized else 1 if is_long else 2) as machine,
     ):
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        if is_optimized:
-            _optimize(module, machine)
+        if is_optimized and _is_tangled(source):
+            for attribute in ("noinline", "optnone"):
+                module.get_function("kernel").add_function_attribute(attribute)
+        elif is_optimized:
+            _optimize(module, machine, is_long)
         return machine.emit_assembly(module) if as_text else machine.emit_object(module)
 
 
-def _optimize(module: Any, machine: Any) -> None:
+def _is_tangled(source: str) -> bool:
+    """Whether any optimisation would take time quadratic in the blocks of code, and can be left
+    out. Vectors then share no places on the stack, so there must not be too many."""
+    return source.count(":\n") > _TANGLED_BLOCKS and source.count(" x ") < _MAX_VECTOR_MENTIONS
+
+
+def _optimize(module: Any, machine: Any, is_long: bool) -> None:
     with llvm.create_pipeline_tuning_options(speed_level=1) as options:
         options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
         with llvm.create_pass_builder(machine, options) as builder:
-            passes = builder.getFunctionPassManager()
+            passes = _few_passes() if is_long else builder.getFunctionPassManager()
             passes.run(module.get_function("kernel"), builder)
             # llvmlite's own `close` reaches the wrong base class, and leaks 70 kB a module.
             llvm.NewPassManager._dispose(passes)
             passes.detach()
+
+
+def _few_passes() -> Any:
+    """They halve LLVM's time. With nothing moved out of loops, the code is somewhat slower."""
+    passes = llvm.create_new_function_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 class Library:
