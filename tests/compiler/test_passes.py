@@ -5,6 +5,7 @@ import pytest
 
 import treadle as td
 from tests.compiler.programs import constructs, operations, program_of
+from tests.language.support import kernel_of
 from treadle.compiler import ir
 from treadle.compiler.passes.waiting import has_divergent_barrier, waiting_loops
 from treadle.compiler.uniformity import Uniformity
@@ -260,3 +261,10 @@ def test_a_bisection_is_known_to_stay_inside_its_array(beyond, lowest):
 
     [loop] = constructs(program_of(kernel, X), ir.Loop)
     assert min(param.lo for param in loop.params) == lowest
+
+
+def test_long_chains_in_a_loop_do_not_exhaust_the_stack():
+    counting = "k = 0\nfor j in range(4):\n" + " k = (k * 3 + 1) ^ j\n" * 250 + " if k: a[j] = 1"
+    assert constructs(program_of(kernel_of("a", counting).py_func, FLAGS), ir.Loop)
+    choosing = "k = 0\nwhile a[k]:\n" + " k = 1 if a[0] else k; k = 2 if a[1] else k\n" * 300
+    assert waiting_loops(program_of(kernel_of("a", choosing).py_func, FLAGS))

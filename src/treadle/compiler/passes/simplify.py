@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import cast
@@ -350,11 +351,11 @@ class Simplifier:
             self.out.body += body[:first]
             del body[:first]
         self.out.body.append(new)
-        inner = set(ir.walk([new]))
+        inner = functools.cache(lambda: set(ir.walk([new])))  # It is seldom needed.
         results, differing = [], []
         for n, value in enumerate(arrivals[0].jump.args):
-            is_inner = value in inner or value.op == "phi"
-            if is_inner or any(arrival.jump.args[n] is not value for arrival in arrivals):
+            differs = any(arrival.jump.args[n] is not value for arrival in arrivals)
+            if differs or value.op == "phi" or value in inner():
                 los, his = zip(*(arrival.bounds[n] for arrival in arrivals), strict=True)
                 value = ir.phi(value.type).within(min(los), max(his))
                 differing.append(n)

@@ -9,6 +9,8 @@ from treadle.compiler import folding, ir
 MAX_TRIPS = 32
 MAX_SIZE = 600
 """The most statements that one loop may become."""
+_MAX_DEPTH = 200
+"""How far back a test is followed. The stack could not hold every chain of a long kernel."""
 
 
 def trip_count(loop: ir.Loop, resolve: Callable[[ir.Value], ir.Value]) -> int | None:
@@ -20,13 +22,13 @@ def trip_count(loop: ir.Loop, resolve: Callable[[ir.Value], ir.Value]) -> int | 
     local.update(*(s.results for s in body if isinstance(s, ir.Construct)))
     known: dict[ir.Value, ir.Value | None] = {}
 
-    def constant(value: ir.Value) -> ir.Value | None:
+    def constant(value: ir.Value, depth: int = 0) -> ir.Value | None:
         if value not in local:
             return outer if (outer := resolve(value)).is_constant else None
         if value not in known:
             known[value] = None
-            if value.op in ir.PURE and value.args and value.type.kind != "f":
-                args = [found for arg in value.args if (found := constant(arg))]
+            if value.op in ir.PURE and value.args and value.type.kind != "f" and depth < _MAX_DEPTH:
+                args = [found for arg in value.args if (found := constant(arg, depth + 1))]
                 if len(args) == len(value.args):
                     known[value] = folding.evaluate(value.op, value.type, args)
         return known[value]

@@ -9,6 +9,7 @@ from treadle.compiler.types import boolean
 from treadle.compiler.uniformity import Uniformity
 
 _MAX_PATHS = 64
+_MAX_CHOICES = 200
 Path = frozenset[tuple[object, int]]
 """A way through a loop's body: for some selects and constructs, which choice it takes."""
 
@@ -17,8 +18,11 @@ def has_divergent_barrier(program: ir.Program) -> bool:
     """Whether threads that have not returned may stand at different barriers, or not at one."""
     every_op = [value.op for value in ir.operations([program.root])]
     syncwarps = every_op.count("syncwarp")
+    has_barriers = not ir.BARRIERS.keys().isdisjoint(every_op)
+    if not (has_barriers or syncwarps):
+        return False
     # With one warp and only its own barrier, a vote decides for all who must meet.
-    is_one_warp = program.block == (ir.WARP_SIZE, 1, 1) and ir.BARRIERS.keys().isdisjoint(every_op)
+    is_one_warp = program.block == (ir.WARP_SIZE, 1, 1) and not has_barriers
     for construct in Uniformity(program, 0 if is_one_warp else None).divergent - {program.root}:
         for arm in construct.bodies:
             ops = [value.op for value in ir.operations(arm)]
@@ -104,18 +108,26 @@ class _Loop:
             following = self.sources[param][-1]
             if following.type is boolean or not self.is_carried(following):
                 continue
-            own = self.idle_paths(following, {})
+            own = self.idle_paths(following, {}, 0)
             both = (a | b for a in paths for b in own)
             paths = set(islice((path for path in both if len(dict(path)) == len(path)), _MAX_PATHS))
         return bool(paths)
 
-    def idle_paths(self, value: ir.Value, known: dict[ir.Value, set[Path]]) -> set[Path]:
-        """The paths on which a parameter keeps its value."""
+    def idle_paths(
+        self, value: ir.Value, known: dict[ir.Value, set[Path]], depth: int
+    ) -> set[Path]:
+        """The paths on which a parameter keeps its value. After too many choices, any may."""
+        if depth > _MAX_CHOICES:
+            return {frozenset()}
         if value not in known:
             known[value] = {frozenset()} if value in self.loop.params else set()
             if value.op == "select" or value in self.owners:
                 key = self.owners.get(value) or value.args[0]
                 choices = enumerate(self.sources.get(value, value.args[1:]))
-                ways = (p | {(key, n)} for n, v in choices for p in self.idle_paths(v, known))
+                ways = (
+                    path | {(key, n)}
+                    for n, choice in choices
+                    for path in self.idle_paths(choice, known, depth + 1)
+                )
                 known[value] = set(islice(ways, _MAX_PATHS))
         return known[value]
