@@ -7,6 +7,8 @@ A program is the text of a script that makes arrays, defines a kernel and launch
   generator.
 - Running it, and explaining a failure: outcome, worker, shrinker.
 
+Apart from these, `mutations` spoils valid kernels with `mutators`, to test the compiler's refusals.
+
 `python -m tests.fuzz --start 0 --count 1000` does a long run on the device that TREADLE_DEVICE
-names. Nothing here imports treadle, except the programs themselves.
+names. The interpreter and the generator do not import treadle.
 """

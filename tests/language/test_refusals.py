@@ -20,6 +20,7 @@ x = {1}  # a set is not supported
 global settings  # `global` is not supported
 import os  # `import` is not supported
 class C: pass  # `class` is not supported
+async def f(): pass  # `async def` is not supported
 del i  # `del` is not supported
 with a: pass  # `with` is not supported
 try: pass¶except Exception: pass  # `try` is not supported
@@ -44,6 +45,9 @@ x = i[0]  # int64 cannot be indexed
 x = (1, 2)[2]  # index 2 is out of range for a tuple of 2
 x = (1, 2.5)[i]  # an index into a tuple of mixed types must be known
 x = (1, 2) * 3000  # a tuple of 6000 items is over the limit of 4096
+x = (1,) * 3000; x = *x, *x  # a tuple of 6000 items is over the limit of 4096
+x = ((1,) * 3000,) * 3000  # nested tuples hold over 131,072 items
+for k in (0,) * 40: i = i, i  # nested tuples hold over 131,072 items
 x, y = 1, 2, 3  # cannot unpack 3 values into 2
 x, y = i  # cannot unpack int64
 x = tuple(a)  # the length of a 1-D array of float32 must be known
@@ -80,6 +84,8 @@ cell += 1  # `cell` is a 0-D array, so this is ambiguous
 i()  # int64 cannot be called
 sorted(a)  # sorted() is not supported in a kernel
 np.zeros(3)  # zeros() is not supported in a kernel
+td.zeros(3)  # zeros() runs only on the host
+td.sort(a)  # sort() runs only on the host
 np.std(a)  # std() is not supported in a kernel
 (lambda x: x)()  # <lambda>() is missing its argument `x`
 (lambda x: x)(1, 2)  # takes 1 argument, but 2 were given

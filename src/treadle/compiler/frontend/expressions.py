@@ -14,7 +14,7 @@ from treadle.compiler.frontend.functions import Function, Options, default_nodes
 from treadle.compiler.frontend.joins import UNSET, Join, Unsure, Variables
 from treadle.compiler.frontend.liveness import Liveness
 from treadle.compiler.frontend.source import FunctionNode
-from treadle.compiler.frontend.values import Scalar, Text, Value, literal, number, settled
+from treadle.compiler.frontend.values import Scalar, Text, Value, literal, number, settled, tuple_of
 from treadle.errors import CompileError, Span
 
 SYMBOLS: dict[type, str] = {
@@ -37,6 +37,7 @@ _UNSUPPORTED: dict[type, tuple[str, str | None]] = {
     ast.Nonlocal: ("`nonlocal`", "keep the state in an array of one item"),
     ast.Import: ("`import`", "import outside the kernel"),
     ast.ImportFrom: ("`import`", "import outside the kernel"),
+    ast.AsyncFunctionDef: ("`async def`", None),
     ast.ClassDef: ("`class`", None),
     ast.Delete: ("`del`", None),
     ast.TryStar: ("`try`", None),
@@ -180,7 +181,7 @@ class Expressions:
                 items += members.unpacked(self.context, self.value(node.value))
             else:
                 items.append(self.value(node))
-        return tuple(items)
+        return tuple_of(items)
 
     def call(self, node: ast.Call) -> Value:
         callee, args = self.value(node.func), self.items(node.args)

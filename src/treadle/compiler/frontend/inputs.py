@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import sys
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -323,6 +324,9 @@ class Inputs:
         is_ours = is_library(module)
         if is_ours and not module.startswith("treadle"):
             raise CompileError(f"{obj.__name__}() is not supported in a kernel")
+        if is_ours and vars(sys.modules["treadle"]).get(obj.__name__) is obj:
+            hint = "call it outside the kernel, or use td.local.array(shape, dtype) and loops"
+            raise CompileError(f"{obj.__name__}() runs only on the host", hint=hint)
         code, definition = obj.__code__, definition_of(obj)
         self._probe(code, _step(path, "code"), "same", code)
 

@@ -15,7 +15,6 @@ from treadle.compiler.frontend import memory, numbers
 from treadle.compiler.frontend.builtin import Builtin
 from treadle.compiler.frontend.functions import Function, Partial
 from treadle.compiler.frontend.values import (
-    MAX_ITEMS,
     ArrayView,
     Captured,
     Complex,
@@ -29,6 +28,7 @@ from treadle.compiler.frontend.values import (
     index,
     literal,
     number,
+    tuple_of,
 )
 from treadle.compiler.types import ScalarType, boolean, float32, promote, sized
 from treadle.errors import CompileError
@@ -130,10 +130,10 @@ def binary(context: Context, symbol: str, a: Value, b: Value) -> Value:
         if symbol in ("+", "-", "*", "/", "**"):
             return _complex(context, symbol, *as_complex(context, a, b))
     elif symbol == "+" and isinstance(a, tuple) and isinstance(b, tuple):
-        return _repeated(a + b, 1)
+        return tuple_of(a + b)
     elif symbol == "*" and (isinstance(a, tuple) or isinstance(b, tuple)):
         items, count = (a, b) if isinstance(a, tuple) else (b, a)
-        return _repeated(items, context.constant(count, "a tuple's repeat count"))
+        return tuple_of(items, context.constant(count, "a tuple's repeat count"))
     elif symbol == "|" and all(isinstance(t, type | ScalarType | tuple) for t in (a, b)):
         return a, b  # A union, for isinstance.
     hint = None
@@ -142,12 +142,6 @@ def binary(context: Context, symbol: str, a: Value, b: Value) -> Value:
     elif isinstance(a, str):
         hint = "use an f-string"
     raise CompileError(f"{symbol} is not defined for {describe(a)} and {describe(b)}", hint=hint)
-
-
-def _repeated(items: tuple[Value, ...], count: int) -> tuple[Value, ...]:
-    if (length := len(items) * count) > MAX_ITEMS:
-        raise CompileError(f"a tuple of {length} items is over the limit of {MAX_ITEMS}")
-    return items * count
 
 
 def _literal_value(value: Value) -> int | None:

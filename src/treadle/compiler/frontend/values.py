@@ -7,7 +7,7 @@ A Python `int` is a literal too large for 64 bits, which can still become a floa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
 from types import ModuleType
@@ -25,6 +25,8 @@ Path: TypeAlias = tuple[tuple[str, Any], ...]
 
 MAX_ITEMS = 4096
 """The longest tuple that a kernel may take, capture or make."""
+MAX_NESTED_ITEMS = 1 << 17
+"""The same of a tuple that it makes, with those inside. Doubling would otherwise never end."""
 _NOUNS = {"Text": "str", "Range": "range", "Walk": "iterator"} | dict.fromkeys(
     ("Function", "Builtin", "Partial"), "function"
 )
@@ -199,6 +201,19 @@ def settled(value: Value) -> Value:
     if isinstance(value, Scalar) and value.is_literal:
         return Scalar(value.ir)
     return tuple(map(settled, value)) if isinstance(value, tuple) else value
+
+
+def tuple_of(items: Sequence[Value], times: int = 1) -> tuple[Value, ...]:
+    """The items so many times over, if that is within the limits."""
+    if (length := len(items) * times) > MAX_ITEMS:
+        raise CompileError(f"a tuple of {length} items is over the limit of {MAX_ITEMS}")
+    found = list(result := tuple(items) * times)
+    for item in found:  # It grows on the way.
+        if isinstance(item, tuple | Record):
+            found += item if isinstance(item, tuple) else item.fields.values()
+            if len(found) > MAX_NESTED_ITEMS:
+                raise CompileError(f"nested tuples hold over {MAX_NESTED_ITEMS:,} items")
+    return result
 
 
 @contextmanager
