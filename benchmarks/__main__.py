@@ -63,6 +63,7 @@ def main():
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)} (default: all)"
     )
+    parser.add_argument("--chart", metavar="FILE", help="draw the kernels' speed-ups as a picture")
     saved.add_options(parser)
     options = parser.parse_intermixed_args()
     names = options.names or known
@@ -79,7 +80,7 @@ def main():
     print_machine()
     targets = []
     if chosen := [name for name in kernels.NAMES if name in names or "kernels" in names]:
-        results = throughput.run(chosen)
+        results = throughput.run(chosen, options.chart)
         if len(chosen) == len(kernels.NAMES):  # the targets are for the whole set
             targets += results
     for name in SUITES:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-NAMES = (
+CLASSIC = (
     "saxpy",
     "mandelbrot",
     "black_scholes",
@@ -26,11 +26,8 @@ NAMES = (
     "block_sum",
     "nbody",
     "histogram",
-    "gather",
-    "search",
-    "sobel",
-    "xy_index",
 )
+NAMES = (*CLASSIC, "gather", "search", "sobel", "xy_index")
 
 
 def load(name):
@@ -49,6 +46,14 @@ class Case(NamedTuple):
     extents: Sequence[int] = ()  # those of CUDA C++, which keeps the `if i < n`
     tolerance: float = 0  # the absolute error that a result may have
     outliers: float = 0  # the share of results that may miss it
+    flops: int = 0  # the floating-point operations of a kernel that is bound by them
+    reads_outputs: bool = False
+
+    @property
+    def traffic(self):
+        """The fewest bytes that the kernel could read and write."""
+        arrays = [*self.inputs, *self.outputs * (1 + self.reads_outputs)]
+        return sum(x.nbytes for x in arrays)
 
     def check(self, results, author):
         """Raise unless `results`, a host array for each output, are right."""

@@ -9,6 +9,7 @@ from benchmarks.kernels import Case
 from benchmarks.peers import prange
 
 N = 1 << 22
+FLOPS = 119  # for each option, with exp and log counted as treadle's polynomials for them
 
 # The normal distribution by Abramowitz and Stegun's formula 26.2.17.
 P, B1, B2, B3, B4, B5 = np.float32(
@@ -117,4 +118,6 @@ def case(rng, n=N):
     put = present * cdf(spread - d1) - s * cdf(-d1)
     inputs, outputs = [rate, sigma, s, x, t], [np.zeros(n, np.float32)] * 2
     # Prices reach 100, and Intel's relaxed math gets three or four digits of them right.
-    return Case(n // 256, 256, inputs, outputs, [call, put], extents=[n], tolerance=0.05)
+    return Case(
+        n // 256, 256, inputs, outputs, [call, put], extents=[n], tolerance=0.05, flops=FLOPS * n
+    )

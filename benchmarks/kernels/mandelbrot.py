@@ -96,4 +96,5 @@ def case(rng, n=N):
         sizes=[n],
         extents=[n, n],
         outliers=0.005,
+        flops=8 * int(expected.sum()),
     )

@@ -85,4 +85,14 @@ def on_arrays(xp, a, b, c):
 def case(rng, n=N):
     a, b = rng.standard_normal((2, n, n), np.float32)
     grid, block, c = (n // TILE, n // TILE), (TILE, TILE), np.zeros_like(a)
-    return Case(grid, block, [a, b], [c], [a @ b], sizes=[n], extents=[n, n], tolerance=2e-6 * n)
+    return Case(
+        grid,
+        block,
+        [a, b],
+        [c],
+        [a @ b],
+        sizes=[n],
+        extents=[n, n],
+        tolerance=2e-6 * n,
+        flops=2 * n**3,
+    )

@@ -116,4 +116,14 @@ def case(rng, n=N):
     bodies[3] *= distinct / n
     inputs, pull = [softening, bodies], np.zeros_like(expected)
     # Pulls reach 1, and Intel's relaxed rsqrt gets four digits of them right.
-    return Case(n // TILE, TILE, inputs, [pull], [expected], sizes=[n], extents=[n], tolerance=1e-3)
+    return Case(
+        n // TILE,
+        TILE,
+        inputs,
+        [pull],
+        [expected],
+        sizes=[n],
+        extents=[n],
+        tolerance=1e-3,
+        flops=20 * n * n,
+    )

@@ -44,4 +44,6 @@ def on_arrays(xp, a, x, y):
 def case(rng, n=N):
     a = np.float32(1.5)
     x, y = rng.random((2, n), np.float32)
-    return Case(n // 256, 256, [a, x], [y], [y + a * x], extents=[n], tolerance=1e-6)
+    return Case(
+        n // 256, 256, [a, x], [y], [y + a * x], extents=[n], tolerance=1e-6, reads_outputs=True
+    )
