@@ -82,6 +82,7 @@ _ON_CPUS = {
     "fma.f32": "__builtin_fmaf({0}, {1}, {2})",
     "fma.f64": "__builtin_fma({0}, {1}, {2})",
     "and.b": "{0} && {1}",  # So a loop's exit that all threads share is not masked.
+    **{f"saturate f32.{type_}": "saturate_single_{T}({0})" for type_ in _NAMES},
     "loose add": "loose_add_{T}({0}, {1})",
     "loose sub": "loose_add_{T}({0}, -{1})",
     "loose fma": "loose_fma_{T}({0}, {1}, {2})",

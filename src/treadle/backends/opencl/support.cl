@@ -53,11 +53,16 @@ INLINE $T shift_right_$T($T a, $T count) {
   return (u64)count < 8 * sizeof a ? ($T)(a >> count) : ($T)(a < 0 ? -1 : 0);
 }
 
-// saturate_$T: Intel's CPU runtime cannot link convert_int_sat for 32 lanes of float64.
-INLINE $T saturate_$T(f64 x) {
-  const $T least = ($T)-1 < 0 ? ($T)(1UL << (8 * sizeof least - 1)) : 0, most = ~least;
-  return x >= (f64)most ? most : x > (f64)least ? ($T)x : x < 0 ? least : 0;
-}
+// SATURATE: Intel's CPU runtime cannot link convert_int_sat and its kin for 32 lanes.
+#define SATURATE(T, FLOAT) \
+  const T least = (T)-1 < 0 ? (T)(1UL << (8 * sizeof least - 1)) : 0, most = ~least; \
+  return x >= (FLOAT)most ? most : x > (FLOAT)least ? (T)x : x < 0 ? least : 0;
+
+// saturate_$T: of a float64.
+INLINE $T saturate_$T(f64 x) { SATURATE($T, f64) }
+
+// saturate_single_$T: of a float32.
+INLINE $T saturate_single_$T(f32 x) { SATURATE($T, f32) }
 
 // loose_add_$T loose_fma_$T: under fastmath a sum may be reordered, so that its loop vectorises.
 #if __clang_major__ >= 11
