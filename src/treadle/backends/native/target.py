@@ -17,7 +17,7 @@ PRIMITIVES: frozenset[str] = frozenset()
 
 VERSIONS = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
 _LONG_LINES = 20_000
-_TANGLED_BLOCKS = 6_000
+_TANGLED_BLOCKS = 8_000
 _MAX_VECTOR_MENTIONS = 50_000
 
 
@@ -94,6 +94,7 @@ def _machine(target: Target, level: int) -> Any:
 @uninterrupted
 def build(source: str, target: Target, as_text: bool = False, is_optimized: bool = True) -> Any:
     """The object code of a module, or its assembly."""
+    is_optimized = is_optimized and not _is_tangled(source)
     is_long = source.count("\n") > _LONG_LINES
     with (
         llvm.create_context() as context,
@@ -102,10 +103,7 @@ def build(source: str, target: Target, as_text: bool = False, is_optimized: bool
     ):
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        if is_optimized and _is_tangled(source):
-            for attribute in ("noinline", "optnone"):
-                module.get_function("kernel").add_function_attribute(attribute)
-        elif is_optimized:
+        if is_optimized:
             _optimize(module, machine, is_long)
         return machine.emit_assembly(module) if as_text else machine.emit_object(module)
 
