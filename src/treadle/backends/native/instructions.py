@@ -95,8 +95,6 @@ class Instructions:
         if op == "call":
             callee = _LIBRARY_NAMES.get(value.attr, value.attr) + "f" * (type_ is float32)
             return self.fn.pure(self.fn.call(name, callee, *((name, arg) for arg in args)))
-        if op == "div" and value.args[1].op == "mul":
-            flags = ""  # LLVM makes a / (b * sqrt(c)) a second root, and still divides.
         if op in ("add", "sub", "mul", "div", "neg"):
             return self.fn.pure(f"f{op} {flags}{name} {', '.join(args)}")
         return self.intrinsic("fmuladd" if op == "fma" and flags else op, type_, *args, flags=flags)
