@@ -28,7 +28,6 @@ nav:
   - Kernels:
       - tutorial.md
       - examples.md
-      - examples.md
       - language.md
       - math.md
       - launching.md

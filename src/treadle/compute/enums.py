@@ -3,23 +3,8 @@
 from __future__ import annotations
 
 from enum import auto
-from numbers import Integral
-from typing import Any
 
-from treadle.core.typing import Choice
-
-
-class Numbered(Choice):
-    """Its members count from 0, as they do in cuda.compute."""
-
-    @classmethod
-    def _missing_(cls, value: object) -> Any:
-        if isinstance(value, Integral) and 0 <= int(value) < len(cls):
-            return list(cls)[int(value)]
-        return super()._missing_(value)
-
-    def __int__(self) -> int:
-        return list(type(self)).index(self)
+from treadle.core.typing import Numbered
 
 
 class SortOrder(Numbered):
