@@ -41,7 +41,7 @@ VERBS = GETTING | set(
     fill flatten from inspect instantiate join launch link map query ravel record render reset
     reshape specialize sort split squeeze sync take to transpose trim unmap update upload view
     wait clear discard register prefetch replace enable disable switch print explain
-    export""".split()
+    export reduce""".split()
 )
 RETIRED_WORDS = {"alloc", "dealloc", "cond", "synchronize", "def"}
 """The API says allocate, deallocate, condition, sync and definition."""
@@ -192,6 +192,8 @@ class Walk:
                 self.require(_SNAKE.fullmatch(param.name), where, "case")
                 types = self.types(where, param.annotation, function.__module__, follows)
                 self.choice(where, param.name, types, is_input=True)
+        for overload in typing.get_overloads(function):
+            self.types(name, inspect.signature(overload).return_annotation, function.__module__)
         result = self.types(name, signature.return_annotation, function.__module__)
         self.choice(name, name.rpartition(".")[2], result, is_input=False)
         return result

@@ -18,12 +18,19 @@ class ScalarType:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        """Such as "float32"."""
         self.dtype: np.dtype[Any] = np.dtype(name)
+        """NumPy's dtype for it."""
         self.kind: str = self.dtype.kind
+        """NumPy's letter: "b", "i", "u", "f" or "c"."""
         self.itemsize: int = self.dtype.itemsize
+        """The bytes that an item takes."""
         self.bits = 1 if self.kind == "b" else 8 * self.itemsize
+        """The bits that hold its value: 1 for bool."""
         self.min = -(1 << self.bits - 1) if self.kind == "i" else 0
+        """The lowest finite value, or that of each part of a complex number."""
         self.max = self.min + (1 << self.bits) - 1
+        """The highest finite value, likewise."""
         if self.kind in "fc":
             self.max = _LARGEST_FLOAT[self.bits // 2 if self.kind == "c" else self.bits]
             self.min = -self.max

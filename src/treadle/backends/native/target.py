@@ -15,7 +15,7 @@ from treadle.compiler.interruptions import compiling, uninterrupted
 PRIMITIVES: frozenset[str] = frozenset()
 """Vector code from the portable bodies beats the C library's scalar functions."""
 
-VERSIONS = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
+VERSIONS = f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvm.llvm_version_info))}"
 _LONG_LINES = 20_000
 _TANGLED_BLOCKS = 8_000
 _MAX_VECTOR_MENTIONS = 50_000
