@@ -1,5 +1,7 @@
 """`merge_sort`, and the comparators that it turns into radix keys."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -105,6 +107,25 @@ def test_fields_that_share_a_word(rng):
     keys = random_items(rng, 2 * MOST_ALWAYS_MERGED, Outer.dtype)
     order = np.lexsort((3 - keys["half"] % 4, keys["small"], ~keys["inner"]["flag"]))
     check_pairs(keys, by_three_fields, order)
+
+
+def stopping_at_nans(a, b):
+    return (math.isnan(a.real), a.real, a.imag) < (math.isnan(b.real), b.real, b.imag)
+
+
+def passing_over_nans(a, b):
+    if math.isnan(a.real) != math.isnan(b.real):
+        return math.isnan(a.real) < math.isnan(b.real)
+    return a.real < b.real or (not a.real > b.real and a.imag < b.imag)
+
+
+@pytest.mark.parametrize("op", [stopping_at_nans, passing_over_nans])
+def test_fields_after_a_nan_count_only_if_the_comparator_reaches_them(rng, op):
+    keys = np.empty(2 * MOST_ALWAYS_MERGED, np.complex64)
+    keys.real, keys.imag = rng.choice([np.nan, -1, 0.0, -0.0], len(keys)), rng.random(len(keys))
+    assert rankings_for(op, keys.dtype, True)
+    later = np.where(np.isnan(keys.real) & (op is stopping_at_nans), 0, keys.imag)
+    check_pairs(keys, op, np.lexsort((later, keys.real)))
 
 
 def test_an_iterator_is_read_once_and_a_comparator_reads_a_table(rng):

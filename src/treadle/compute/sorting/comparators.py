@@ -75,8 +75,15 @@ def precedes(op: Any, a: Any, b: Any) -> bool:
 
 @macro()
 def _keys_in(op: Any, item: Any) -> Any:
-    trial, known = _tried_on(op, item, item)
-    return tuple(Scalar(_redone(key.value, known)) for key in keys_of(trial))
+    """Those that the comparator never reaches, because of a NaN before them, are 0."""
+    out, (trial, known) = context().out, _tried_on(op, item, item)
+    numbers, is_reached = [], ir.TRUE
+    for key in keys_of(trial):
+        value = _redone(key.value, known)
+        numbers.append(Scalar(out.apply("select", is_reached, value, ir.constant(value.type, 0))))
+        if key.stops_at_nan:
+            is_reached = out.apply("and", is_reached, out.apply("eq", value, value))
+    return tuple(numbers)
 
 
 class KeyRanking(Ranking):

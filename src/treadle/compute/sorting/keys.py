@@ -1,14 +1,13 @@
 """Finds the keys by which a comparator orders items, one after another, however it is written.
 
-Each key of two items is less, equal or greater. A *table* is an integer with a bit for each
-combination of those outcomes, and the comparator is run on all of them at once.
+Each key of two items is less, equal, greater or, by a NaN, unordered. A *table* is an integer with
+a bit for each combination of those outcomes, and the comparator is run on all of them at once.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
 from typing import NamedTuple
 
 from treadle.compiler import ir
@@ -17,14 +16,22 @@ from treadle.compute.analysis import Forms, Trial
 from treadle.compute.enums import SortOrder
 
 MOST_KEYS = 6
-_LESS, _EQUAL, _GREATER = range(3)
-_PASSING = {"lt": [_LESS], "le": [_LESS, _EQUAL], "eq": [_EQUAL], "ne": [_LESS, _GREATER]}
+_LESS, _EQUAL, _GREATER, _UNORDERED = _OUTCOMES = range(4)
+_SWAPPED = _GREATER, _EQUAL, _LESS, _UNORDERED
+_PASSING = {
+    "lt": [_LESS],
+    "le": [_LESS, _EQUAL],
+    "eq": [_EQUAL],
+    "ne": [_LESS, _GREATER, _UNORDERED],
+}
 
 
 class Key(NamedTuple):
     value: ir.Value
     """It is worked out from the first item."""
     order: SortOrder
+    stops_at_nan: bool
+    """Whether items whose key is NaN are tied, whatever their later keys."""
 
 
 def _inputs(value: ir.Value) -> set[ir.Value]:
@@ -67,7 +74,7 @@ def _comparisons(body: ir.Body, trial: Trial) -> dict[ir.Value, dict[ir.Value, l
             ours, theirs = forms.of(narrow := list(map(_narrowest, sides)), renamed)
             if ours == theirs:
                 is_swapped = sides[0] is not test.args[0]
-                outcomes = [_GREATER - n if is_swapped else n for n in _PASSING[test.op]]
+                outcomes = [_SWAPPED[n] if is_swapped else n for n in _PASSING[test.op]]
                 found[keys.setdefault(ours, narrow[0])][test] = outcomes
     return found
 
@@ -116,29 +123,39 @@ def keys_of(trial: Trial) -> list[Key]:
     comparisons = _comparisons(body, trial)
     if len(comparisons) > MOST_KEYS:
         return []
-    rows, tables = list(product(range(3), repeat=len(comparisons))), _Tables()
-    outcomes = {
-        key: [sum(1 << bit for bit, row in enumerate(rows) if row[n] == way) for way in range(3)]
-        for n, key in enumerate(comparisons)
-    }
+    everything = possible = (1 << 4 ** len(comparisons)) - 1
+    outcomes = {key: _outcomes(n, everything) for n, key in enumerate(comparisons)}
+    tables = _Tables()
     for key, tests in comparisons.items():
+        if key.type.kind != "f":
+            possible &= ~outcomes[key][_UNORDERED]
         for test, passing in tests.items():
             tables[test] = sum(outcomes[key][way] for way in passing)
     try:
         tables.run(body, -1, defaultdict(int))
-        return _in_order(tables[result], outcomes, (1 << len(rows)) - 1)
+        return _in_order(tables[result], outcomes, possible)
     except KeyError:
         return []
+
+
+def _outcomes(n: int, everything: int) -> list[int]:
+    """The tables of key `n`, whose outcome is digit `n` of a bit's position in base 4."""
+    run = 1 << 2 * n
+    starts = everything // ((1 << 4 * run) - 1)
+    return [starts * ((1 << run) - 1) << way * run for way in _OUTCOMES]
 
 
 def _in_order(precedes: int, outcomes: dict[ir.Value, list[int]], tied: int) -> list[Key]:
     """The next key is the one that decides whenever it differs, and all before it are tied."""
     keys: list[Key] = []
     while precedes & tied:
-        for key, (less, equal, greater) in outcomes.items():
-            if (decided := precedes & tied & ~equal) and decided in (less & tied, greater & tied):
-                keys.append(Key(key, SortOrder("ascending" if decided & less else "descending")))
-                tied &= equal
+        for key, (less, equal, greater, unordered) in outcomes.items():
+            decided = precedes & tied & (less | greater)
+            if decided and decided in (less & tied, greater & tied):
+                order = SortOrder("ascending" if decided & less else "descending")
+                stops = key.type.kind == "f" and not precedes & tied & unordered
+                keys.append(Key(key, order, stops))
+                tied &= equal if stops else equal | unordered
                 break
         else:
             return []
