@@ -61,6 +61,21 @@ def test_constant_shuffles(processor, threads):
     assert_array_equal(out, [x.reshape(-1, 32)[:, source].ravel() for source in sources])
 
 
+@pytest.mark.parametrize("dtype", ["?", "i2", "f8"])
+def test_a_constant_shuffle_with_some_lanes_off(processor, rng, dtype):
+    @td.jit
+    def kernel(x, is_on):
+        t = td.threadIdx.x
+        if is_on[t]:
+            x[t] = td.shfl_xor_sync(td.activemask(), x[t], 9)
+
+    x, is_on = rng.integers(0, 3, 32).astype(dtype), rng.random(32) < 0.7
+    others = np.arange(32) ^ 9
+    expected = np.where(is_on & is_on[others], x[others], x)
+    kernel[1, 32](x, is_on)
+    assert_array_equal(x, expected)
+
+
 def test_only_values_that_every_warp_shares_are_patterns():
     def kernel(x):
         t = td.threadIdx.x

@@ -7,7 +7,8 @@ from functools import partial
 
 from treadle.backends.native.addresses import Address
 from treadle.backends.native.guessing import Guesser
-from treadle.backends.native.lanes import ALL, Guess
+from treadle.backends.native.lanes import Guess
+from treadle.backends.native.masks import ALL
 from treadle.backends.native.packing import packed_start, store_packed
 from treadle.compiler import ir
 
@@ -88,12 +89,11 @@ class Accesses:
             else:
                 by_lane(partial(address.guessed, guess))
 
+        irregular = partial(by_lane, address.of_lane, is_unrolled=False)
         if guess := address.guess(self.guesser):
-            irregular = partial(by_lane, address.of_lane, is_unrolled=False)
             self.guesser.either(guess.holds, "", partial(regular, guess), irregular)
         elif start := packed_start(address):
             packed = partial(store_packed, address, start.base, lanes.vector(value))
-            irregular = partial(by_lane, address.of_lane, is_unrolled=False)
             self.fn.either(start.holds, "", packed, irregular)
         else:
             by_lane(address.of_lane)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from treadle.backends.native.guesses import RUN_TIME
 from treadle.backends.native.guessing import Guesser
-from treadle.backends.native.lanes import ALL, Guess, Lanes
+from treadle.backends.native.lanes import Guess, Lanes
 from treadle.backends.native.llvm import alias_tag, integers, mangled, type_name
+from treadle.backends.native.masks import ALL
 from treadle.compiler import ir
 from treadle.compiler.types import ScalarType, boolean, int32, int64
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from treadle.backends.native.addresses import Address
 from treadle.backends.native.instructions import Instructions
-from treadle.backends.native.lanes import ALL
 from treadle.backends.native.llvm import mangled, type_name
+from treadle.backends.native.masks import ALL
 from treadle.backends.native.tallies import Tally
 from treadle.compiler import ir
 from treadle.compiler.types import ScalarType, boolean, sized

@@ -15,7 +15,8 @@ from functools import partial
 
 from treadle.backends.native.fuel import Fuel, cost, is_brief
 from treadle.backends.native.guessing import Guesser
-from treadle.backends.native.lanes import ALL, Lanes
+from treadle.backends.native.lanes import Lanes
+from treadle.backends.native.masks import ALL
 from treadle.backends.native.ordering import Pins, checks_first, work_before_exit
 from treadle.backends.native.variables import Variable
 from treadle.compiler import ir

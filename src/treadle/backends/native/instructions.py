@@ -12,13 +12,7 @@ from treadle.backends.native.llvm import Function, literal, mangled, type_name
 from treadle.backends.native.target import Target
 from treadle.compiler import ir
 from treadle.compiler.folding import COMPARISONS
-from treadle.compiler.types import (
-    ScalarType,
-    boolean,
-    float16,
-    float32,
-    float64,
-)
+from treadle.compiler.types import ScalarType, boolean, float16, float32, float64
 
 # Not nnan or ninf: with those a NaN would be poison, and could undo a bounds check.
 _FAST = "reassoc nsz arcp contract afn "

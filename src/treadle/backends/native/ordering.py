@@ -14,8 +14,10 @@ _PINNED_TOGETHER = 8
 
 
 def checks_first(body: Sequence[ir.Statement], lanes: Lanes) -> list[ir.Statement]:
-    """For a fast version, where a failed check only starts the general one, if nothing has been
-    stored yet. With the checks out of the way, the rest is one run of instructions."""
+    """A body with its scalar index checks first, so that the rest is one run of instructions.
+
+    Only for a fast version that has stored nothing, where a failed check starts the general one.
+    """
     position = next((n for n, s in enumerate(body) if not isinstance(s, ir.Value)), len(body))
     ready: set[ir.Value] = set()
     late: set[ir.Value] = set()
@@ -24,12 +26,12 @@ def checks_first(body: Sequence[ir.Statement], lanes: Lanes) -> list[ir.Statemen
         if is_scalar and late.isdisjoint(value.args):
             ready.add(value)
         else:
-            late.add(value.attr if value.op == "restore" else value)
+            late.add(value)
     return sorted(body, key=lambda statement: statement not in ready)
 
 
 def work_before_exit(loop: ir.Loop) -> tuple[ir.Body, ir.Body]:
-    """A loop's body in two parts, of which the second is its exit, if that can wait.
+    """The arithmetic of a loop's body that may go before its exit, and the rest of the body.
 
     Where the test is followed only by a little arithmetic, that goes first. Then the old values of
     the variables need no registers while the lanes are counted.

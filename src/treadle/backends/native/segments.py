@@ -99,7 +99,7 @@ class _Splitter:
 
     def hand_over_early(self, jump: ir.Statement, saves: list[ir.Value], code: ir.Body) -> bool:
         """Save a loop's variables where they are computed, if nothing later needs the old ones.
-        That spares a segment which would only copy them."""
+        That spares a segment which would only copy them. Tell whether it was done."""
         homes = [self.home.get(save.args[0]) for save in saves]
         if not isinstance(jump, ir.Repeat) or not all(home in code for home in homes):
             return False

@@ -18,7 +18,7 @@ from treadle.compiler.types import ScalarType
 
 _PLACES = 1024
 _CREDIT, _MISS = 256, 4
-"""A hit earns 1. The table is passed by once misses have used up its credit."""
+"""A hit earns 1 and a miss costs more. Once the credit is spent, adds go straight to memory."""
 Add: TypeAlias = Callable[[str, str], str | None]
 """Emits an atomic add, given the pointer and the amount."""
 
@@ -31,7 +31,7 @@ def shows_order(value: ir.Value) -> bool:
 
 
 def final_adds(program: ir.Program, used: set[ir.Value]) -> list[ir.Value]:
-    """The global atomics, if all are such adds and no thread touches that memory after one."""
+    """The global atomics, if all are such adds and no global load or store follows one."""
     adds = [value for value in ir.operations([program.root]) if shows_order(value)]
     is_plain = all(
         add.op == "atomic" and add.attr.kind in ("add", "sub") and add.type.bits >= 32

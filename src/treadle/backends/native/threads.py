@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from treadle.backends.native.lanes import ALL, Lanes
+from treadle.backends.native.lanes import Lanes
 from treadle.backends.native.llvm import Slot
+from treadle.backends.native.masks import ALL
 from treadle.backends.native.schedule import Schedule
 from treadle.compiler import ir
 from treadle.compiler.types import int64

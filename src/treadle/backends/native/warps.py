@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from treadle.backends.native.lanes import ALL, Lanes
+from treadle.backends.native.lanes import Lanes
+from treadle.backends.native.masks import ALL
 from treadle.backends.native.patterns import LANES
 from treadle.compiler import ir
 from treadle.compiler.types import boolean, int32, int64, uint32
