@@ -77,6 +77,17 @@ def test_final_adds_all_land_once(device, rng, dtype, cells):
     assert total[0] == 1 + keys.size
 
 
+def test_final_adds_land_though_a_later_thread_fails():
+    @td.jit
+    def kernel(keys, sums):
+        td.atomic.add(sums, keys[td.grid(1)], 1)
+
+    keys, sums = np.append(np.arange(64) % 4, [4] * 32), np.zeros(4, "i4")
+    with td.Device("cpu"), pytest.raises(IndexError):
+        kernel[1, 96](keys, sums)
+    assert_array_equal(sums, [16] * 4)
+
+
 def test_a_thread_sees_its_own_add_through_another_name(device):
     @td.jit
     def kernel(counts, alias, seen, passes):

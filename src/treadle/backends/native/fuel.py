@@ -8,7 +8,7 @@ from treadle.backends.native.llvm import Function
 from treadle.compiler import ir
 
 _COSTS = {"atomic": 100, "print": 20_000, "call": 500, "trace": 50}
-LONG_PAUSE = 10_000
+_LONG_PAUSE = 10_000
 """From so many nanoseconds, `nanosleep` really sleeps."""
 _NAP_FIELD = 8 * 8
 _BRIEF = 20_000
@@ -66,7 +66,7 @@ class Fuel:
     def rest(self, nanoseconds: str) -> None:
         """Give the core up if a pause is long, since whoever is waited for may need it."""
         fn = self.fn
-        with fn.when(fn.emit(f"icmp uge i32 {nanoseconds}, {LONG_PAUSE}"), is_likely=False):
+        with fn.when(fn.emit(f"icmp uge i32 {nanoseconds}, {_LONG_PAUSE}"), is_likely=False):
             nap = fn.emit(f"load ptr, ptr {fn.offset('%worker', _NAP_FIELD)}")
             fn.do(f"call void {nap}()")
             self.left.set(0)

@@ -16,7 +16,7 @@ from treadle.compiler.uniformity import Uniformity, linear_stride
 
 RUN_TIME = 1 << 64
 """Stands for a stride that is the same for all lanes, but known only at run time."""
-MAX_STRIDE = 1 << 20
+_MAX_STRIDE = 1 << 20
 """Up to here a vector cannot wrap round even a 32-bit type unnoticed."""
 
 
@@ -55,7 +55,7 @@ class Guesses:
             return None
         if (linear := linear_stride(value, self.stride)) is not None:
             return linear
-        if max(map(abs, strides)) > MAX_STRIDE:
+        if max(map(abs, strides)) > _MAX_STRIDE:
             return None
         first, second = strides[0], strides[-1]
         if op in COMPARISONS:

@@ -14,7 +14,7 @@ from treadle.compiler.types import ScalarType, float16, int64, sized
 
 Code: TypeAlias = Callable[[], str | None]
 """Emits some code, and gives its result if it has one."""
-SPACES = ("global", "shared", "local", "frame")
+_SPACES = ("global", "shared", "local", "frame")
 _FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _LIKELY, _UNLIKELY, _FIRST_SPACE = "!0", "!1", 3
 
@@ -50,7 +50,7 @@ def integers(type_: ScalarType, numbers: Any) -> str:
 
 def alias_tag(space: str) -> str:
     """Tells LLVM that accesses to different memory spaces never overlap."""
-    return f"!tbaa !{_FIRST_SPACE + 2 * SPACES.index(space)}"
+    return f"!tbaa !{_FIRST_SPACE + 2 * _SPACES.index(space)}"
 
 
 def stack_alignment(type_: str) -> int:
@@ -225,7 +225,7 @@ class Function:
             f'{_UNLIKELY} = !{{!"branch_weights", i32 1, i32 2000}}',
             '!2 = !{!"memory"}',
         ]
-        for n, space in enumerate(SPACES):
+        for n, space in enumerate(_SPACES):
             tag, type_ = f"!{_FIRST_SPACE + 2 * n}", f"!{_FIRST_SPACE + 2 * n + 1}"
             metadata += f"{tag} = !{{{type_}, {type_}, i64 0}}", f'{type_} = !{{!"{space}", !2}}'
         body = (line for block in self.blocks for line in block)
