@@ -187,10 +187,11 @@ def test_a_comparator_that_fails_writes_nothing_out_of_bounds(device, rng):
         out.written()
 
 
-def test_nans_go_last_whether_merged_or_ranked(rng):
+@pytest.mark.parametrize("op", [lambda a, b: a < b, lambda a, b: (a,) < (b,)], ids=["<", "tuples"])
+def test_nans_go_last_whether_merged_or_ranked(rng, op):
     for count in 5, MOST_ALWAYS_MERGED, 10_000:
         keys = rng.choice([2, -np.nan, -np.inf, np.nan, 1, 0.0, -0.0], count).astype(np.float32)
-        check_pairs(keys, lambda a, b: a < b, np.argsort(keys, stable=True))
+        check_pairs(keys, op, np.argsort(keys, stable=True))
 
 
 def test_a_computed_key_whether_merged_or_ranked(rng):

@@ -36,7 +36,7 @@ def _is_plain(trial: Trial) -> bool:
 
 def _compared(trial: Trial) -> tuple[ir.Value, ...] | None:
     """If the comparator is one `<` or `>`, its numbers from the first item and from the second."""
-    if not _is_plain(trial) or (results := trial.simplified()) is None:
+    if (results := trial.simplified()) is None:
         return None
     (result,) = results
     while result.op == "convert":  # As in `np.uint8(a < b)`.
@@ -61,10 +61,17 @@ def _tried_on(op: Value, *items: Value) -> tuple[Trial, dict[ir.Value, ir.Value]
 @macro()
 def _only_second_is_nan(op: Any, a: Any, b: Any) -> Any:
     out, (trial, known) = context().out, _tried_on(op, a, b)
-    sides = _compared(trial)
-    if sides is None or sides[0].type.kind != "f":
+    if not _is_plain(trial):
         return Scalar(ir.FALSE)
-    x, y = (_redone(side, known) for side in sides)
+    if sides := _compared(trial):  # In a search, the two need not be alike.
+        x, y = (_redone(side, known) for side in sides)
+    elif dtype_of_value(a) == dtype_of_value(b) and len(keys := keys_of(trial)) == 1:
+        second = dict(zip(trial.operands[0], joins.leaves(b), strict=True))
+        x, y = _redone(keys[0].value, known), _redone(keys[0].value, second)
+    else:
+        return Scalar(ir.FALSE)
+    if x.type.kind != "f":
+        return Scalar(ir.FALSE)
     return Scalar(out.apply("and", out.apply("eq", x, x), out.apply("ne", y, y)))
 
 
