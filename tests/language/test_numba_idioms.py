@@ -31,6 +31,8 @@ def test_inverse_functions_of_complex_numbers(name, dtype, rng):
     z = np.array([*z, *2 ** rng.uniform(-8, 8, 60) * np.exp(7j * rng.random(60))], dtype)
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(z.astype(complex)).astype(dtype)
+    if name == "acosh":  # C's rule, which NumPy 2.2 does not follow.
+        expected[(z.real == 0) & np.isnan(z.imag)] = complex(np.nan, np.pi / 2)
     found = mapped(getattr(np if dtype is np.complex64 else cmath, name), z)
     info = np.finfo(dtype)
     for part in np.real, np.imag:

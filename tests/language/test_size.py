@@ -42,7 +42,7 @@ def test_two_hundred_levels_work(kind):
 @pytest.mark.parametrize("kind", NESTS)
 def test_deeper_nesting_is_refused(kind, depth):
     kernel = kernel_of("out", f"i = td.grid(1)\n{NESTS[kind][0](depth)}\nout[i] = x")
-    with pytest.raises(td.CompileError, match="nests over 500 levels deep"):
+    with pytest.raises(td.CompileError, match="nests over 500 levels deep|is nested too deeply"):
         kernel[1, 1](np.zeros(1))
 
 

@@ -172,6 +172,7 @@ def test_only_a_loop_that_may_be_long_calls_the_runtime(most, polls):
     assert bool(re.search(r"call.*refuel", assembly(AVX2, total, X))) == polls
 
 
+@pytest.mark.skipif(llvm.llvm_version_info < (22,), reason="LLVM 20 widens the words as it loads")
 def test_the_halves_of_a_product_of_words_stay_in_lanes_of_32_bits():
     def kernel(x):
         word = x[td.grid(1)]
