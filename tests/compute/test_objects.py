@@ -11,7 +11,6 @@ import treadle as td
 from tests.compute.calls import NAMES, Call
 from tests.compute.support import Output, add, style
 from treadle import compute as tc
-from treadle.compiler.cache import clear_all_caches
 from treadle.compute import objects
 from treadle.compute.compaction import ROUND_BYTES
 
@@ -75,7 +74,6 @@ def test_several_tiles_share_the_storage(device, name):
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", NAMES)
 def test_a_large_call_compiles_nothing_either(device, name, built):
-    clear_all_caches()  # A kernel keeps few variants, and other tests may have filled its list.
     algorithm = make(call := Call(name, 300_000))
     built()
     run(algorithm, call)

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import treadle as td
 from tests.language.support import kernel_of
+from treadle.arrays import assignment
 from treadle.backends import watching
 
 
@@ -220,3 +221,11 @@ def test_another_device_says_how_to_run_on_the_cpu():
     with td.Device("cpu"), td.sanitize(), others[0]:
         with pytest.raises(td.UnsupportedError, match=r'td.Device\("cpu"\)'):
             shift[1, 1](np.zeros(2), np.zeros(2))
+
+
+def test_a_large_copy_may_move_unset_items(sanitized, monkeypatch):
+    monkeypatch.setattr(assignment, "_WORTH_A_COMPILE", 0)
+    x = td.empty(1 << 20, td.float32)
+    x[:4] = 1
+    assert_array_equal(x.copy().copy_to_host()[:4], 1)
+    assert_array_equal(x[::2].copy().copy_to_host()[:2], 1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from treadle.arrays.layout import check_broadcast
+from treadle.backends import watching
 from treadle.backends.interface import BackendDevice, HostArray, Queue, View
 from treadle.compiler.cache import memoized
 from treadle.core.current import means_current
@@ -111,6 +112,8 @@ def _is_plain(target: View, source: View) -> bool:
 def _is_kernel_quicker(target: View, source: View, backend: BackendDevice) -> bool:
     global _plain_bytes
     if (size := target.nbytes) <= _SMALL_BYTES or target.dtype.names or source.dtype.names:
+        return False
+    if watching.sanitizer:  # A copy may move unset items, and a kernel may not read them.
         return False
     if not _is_plain(target, source):
         return 0 not in target.strides or target.flags.forc
