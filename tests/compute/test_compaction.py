@@ -85,7 +85,7 @@ def test_select_between_strided_host_arrays_with_just_enough_room():
     assert_array_equal(out.T, [np.zeros(500), x[x % 3 == 0]])
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_select_past_32_bits():
     out, count = Output(5, "i8"), Output(1, "i8")
     tc.select(

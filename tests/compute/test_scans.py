@@ -127,7 +127,7 @@ def test_strided_host_arrays_of_two_axes(rng):
     assert not out[::2].any()
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_in_place_past_32_bits():
     count = 2**32 + 5
     x, total = td.zeros(count, "u1"), td.zeros(1, "i8")

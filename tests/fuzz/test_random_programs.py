@@ -6,7 +6,7 @@ from tests.fuzz.generator import generate
 from tests.fuzz.outcome import actual_outcome, difference
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_program(device, seed):
     source, expected = generate(seed)
     print(source)

@@ -59,9 +59,8 @@ def can_cast(from_: Any, to: Any, /) -> bool:
 def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether `dtype` is `kind`: a dtype, a name such as "integral", or any in a tuple of those."""
     kinds = kind if isinstance(kind, tuple) else (kind,)
-    return np.isdtype(
-        np.dtype(dtype), tuple(each if isinstance(each, str) else np.dtype(each) for each in kinds)
-    )
+    kinds = tuple(each if isinstance(each, str) else np.dtype(each).type for each in kinds)
+    return np.isdtype(np.dtype(dtype), kinds)
 
 
 def result_type(*arrays_and_dtypes: Any) -> Dtype:

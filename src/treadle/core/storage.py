@@ -139,7 +139,7 @@ def import_array(obj: Any, queue: Queue | None = None) -> Storage | None:
     """
     if isinstance(obj, Storage):
         return obj
-    if isinstance(obj, type | ModuleType):  # A class of arrays has their methods.
+    if isinstance(obj, type | ModuleType | np.generic):  # These may have an array's methods.
         return None
     from treadle.core import foreign
 

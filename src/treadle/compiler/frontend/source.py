@@ -73,7 +73,8 @@ def definition_of(function: FunctionType) -> Definition:
             f"the private name `{private[private.rindex('__') :]}` is not supported in a kernel"
         )
         raise CompileError(message, span, "give it one leading underscore")
-    if any(_sources(function)):
+    # Under `python -c`, Python 3.13 has that text for "<string>", which `exec` uses as a name too.
+    if any(_sources(function)) and code.co_filename != "<string>":
         message = f"the source of {code.co_name} has changed on disk since Python loaded it"
         raise CompileError(message, span, "reload its module, or restart Python")
     message = f"Python kept no source for {code.co_name}, so it cannot be compiled"
