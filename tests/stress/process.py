@@ -48,6 +48,8 @@ class Process:
         sys.setswitchinterval(0.0005)
         warnings.filterwarnings("error", module="treadle")
         warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
+        # Ctrl-C can land between `open` and its `with`. Open files are counted anyway.
+        warnings.filterwarnings("ignore", "unclosed file", ResourceWarning)
         children.fail_after(options.timeout)
         try:
             cls(number, options).run()
