@@ -182,7 +182,7 @@ class _Lease:
         self._deleter, self._address = deleter, address
 
     def __del__(self) -> None:
-        if self._deleter:
+        if getattr(self, "_deleter", None):  # Ctrl-C may have stopped `__init__`.
             self._deleter(self._address)
 
 

@@ -171,7 +171,7 @@ class Finalizer:
         self.action = action
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing():
+        if not is_finalizing() and hasattr(self, "action"):  # Ctrl-C may have stopped `__init__`.
             self.action()
 
 

@@ -34,7 +34,8 @@ class Handle:
         os.set_inheritable(descriptor, False)
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self.descriptor)
+        if hasattr(self, "descriptor"):  # Ctrl-C may have stopped `__init__`.
+            close(self.descriptor)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
