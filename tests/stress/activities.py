@@ -118,11 +118,10 @@ def new_kernels(rng):
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     try:
         exec(compile(text, file, "exec"), scope)
-        kernel = td.jit(scope["new"])
+        x = td.to_device(host := numbers(rng))
+        td.jit(scope["new"]).forall(x.size)(x)
     finally:
         del linecache.cache[file]
-    x = td.to_device(host := numbers(rng))
-    kernel.forall(x.size)(x)
     check(x, host * factor + 1)
 
 
