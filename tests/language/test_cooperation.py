@@ -221,3 +221,17 @@ def test_a_block_may_wait_for_an_earlier_one():
     totals = np.array([1] + [0] * 200)
     chain[200, 64](totals)
     assert_array_equal(totals[1:], 1 + np.arange(200).cumsum())
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_each_thread_keeps_its_own_negation_across_a_barrier(dtype):
+    @td.jit(boundscheck=False)
+    def kernel(x, out):
+        i = td.grid(1)
+        a, b, c, d = -x[0, i], 3 - x[1, i] * 2, x[2, i] * -1, x[3, i] / -1
+        td.syncthreads()
+        out[0, i], out[1, i], out[2, i], out[3, i] = a, b, c, d
+
+    x = np.arange(4 * 192, dtype=dtype).reshape(4, 192)
+    kernel[2, 96](x, out := np.zeros_like(x))
+    assert_array_equal(out, [-x[0], 3 - x[1] * 2, -x[2], -x[3]])

@@ -88,6 +88,10 @@ _ON_CPUS = {
     "loose fma": "loose_fma_{T}({0}, {1}, {2})",
 }
 """Their compilers are all Clang."""
+_HIDDEN_NEGATIONS = {  # The compiler cannot tell that the bit is always set.
+    "neg.f32": "AS_F32(as_uint({0}) ^ (u32)(get_work_dim() > 0) << 31)",
+    "neg.f64": "AS_F64(as_ulong({0}) ^ (u64)(get_work_dim() > 0) << 63)",
+}
 _WITH_FLOAT64 = {
     "fma.f16": "f64_to_f16(fma((f64)from_f16({0}), (f64)from_f16({1}), (f64)from_f16({2})))"
 }
@@ -242,6 +246,8 @@ def dialect_of(target: Target) -> Dialect:
         spellings |= _ON_CPUS
     if target.reorders_sums:
         spellings["keep order"] = "#pragma clang loop vectorize(disable)"
+    if target.loses_negations:
+        spellings |= _HIDDEN_NEGATIONS
     if target.hoists_addresses:
         spellings["thread_idx"] = "({T})fresh_id{n}()"
     if target.has_float64 and not target.has_exact_division:

@@ -35,6 +35,10 @@ def emit(program: ir.Program, target: Target) -> Source:
         target = target._replace(sub_groups="")
     if program is not plain or not _has_barrier_in_loop(program):
         target = target._replace(hoists_addresses=False)
+    if not any(v.op in ir.BARRIERS or v.op in ir.WARP for v in ir.operations([program.root])):
+        target = target._replace(loses_negations=False)
+    if target.loses_negations:
+        _spell_out_negations(program)
     printer = _Printer(program, target, derived)
     printed = printer.function()
     options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.has_exact_division]
@@ -54,6 +58,16 @@ def emit(program: ir.Program, target: Target) -> Source:
 def _has_barrier_in_loop(program: ir.Program) -> bool:
     loops = (statement for statement in ir.walk([program.root]) if isinstance(statement, ir.Loop))
     return any(value.op == "barrier" for value in ir.operations(loops))
+
+
+def _spell_out_negations(program: ir.Program) -> None:
+    """Those that the driver would find in `x * -1`."""
+    for value in ir.operations([program.root]):
+        if value.op in ("mul", "div") and value.type.kind == "f":
+            orders = (value.args, value.args[::-1]) if value.op == "mul" else (value.args,)
+            for x, factor in orders:
+                if factor.is_constant and factor.attr == -1:
+                    value.op, value.args, value.attr = "neg", (x,), None
 
 
 def _preamble(printer: _Printer, target: Target) -> str:

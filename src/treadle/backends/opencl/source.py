@@ -34,6 +34,8 @@ class Target(NamedTuple):
     """Whether its optimiser breaks resumable kernels, as PoCL 3.1's does and 7.1's does not."""
     reorders_sums: bool = False
     """Whether it vectorises a loop's float sum unasked, as Intel's CPU runtime does."""
+    loses_negations: bool = False
+    """Whether it keeps one copy of `-x` for a whole block across a barrier, as Intel's does."""
     hoists_addresses: bool = False
     """Whether it takes each address out of a loop with barriers, and then keeps a copy of it for
     every thread, as PoCL 3.1 does."""

@@ -42,6 +42,7 @@ def target_of(device: Any) -> Target:
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     is_intel = has_intel and WARP_SIZE in intel_sub_group_sizes(device)
     is_old_pocl = device.platform.name == _POCL and version_in(device.driver_version) < (7, 0)
+    is_intel_cpu = device.platform.name == _INTEL and type_of(device) == "cpu"
     return Target(
         name=device.name.strip(),
         is_gpu=type_of(device) != "cpu",
@@ -51,7 +52,8 @@ def target_of(device: Any) -> Target:
         max_parameter_bytes=device.max_parameter_size,
         sub_groups="intel" if is_intel else "khr" if has_khr else "",
         loses_rounds=is_old_pocl,
-        reorders_sums=device.platform.name == _INTEL and type_of(device) == "cpu",
+        reorders_sums=is_intel_cpu,
+        loses_negations=is_intel_cpu,
         hoists_addresses=is_old_pocl and type_of(device) == "cpu",
         newer_standard="CL3.0" if version_in(device.version) >= (3, 0) else "CL2.0",
     )
