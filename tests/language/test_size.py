@@ -1,6 +1,7 @@
 """Long and deep kernels."""
 
 import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -92,3 +93,10 @@ def test_the_cpus_shortcuts_for_long_kernels_keep_results_and_checks(monkeypatch
     assert out.tolist() == [sum(x for x in a[i : i + i % 5] if x > len(limit)) for i in range(64)]
     with pytest.raises(IndexError, match="index 65 is out of bounds"):
         kernel[2, 32](a[:65], out)
+
+
+def test_a_constant_that_is_used_hundreds_of_times():
+    steps = "x = x * 0.5 + 0.5\n" * 60
+    body = f"i = td.grid(1)\nx = out[i]\n{steps}if i % 3:\n{textwrap.indent(steps, '  ')}{steps}"
+    kernel_of("out", body + "out[i] = x - 0.5")[1, 40](out := np.arange(40.0))
+    assert (out == 0.5).all()

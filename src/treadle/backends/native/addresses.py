@@ -149,6 +149,4 @@ class Address:
         lanes = self.lanes
         if not lanes.target.has("avx512f") or self.type.bits == 64:
             return lanes.mask
-        hidden = self.fn.slot(lanes.mask_name)
-        hidden.set(lanes.mask)
-        return self.fn.emit(f"load volatile {lanes.mask_name}, ptr {hidden.pointer}")
+        return self.fn.hidden(lanes.mask_name, lanes.mask)

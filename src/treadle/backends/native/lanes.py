@@ -68,7 +68,7 @@ class Lanes(Vectors):
         """A value in every lane. An integer may be asked for in another integer type."""
         type_, stride = type_ or value.type, self.guesses.exact.stride(value)
         if value.is_constant:
-            return literal(type_, value.attr, self.width)
+            return self.constant(type_, value.attr)
         if (type_ is value.type or type_.kind in "iu") and value in self.guesses.patterns:
             return integers(type_, self.guesses.patterns[value])
         if stride and type_.bits > value.type.bits:

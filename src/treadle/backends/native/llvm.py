@@ -144,6 +144,12 @@ class Function:
             )
         return Slot(self, type_, name)
 
+    def hidden(self, type_: str, operand: str) -> str:
+        """The same value, of which LLVM knows nothing."""
+        slot = self.slot(type_)
+        slot.set(operand)
+        return self.emit(f"load volatile {type_}, ptr {slot.pointer}")
+
     def start(self, label: str) -> None:
         self.label, self.block = label, [f"{label}:"]
         self.blocks.append(self.block)

@@ -129,9 +129,7 @@ class Threads:
     @contextmanager
     def hiding_shared_memory(self) -> Iterator[None]:
         """LLVM would load what all vectors share before their loop, and copy it to the stack."""
-        hidden = self.fn.slot("ptr")
-        hidden.set("%shared")
-        self.origins["shared"] = self.fn.emit(f"load volatile ptr, ptr {hidden.pointer}")
+        self.origins["shared"] = self.fn.hidden("ptr", "%shared")
         yield
         self.origins["shared"] = "%shared"
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from treadle.backends.native.instructions import Instructions
-from treadle.backends.native.llvm import integers, stack_alignment, type_name
+from treadle.backends.native.llvm import integers, literal, stack_alignment, type_name
 from treadle.backends.native.masks import ALL, Masks
 from treadle.backends.native.target import Target
 from treadle.compiler.types import ScalarType, boolean, int8, int32, sized, uint8
 
+_MOST_USES = 200
 _FORWARDED_BYTES = 32
 """A small load from the upper half of a wider store may have to wait until that is in the cache."""
 
@@ -19,6 +21,17 @@ class Vectors(Masks):
         super().__init__(target, width)
         self.many = Instructions(self.fn, target, width)
         self._before_lane_loop: list[str] = []
+        self._uses = Counter[tuple[ScalarType, str]]()
+
+    def constant(self, type_: ScalarType, number: float) -> str:
+        """LLVM's time is quadratic in the uses of a float, so a common one is given as several."""
+        scalar = literal(type_, number)
+        self._uses[type_, scalar] += type_.kind == "f"
+        if not (turn := self._uses[type_, scalar] // _MOST_USES):
+            return self.splat(scalar, type_)
+        if (key := (type_, scalar, turn)) not in self.fn.known:
+            self.fn.known[key] = self.fn.hidden(type_name(type_), scalar)
+        return self.splat(self.fn.known[key], type_)
 
     def splat(self, scalar: str, type_: ScalarType) -> str:
         if not scalar.startswith("%"):
