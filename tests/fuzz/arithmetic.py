@@ -139,6 +139,8 @@ def unary(op, a):
     if op == "not" or (op == "~" and a.type is BOOL):
         return truth(not a)
     value = {"-": operator.neg, "+": operator.pos, "~": operator.invert, "abs": abs}[op](a.value)
+    if a.type is LITERAL and value < INT64.low:
+        raise Unspecified("a literal that no type holds")
     return Number(LITERAL, value) if a.type is LITERAL else make(widen(a.type), value)
 
 

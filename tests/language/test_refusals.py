@@ -63,6 +63,7 @@ x = a is r  # `is` cannot tell
 x = i in a  # `in` needs a tuple
 x = 2**64  # an integer of 65 bits does not fit in 64
 x = i % 2**64  # an integer of 65 bits does not fit in 64
+x = -(2**63) - 1  # an integer of 65 bits does not fit in 64
 x = 9**9**9  # does not fit in 64
 x = a[0] * 10**400  # too large even for a float
 if a: pass  # an array has no truth value

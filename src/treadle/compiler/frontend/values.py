@@ -186,7 +186,8 @@ def literal(constant: complex) -> Value:
 
 def integer_type(constant: int) -> ScalarType:
     if not int64.min <= constant <= uint64.max:
-        raise CompileError(f"an integer of {constant.bit_length()} bits does not fit in 64")
+        bits = constant.bit_length() if constant > 0 else (~constant).bit_length() + 1
+        raise CompileError(f"an integer of {bits} bits does not fit in 64")
     return int64 if constant <= int64.max else uint64
 
 
