@@ -88,6 +88,29 @@ def test_final_adds_land_though_a_later_thread_fails():
     assert_array_equal(sums, [16] * 4)
 
 
+@pytest.mark.parametrize("view", [np.s_[:64], np.s_[63::-1], np.s_[63:], np.s_[:62:-1]])
+def test_a_thread_sees_its_own_add_where_two_views_just_meet(device, view):
+    @td.jit
+    def kernel(counts, other, place, seen):
+        for k in range(seen.size):
+            td.atomic.add(counts, 63, 1)
+            seen[k] = other[place]
+
+    whole, seen = td.zeros(127, td.int32), np.zeros(3, int)
+    kernel[1, 1](whole[:64], whole[view], np.arange(127)[view].tolist().index(63), seen)
+    assert seen.tolist() == [1, 2, 3]
+
+
+def test_adds_in_a_grid_stride_loop(device, rng):
+    @td.jit
+    def kernel(keys, counts):
+        for i in range(td.grid(1), keys.size, td.gridsize(1)):
+            td.atomic.add(counts, keys[i], 1)
+
+    kernel[7, 64](keys := rng.integers(0, 99, 20_001), counts := np.zeros(99, "i4"))
+    assert_array_equal(counts, np.bincount(keys))
+
+
 def test_a_thread_sees_its_own_add_through_another_name(device):
     @td.jit
     def kernel(counts, alias, seen, passes):

@@ -241,6 +241,15 @@ Statement: TypeAlias = Value | Construct | Jump
 Body: TypeAlias = list[Statement]
 
 
+class ArrayParams(NamedTuple):
+    """The parameters that make one array."""
+
+    base: Value
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    itemsize: int
+
+
 class Program(NamedTuple):
     """A kernel. Each parameter is passed as one 8-byte word."""
 
@@ -253,6 +262,7 @@ class Program(NamedTuple):
     """The same of a cluster, in blocks."""
     is_cooperative: bool = False
     """Whether all blocks must run at once: the launch asks for it, or there is a grid barrier."""
+    arrays: tuple[ArrayParams, ...] = ()
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:

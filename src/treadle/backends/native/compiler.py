@@ -58,7 +58,8 @@ def compile_program(program: ir.Program, device: NativeDevice) -> NativeExecutab
     reporting = sites(program)
     numbers = site_numbers(reporting)
     text = format_program(program), str([numbers[id(site.attr)] for site in reporting])
-    key = disk_cache.key_of(*text, _compiler_version(), *target.host(), target.VERSIONS)
+    sizes = str([(a.itemsize, [n.is_constant and n.attr for n in a.shape]) for a in program.arrays])
+    key = disk_cache.key_of(*text, sizes, _compiler_version(), *target.host(), target.VERSIONS)
     attributes, is_team = occupancy.attributes(program), teams.is_team(program)
     source: str | ir.Program = program
     if (loaded := _libraries.get(key)) is None:

@@ -28,7 +28,7 @@ from treadle.backends.native.reports import Reports
 from treadle.backends.native.roots import power_of_root
 from treadle.backends.native.schedule import Schedule, schedule
 from treadle.backends.native.segments import Segment, split
-from treadle.backends.native.tallies import Tally, final_adds, shows_order
+from treadle.backends.native.tallies import Deferral, Tally, shows_order
 from treadle.backends.native.target import Target
 from treadle.backends.native.threads import Threads
 from treadle.backends.native.variables import Variable
@@ -77,14 +77,6 @@ class Emitter:
         statements = list(ir.walk([program.root]))
         self.used = {arg for statement in statements for arg in statement.args}
         self.has_loops = any(isinstance(statement, ir.Loop) for statement in statements)
-        is_free = not plan.waits and not teams.is_team(program)
-        adds = final_adds(program, self.used) if is_free else []
-        self.tallies = {
-            type_: Tally(lanes, type_, adds, Update(lanes.one, "add", type_).locked)
-            for type_ in dict.fromkeys(add.type for add in adds)
-        }
-        can_tell = not adds and any(map(shows_order, ir.operations([program.root])))
-        self.is_ordered = plan.waits or can_tell
         self.block_cost = max(1, cost([program.root]) * plan.vectors_per_block)
         self.offsets = ir.allocations(program, "shared") | ir.allocations(program, "local")
         self.code, self.block_wide = split(program, plan.guesses)
@@ -94,6 +86,14 @@ class Emitter:
         types = ["i64"] * _GEOMETRY_WORDS + [type_name(param.type) for param in program.params]
         self.words = [Slot(fn, t, fn.offset("%launch", 8 * n)).get() for n, t in enumerate(types)]
         lanes.scalars.update(zip(program.params, self.words[_GEOMETRY_WORDS:], strict=True))
+        deferral = Deferral(program, self.used)
+        adds = [] if plan.waits or teams.is_team(program) else deferral.adds
+        self.tallies = {
+            type_: Tally(lanes, type_, deferral, Update(lanes.one, "add", type_).locked)
+            for type_ in dict.fromkeys(add.type for add in adds)
+        }
+        can_tell = not adds and any(map(shows_order, ir.operations([program.root])))
+        self.is_ordered = plan.waits or can_tell
         is_split = any(not ir.ends_body(segment) for segment in segments)
         self.threads = Threads(lanes, plan, self.words[:3], is_split)
         self.block_slots: dict[ir.Value, Slot] = {}

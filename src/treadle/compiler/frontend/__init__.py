@@ -83,7 +83,7 @@ def _translate(request: Request, inputs: Inputs, prunes_on_captures: bool) -> Tr
         builtin.compiling.pop()
     inputs.freeze(request.is_changing)
     context.root.bodies[0][:0] = inputs.prologue.body
-    program = ir.Program(name, tuple(inputs.params), context.root)
+    program = ir.Program(name, tuple(inputs.params), context.root, arrays=tuple(inputs.arrays))
     return Translated(program, inputs.probes, inputs.writes)
 
 

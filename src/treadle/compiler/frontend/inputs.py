@@ -101,6 +101,7 @@ class Inputs:
         self.written_records = written_records
         self.prologue = Builder([])
         self.probes: list[Probe] = []
+        self.arrays: list[ir.ArrayParams] = []
         self.params: list[ir.Value] = []
         self.writes: dict[Path, Span | None] = {}
         self.integers: dict[ir.Value, tuple[Path, Any]] = {}
@@ -314,6 +315,7 @@ class Inputs:
         strides = [self._param(int64, path, f"stride{n}") for n in axes]
         if type_.is_short:
             strides = [stride.within(-SHORT, SHORT) for stride in strides]
+        self.arrays.append(ir.ArrayParams(base, shape, tuple(strides), type_.dtype.itemsize))
         if type_.unit_axis is not None:
             strides[type_.unit_axis] = index(type_.dtype.itemsize)
         access = ir.Access("global", type_.is_aligned)
