@@ -8,7 +8,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/treadle demo
 
+# Many tests start a Python, which may have been told to write no bytecode itself.
 test: $(VENV)/installed-test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto $(ARGS)
 
 bench: $(VENV)/installed-bench

@@ -136,7 +136,7 @@ def test_counters():
         even(samples, 2, 0, 2, np.uint8)
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_counts_past_32_bits():
     count = 2**32 + 5
     assert even(tc.ConstantIterator(np.uint8(3)), 2, 0, 4, np.int64, count) == [0, count]

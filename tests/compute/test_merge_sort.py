@@ -83,6 +83,7 @@ def test_in_place_after_any_number_of_passes(rng):
         assert_array_equal(d_keys.copy_to_host(), keys[order])
 
 
+@pytest.mark.slow
 def test_structs_by_fields_that_overflow_a_word(rng):
     def op(a, b):
         return (a.small, b.inner.weight) < (b.small, a.inner.weight)
