@@ -53,10 +53,14 @@ INLINE $T shift_right_$T($T a, $T count) {
   return (u64)count < 8 * sizeof a ? ($T)(a >> count) : ($T)(a < 0 ? -1 : 0);
 }
 
-// SATURATE: Intel's CPU runtime cannot link convert_int_sat and its kin for 32 lanes.
+// SATURATE: Intel's CPU runtime cannot link convert_int_sat and its kin for 32 lanes. The
+// choices are not nested, since it has also joined such branches wrongly.
 #define SATURATE(T, FLOAT) \
   const T least = (T)-1 < 0 ? (T)(1UL << (8 * sizeof least - 1)) : 0, most = ~least; \
-  return x >= (FLOAT)most ? most : x > (FLOAT)least ? (T)x : x < 0 ? least : 0;
+  const FLOAT raised = x > (FLOAT)least ? x : (FLOAT)least, real = x == x ? raised : 0; \
+  const bool is_over = x >= (FLOAT)most; \
+  const T whole = (T)(is_over ? 0 : real); \
+  return is_over ? most : whole;
 
 // saturate_$T: of a float64.
 INLINE $T saturate_$T(f64 x) { SATURATE($T, f64) }
