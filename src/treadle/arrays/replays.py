@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from treadle.arrays.allocation import maker
 from treadle.arrays.array import Array
-from treadle.arrays.work import job_and_array, launcher_for
+from treadle.arrays.work import job_and_array
 from treadle.backends.interface import View
 from treadle.compiler.cache import Cache
 from treadle.compute.items import Dtype
@@ -101,7 +101,7 @@ class _Recording(Job):
     def launch(self, kernel: Any, blocks: int, plan: Plan, *args: Any) -> None:
         super().launch(kernel, blocks, plan, *args)
         if blocks:
-            self.launches.append((launcher_for(self, kernel, blocks, plan), [plan, *args]))
+            self.launches.append((self.launcher_for(kernel, blocks, plan), [plan, *args]))
 
     def replay(self, x: Array, result: Array) -> _Replay | None:
         """None if a launch has any other array, such as a copy of `x`."""

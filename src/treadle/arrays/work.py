@@ -16,7 +16,6 @@ from treadle.compiler.cache import Cache
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operators import function_of
-from treadle.compute.plans import Plan
 from treadle.core.current import current
 from treadle.core.storage import ADDRESS
 
@@ -51,11 +50,6 @@ def job_and_array(x: Any) -> tuple[Job, Array]:
         return job_on(None), x
     job, (array,) = gather_arrays(x)
     return job, array
-
-
-def launcher_for(job: Job, kernel: Any, blocks: int, plan: Plan) -> Callable[..., None]:
-    """What `job.launch` calls, for those who keep it. It takes the plan and the other arguments."""
-    return job._launcher(kernel, blocks, plan)
 
 
 def new(job: Job, shape: tuple[int, ...], dtype: Dtype) -> Array:

@@ -249,7 +249,7 @@ class Job:
         if (launch := plan.launchers.get(key)) is None:
             if not blocks:
                 return
-            launch = self._launcher(kernel, blocks, plan)
+            launch = self.launcher_for(kernel, blocks, plan)
             if len(plan.launchers) >= _MAX_REMEMBERED:
                 plan.launchers.clear()
             plan.launchers[key] = launch
@@ -259,7 +259,8 @@ class Job:
             with blaming_the_user():
                 raise
 
-    def _launcher(self, kernel: Any, blocks: int, plan: Plan) -> Callable[..., None]:
+    def launcher_for(self, kernel: Any, blocks: int, plan: Plan) -> Callable[..., None]:
+        """What `launch` calls, for those who keep it. It takes the plan and the arguments."""
         shape = geometry(blocks, plan.threads, plan.shared_bytes, self.backend.limits)
         return launcher(kernel, OPTIONS, shape, self.own_stream, {}, False, (plan, self.operators))
 

@@ -59,12 +59,13 @@ def refuse_overlap(sink: Operand, other: Operand, may_be_in_place: bool) -> None
 def overlaps_itself(sink: Any, count: int) -> bool:
     """Whether two items, or two fields of a zipped item, would go to the same bytes."""
     if not isinstance(sink, Iterator):
-        return count > 1 and _repeats_items(view_of(sink))
+        return count > 1 and repeats_items(view_of(sink))
     columns = [view for view, is_in_order in _reached(sink, count, is_written=True) if is_in_order]
-    return any(map(_repeats_items, columns)) or any(starmap(_overlaps, combinations(columns, 2)))
+    return any(map(repeats_items, columns)) or any(starmap(_overlaps, combinations(columns, 2)))
 
 
-def _repeats_items(view: View) -> bool:
+def repeats_items(view: View) -> bool:
+    """Whether two indices may reach the same byte."""
     if view.flags.c_contiguous:
         return False
     span = view.itemsize

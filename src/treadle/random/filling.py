@@ -14,7 +14,7 @@ import numpy as np
 
 from treadle.arrays.allocation import maker
 from treadle.arrays.array import Array
-from treadle.arrays.work import alias, launcher_for
+from treadle.arrays.work import alias
 from treadle.compiler.cache import memoized
 from treadle.compiler.types import uint64
 from treadle.compute.access import outgrows_cache, read, stream
@@ -132,7 +132,7 @@ def drawer(
     """
     job, count, make = job_on(None), math.prod(shape), maker(shape, dtype, device)
     plan = FillPlan.of(job.is_cpu, distribution, dtype, True)
-    launch = launcher_for(job, fill_tiles, plan.blocks(count), plan)
+    launch = job.launcher_for(fill_tiles, plan.blocks(count), plan)
 
     def draw(next_origin: Any, parameters: tuple[Any, ...]) -> Array:
         out = make(None)

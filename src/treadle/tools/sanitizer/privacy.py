@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import View
 from treadle.compiler import ir
+from treadle.compute.overlap import repeats_items
 
 _Subscript = tuple[tuple[int, int] | None, Hashable, Hashable]
 """Along one axis of an array: the `_position` that indexes it, its length, and its stride."""
@@ -24,12 +25,7 @@ def is_private(array: View, axes: frozenset[int] | None, shape: Geometry) -> boo
     """Whether, in one launch, no two threads can reach the same byte through an array."""
     if axes is None or any(shape.grid[n] * shape.block[n] > 1 for n in {0, 1, 2} - axes):
         return False
-    reach = array.itemsize
-    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if length > 1 and stride < reach:
-            return False
-        reach += stride * (length - 1)
-    return True
+    return not repeats_items(array)
 
 
 def _is_plain(access: ir.Value) -> bool:
