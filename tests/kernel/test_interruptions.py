@@ -78,6 +78,22 @@ def test_ctrl_c_leaves_no_lock_of_the_compilers_held(python):
     assert python(PRELUDE + script).split() == ["KeyboardInterrupt"] * 2
 
 
+def test_ctrl_c_while_source_is_read_silences_no_warning(python):
+    script = """
+        from treadle.compiler.cache import clear_all_caches
+        from treadle.compiler.frontend.source import definition_of
+
+        def read():
+            assert warnings.filters == filters
+            clear_all_caches()
+            definition_of(put)
+
+        filters = warnings.filters.copy()
+        interrupt_everywhere(("source.py", "contextlib.py"), read)
+    """
+    assert python(PRELUDE + script) == "KeyboardInterrupt"
+
+
 @pytest.mark.parametrize(
     ("file", "action"),
     [("treadle/arrays/ranges.py", "td.arange"), ("native/facts.py", "td.Device().vendor")],

@@ -10,7 +10,7 @@ import linecache
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import chain
 from types import CodeType, FunctionType
 from typing import NamedTuple, TypeAlias, cast
@@ -59,7 +59,7 @@ def definition_of(function: FunctionType) -> Definition:
     if cached := _definitions.get(id(code)):
         return cached[1]
     for lines in chain(_sources(function), timed_sources(function)):
-        if node := _find(function, lines):
+        if node := _find_unwarned(function, lines):
             definition = Definition(node, code.co_filename, lines)
             _definitions.put(id(code), (code, definition))
             return definition
@@ -95,10 +95,24 @@ def _sources(function: FunctionType) -> Iterator[list[str]]:
         yield inspect.findsource(function)[0]
 
 
+def _find_unwarned(function: FunctionType, lines: list[str]) -> FunctionNode | None:
+    """Python has warned of a file's syntax already. `catch_warnings` is not safe among threads."""
+    filters = cast(list[object], warnings.filters)
+    rule = "ignore", None, Warning, function.__code__.co_filename.removesuffix(".py"), 0
+    try:
+        filters.insert(0, rule)
+        return _find(function, lines)
+    finally:
+        try:  # Ctrl-C could land in `suppress`.
+            filters.remove(rule)
+        except ValueError:
+            pass
+
+
 def _find(function: FunctionType, lines: list[str]) -> FunctionNode | None:
     code, text = function.__code__, "".join(lines)
     is_rewritten = "@pytest_ar" in function.__globals__
-    with _unwarned(code.co_filename), suppress(SyntaxError, ValueError):
+    with suppress(SyntaxError, ValueError):
         if (module := _files.get(text)) is None:
             _files.put(text, module := ast.parse(text, code.co_filename).body)
         for node in _candidates(code, module):
@@ -110,18 +124,6 @@ def _find(function: FunctionType, lines: list[str]) -> FunctionNode | None:
                 if is_rewritten and _differs_only_in_asserts(node, rebuilt, code):
                     return node
     return None
-
-
-@contextmanager
-def _unwarned(file: str) -> Iterator[None]:
-    """Python has warned of a file's syntax already. `catch_warnings` is not safe among threads."""
-    filters = cast(list[object], warnings.filters)
-    filters.insert(0, rule := ("ignore", None, Warning, file.removesuffix(".py"), 0))
-    try:
-        yield
-    finally:
-        with suppress(ValueError):
-            filters.remove(rule)
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
