@@ -9,7 +9,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, MutableMapping, Set
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends import failures, host_functions
@@ -29,6 +28,7 @@ from treadle.backends.interface import (
     Queue,
 )
 from treadle.compiler.cache import at_fork
+from treadle.compiler.interruptions import cached_property
 from treadle.errors import CUDAError
 
 if TYPE_CHECKING:

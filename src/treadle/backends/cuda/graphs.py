@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends import watching
@@ -14,6 +14,7 @@ from treadle.backends.cuda.mailbox import Sender
 from treadle.backends.cuda.queue import CudaQueue
 from treadle.backends.graphs import Graphs, Plan, Recorder, Replay
 from treadle.backends.memory import Finalizer
+from treadle.compiler.interruptions import cached_property
 
 if TYPE_CHECKING:
     from treadle.backends.cuda.device import CudaDevice

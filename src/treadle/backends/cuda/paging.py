@@ -7,7 +7,7 @@ import mmap
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.lib.array_utils import byte_bounds
@@ -18,6 +18,7 @@ from treadle.backends.cuda.function import direct
 from treadle.backends.cuda.pools import mem_advise, mem_location, placing
 from treadle.backends.memory import Location, address_of, bytes_at
 from treadle.backends.paging import Advice, Paging
+from treadle.compiler.interruptions import cached_property
 from treadle.errors import CUDAError
 
 if TYPE_CHECKING:

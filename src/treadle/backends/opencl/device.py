@@ -10,7 +10,6 @@ import threading
 import time
 import uuid
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends import failures, host_functions
@@ -33,6 +32,7 @@ from treadle.backends.opencl.mailbox import Mailboxes
 from treadle.backends.opencl.memory import OpenCLMemory
 from treadle.backends.opencl.queue import OpenCLMarker, OpenCLQueue
 from treadle.compiler.cache import at_fork
+from treadle.compiler.interruptions import cached_property
 from treadle.errors import TreadleError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class OpenCLDevice(BackendDevice):
         except cl.Error as error:
             raise driver.error_of(error) from None
         _started.add(self)
-        return vars(self).setdefault("cl_context", context)  # Another thread may have been first.
+        return context
 
     @property
     def hardware(self) -> Hardware:

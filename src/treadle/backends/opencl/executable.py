@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import cached_property
 from threading import current_thread
 from typing import TYPE_CHECKING, Any, cast
 
@@ -19,6 +18,7 @@ from treadle.backends.opencl.function import Config, OpenCLFunction
 from treadle.backends.opencl.source import Target
 from treadle.backends.records import Reader
 from treadle.compiler import ir
+from treadle.compiler.interruptions import cached_property
 from treadle.errors import LaunchError, UnsupportedError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import itertools
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
@@ -31,6 +31,7 @@ from treadle.backends.memory import Opaque, bytes_at
 from treadle.backends.opencl import driver
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.queue import OpenCLQueue
+from treadle.compiler.interruptions import cached_property
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice

@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 import sys
 import threading
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from treadle.backends.opencl import driver
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.source import MAILBOX_BYTES
 from treadle.backends.records import LOG_WORDS, Reader
-from treadle.compiler.interruptions import uninterrupted
+from treadle.compiler.interruptions import cached_property, uninterrupted
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends import failures, host_functions, watching
@@ -14,6 +14,7 @@ from treadle.backends.interface import HostArray, Marker, View
 from treadle.backends.opencl import copies, driver
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.errands import Errands
+from treadle.compiler.interruptions import cached_property
 
 if TYPE_CHECKING:
     from treadle.backends.opencl.device import OpenCLDevice
