@@ -230,15 +230,14 @@ PRELUDE = """
 """
 
 
-@pytest.mark.parametrize("cores", ["1", "5", "200", "1000"])
+@pytest.mark.parametrize("cores", [1, 5, 200, 1000])
 def test_the_resident_blocks_of_any_cpu_launch(cpu, monkeypatch, cores):
-    x = np.arange(32)
-    rotate[1, 32](x, 0)  # The pool of workers keeps its size from here on.
-    monkeypatch.setenv("TREADLE_NUM_THREADS", cores)
+    x, hardware = np.arange(32), cpu._backend.hardware._replace(multiprocessor_count=cores)
+    monkeypatch.setattr(cpu._backend, "hardware", hardware)
     for threads, shared_bytes in (32, 0), (1024, 0), (32, 200 << 10):
         rotate[1, threads](x, 0)
         each = rotate.occupancy.max_active_blocks_per_multiprocessor(threads, shared_bytes)
-        blocks = each * int(cores)
+        blocks = each * cores
         rotate[blocks, threads, 0, shared_bytes](x := np.arange(blocks * threads), 1)
         assert_array_equal(x, rotated(np.arange(len(x)), 1))
 

@@ -119,15 +119,11 @@ def _is_kernel_quicker(target: View, source: View, backend: BackendDevice) -> bo
         return 0 not in target.strides or target.flags.forc
     if not backend.shares_host_memory:
         return source.size == 1  # The driver's own copy is as quick as any.
-    if size <= _SMALL_PLAIN_BYTES or not (source.size == 1 or _has_many_cores(backend)):
+    is_alone = backend.hardware.multiprocessor_count == 1
+    if size <= _SMALL_PLAIN_BYTES or (is_alone and source.size != 1):
         return False  # One thread loses to memcpy.
     _plain_bytes += size
     return _plain_bytes > _WORTH_A_COMPILE
-
-
-@memoized(16)
-def _has_many_cores(backend: BackendDevice) -> bool:
-    return backend.hardware.multiprocessor_count > 1
 
 
 @functools.cache

@@ -84,7 +84,7 @@ class NativeDevice(BackendDevice):
 
         return facts_of(self)
 
-    @property
+    @cached_property
     def hardware(self) -> Hardware:
         from treadle.backends.native.target import host
 
