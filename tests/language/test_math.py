@@ -222,6 +222,12 @@ def test_exact_functions_of_two(function, dtype):
     check(apply(function, x, y), function(x, y))
 
 
+def test_nextafter_steps_through_float16():
+    x, y = edge_pairs(np.float16)
+    is_step = x != y  # Of two equal zeros, versions of NumPy give either.
+    assert_identical(apply(np.nextafter, x, y)[is_step], np.nextafter(x, y)[is_step])
+
+
 @floats
 @pytest.mark.parametrize("function", [np.modf, np.frexp])
 def test_parts_of_a_float(function, dtype, rng):
@@ -319,6 +325,12 @@ def test_complex_tanh_of_no_angle_and_sign_of_zero():
     )
     assert_array_equal(z.real, [np.nan, np.nan, 1])
     assert not np.signbit(apply(np.sign, np.array([complex(-0.0, -0.0)])).view(float)).any()
+
+
+def test_the_sign_of_an_infinite_complex_number():
+    z = np.array(list(map(complex, *edge_pairs(np.float32))), np.complex64)
+    z = z[np.isinf(z)]
+    assert_identical(apply(np.sign, z).view(np.float32), np.sign(z).view(np.float32))
 
 
 def test_complex_power(rng):

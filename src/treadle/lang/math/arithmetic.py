@@ -31,6 +31,9 @@ def sign(x: Any) -> Any:
     """-1, 0 or 1 in the type of x, or NaN for NaN. For a complex x, x / abs(x) or 0."""
     if isinstance(x, np.complexfloating):
         length = abs(x)
+        if math.isinf(x.real) != math.isinf(x.imag):
+            unit = math.copysign(1.0, x.real if math.isinf(x.real) else x.imag)
+            return complex(unit, 0.0) if math.isinf(x.real) else complex(0.0, unit)
         return complex(x.real / length, x.imag / length) if x != 0.0 else complex(length, length)
     if isinstance(x, np.floating):
         return 1.0 if x > 0.0 else -1.0 if x < 0.0 else abs(x)

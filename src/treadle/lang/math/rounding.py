@@ -31,9 +31,22 @@ def rint(x: float) -> float:
     """x rounded to the nearest integer, half to even, as a float. CUDA C++: `rint`."""
 
 
-@primitive(math.nextafter, np.nextafter)
+@primitive(name="nextafter")
+def _library_nextafter(x: float, y: float) -> float:
+    """The target's own, for float32 and float64."""
+
+
+@portable(math.nextafter, np.nextafter)
 def nextafter(x: float, y: float) -> float:
     """The float next to x in the direction of y. CUDA C++: `nextafter`."""
+    near: Any = _library_nextafter(x, y)
+    if isinstance(near, np.float16):  # Its neighbour in float32 has rounded back to it.
+        a, b = like(near, x), like(near, y)
+        if a < b or a > b:
+            step = 1 if a == 0.0 or (a < b) == (a > 0.0) else -1
+            magnitude = np.uint16(abs(a).view(np.uint16) + step).view(np.float16)
+            return math.copysign(magnitude, b if a == 0.0 else a)
+    return near
 
 
 @primitive(math.remainder)
