@@ -17,7 +17,7 @@ class Holdings(NamedTuple):
     threads: int
 
     def __str__(self):
-        return "{:4} MB resident, {:7} objects, {:2} files, {:2} threads".format(*self)
+        return "{:4} MB private, {:7} objects, {:2} files, {:2} threads".format(*self)
 
 
 SLACK = Holdings(megabytes=16, objects=30_000, files=0, threads=0)
@@ -30,7 +30,9 @@ def measure():
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
     process = psutil.Process()
-    resident = process.memory_info().rss >> 20
+    # Less the pages of files: NVRTC's and LLVM's code alone comes to 100 MB, a little at a time.
+    memory = process.memory_info()
+    resident = memory.rss - getattr(memory, "shared", 0) >> 20
     return Holdings(resident, sys.getallocatedblocks(), process.num_fds(), process.num_threads())
 
 
