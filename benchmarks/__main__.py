@@ -75,11 +75,14 @@ def main():
     row_names = rows.matching(*patterns) or (rows.NAMES if "rows" in names else [])
     if (options.save or options.compare) and not row_names:
         parser.error("--save and --compare are for the rows of `workloads`, and none was chosen")
+    chosen = [name for name in kernels.NAMES if name in names or "kernels" in names]
+    if options.chart and not chosen:
+        parser.error("--chart is for the kernels, and none was chosen")
 
     os.environ["TREADLE_DEVICE"] = "cpu"  # also for the processes that the benchmarks start
     print_machine()
     targets = []
-    if chosen := [name for name in kernels.NAMES if name in names or "kernels" in names]:
+    if chosen:
         results = throughput.run(chosen, options.chart)
         if len(chosen) == len(kernels.NAMES):  # the targets are for the whole set
             targets += results

@@ -20,7 +20,7 @@ class Ceiling(NamedTuple):
 def reads(size):
     """Parallel sums of so many bytes, which fit the caches as well as a kernel's would."""
     x, out = td.zeros(size // 4, td.float32), np.ones(1, np.float32)
-    x[::4096] = 1
+    x[::512] = 1  # Pages that were never written would all be the system's one page of zeros.
     items, found = np.from_dlpack(x), {"td.sum": Ceiling(lambda: td.sum(x), x.nbytes)}
     assert td.sum(x) == np.count_nonzero(items)
     if peers.numba:

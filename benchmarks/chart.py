@@ -17,8 +17,10 @@ def draw(names, speedups, title, path):
             axes.annotate(f" {ratio:.2f}", (max(ratio, 1), row), va="center", size=8)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
-    axes.set(title=title, xlabel="treadle's speed-up; a bar to the left is a loss", xlim=(0.5, 40))
     axes.set_xticks(ticks := [0.5, 1, 2, 4, 8, 16], [f"{tick}x" for tick in ticks])
+    ratios = [ratio for peer in COLOURS for ratio in speedups.get(peer, [])]
+    axes.set_xlim(min([0.5, *ratios]), max([16, *ratios]) * 2.5)
+    axes.set(title=title, xlabel="treadle's speed-up; a bar to the left is a loss")
     axes.set_yticks(rows, names)
     axes.minorticks_off()
     axes.invert_yaxis()

@@ -3,8 +3,8 @@
 import numpy as np
 
 import treadle as td
-from benchmarks.memory import resident_megabytes
-from benchmarks.report import Target, at_least, microseconds, print_table, times
+from benchmarks.memory import late_growth, resident_megabytes
+from benchmarks.report import at_least, microseconds, print_table, times
 from benchmarks.timing import fresh_process, race
 
 N = 256
@@ -116,7 +116,5 @@ def run():
         targets.append(at_least(f"graph of {name}", goal, ratio))
     print_table("Graphs: µs", ["", "from the host", "as a graph", "ratio"], rows)
     with fresh_process() as pool:
-        _, half, whole = pool.apply(build_and_drop)
-    growth, measure = whole - half, f"{GRAPHS:,} graphs, late growth"
-    goal = f"at most {GROWTH_LIMIT} MB"
-    return [*targets, Target(measure, goal, f"{growth:.1f} MB", growth <= GROWTH_LIMIT)]
+        sizes = pool.apply(build_and_drop)
+    return [*targets, late_growth(f"{GRAPHS:,} graphs", sizes, GROWTH_LIMIT)]

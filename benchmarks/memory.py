@@ -44,6 +44,13 @@ def resident_megabytes(step, count):
     return sizes
 
 
+def late_growth(name, sizes, limit):
+    """The target that the second half of `resident_megabytes` adds at most so many MB."""
+    growth = sizes[2] - sizes[1]
+    goal = f"at most {limit} MB"
+    return Target(f"{name}, late growth", goal, f"{growth:.1f} MB", growth <= limit)
+
+
 def launch_often():
     total, ones = np.zeros(256, np.int32), np.ones(256, np.int32)
     sizes = resident_megabytes(lambda _: add[1, 256](total, ones, total), LAUNCHES)
@@ -77,8 +84,6 @@ def run():
         (f"{KERNELS:,} kernels", kernels, KERNELS_LIMIT),
     ]:
         rows.append((name, *(f"{size:.1f}" for size in sizes)))
-        growth = sizes[2] - sizes[1]
-        measure = f"{name}, late growth"
-        targets.append(Target(measure, f"at most {limit} MB", f"{growth:.1f} MB", growth <= limit))
+        targets.append(late_growth(name, sizes, limit))
     print_table("Resident memory: MB", ["", "after one", "after half", "after all"], rows)
     return targets

@@ -15,12 +15,13 @@ class Target(NamedTuple):
 
 def at_least(measure, goal, ratio):
     """The target of a speed-up, which is None without the peer."""
-    return Target(measure, f"at least {goal}x", times(ratio), ratio and ratio >= goal)
+    is_met = None if ratio is None else ratio >= goal
+    return Target(measure, f"at least {goal}x", times(ratio), is_met)
 
 
 def at_most(measure, goal, multiple):
-    measured = UNKNOWN if multiple is None else times(multiple)
-    return Target(measure, f"at most {goal}x", measured, multiple and multiple <= goal)
+    measured, is_met = (UNKNOWN, None) if multiple is None else (times(multiple), multiple <= goal)
+    return Target(measure, f"at most {goal}x", measured, is_met)
 
 
 def times(ratio):

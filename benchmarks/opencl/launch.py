@@ -3,6 +3,7 @@
 import numpy as np
 
 import treadle as td
+from benchmarks.launch import add
 from benchmarks.peers import cl
 from benchmarks.report import at_most, microseconds, print_table, times
 from benchmarks.timing import race
@@ -20,13 +21,6 @@ kernel void add(global const float* a, global const float* b, global float* c, l
   if (i < n) c[i] = a[i] + b[i];
 }
 """
-
-
-@td.jit
-def add(a, b, c):
-    i = td.grid(1)
-    if i < c.size:
-        c[i] = a[i] + b[i]
 
 
 class Treadle:
