@@ -1,6 +1,9 @@
 """What the language does not allow is a CompileError at the user's line."""
 
 import collections
+import random
+from functools import cache
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -82,6 +85,9 @@ a[:] = a  # cannot copy a 1-D array of float32 as a whole
 r[0] = 1, 2, 3  # cannot store (int64, int64, int64) in a record of (f0, f1)
 a.shape[0] = 1  # cannot assign to a part of (int64,)
 cell += 1  # `cell` is a 0-D array, so this is ambiguous
+td.syncthreads  # `td.syncthreads` is named but not called
+a.fill  # `a.fill` is named but not called
+a[td.threadIdx]  # an index must be an integer, not a group of .x, .y and .z
 i()  # int64 cannot be called
 sorted(a)  # sorted() is not supported in a kernel
 np.zeros(3)  # zeros() is not supported in a kernel
@@ -137,6 +143,27 @@ def test_refusal(code, message):
     error = refusal(kernel, np.zeros(4, np.float32), np.zeros(1, "u1,f8"), np.array(1))
     assert message in error.message
     assert (error.span.line, error.span.text.strip()) == (3, code.split("¶")[0])
+
+
+@pytest.mark.parametrize(
+    "code, hint",
+    [
+        ("np.zeros(3)", "use td.local.array"),
+        ("np.ones_like(3)", "use td.local.array"),
+        ("np.dot(1, 2)", ""),
+        ("np.random.rand()", "thread_rng"),
+        ("random.random()", "thread_rng"),
+        ("cached(1)", "call the plain function"),
+        ("td.threadidx.x", "did you mean `threadIdx`?"),
+        ("(lambda: 1)[1, 1]()", "a kernel cannot launch"),
+        ("cuda.grid(1)", "import treadle as cuda"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+def test_hint(code, hint):
+    names = {"random": random, "cached": cache(lambda x: x), "cuda": ModuleType("numba.cuda")}
+    found = refusal(kernel_of("", code, **names)).hint
+    assert hint in found if hint else found is None
 
 
 def test_an_error_shows_the_chain_of_calls():

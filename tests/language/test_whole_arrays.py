@@ -16,7 +16,8 @@ REDUCTIONS = "sum prod mean any all min max argmin argmax".split()
 def test_reductions_have_numpys_values_and_types(dtype, rng):
     # Small whole numbers, so that the order of a float sum does not matter.
     a = rng.choice([-3, -1, 1, 2, 3], (4, 4)).astype(dtype)[::-1, ::2]
-    assert_values({f"a.{name}()": getattr(a, name)() for name in REDUCTIONS}, a=a)
+    expected = {f"a.{name}()": getattr(a, name)() for name in REDUCTIONS}
+    assert_values(expected | {"min(a[1])": min(a[1]), "max(a[:, 0])": max(a[:, 0])}, a=a)
 
 
 def test_each_thread_reduces_its_own_row(rng):

@@ -176,6 +176,8 @@ def print_(*values: Value, sep: Value = None, end: Value = None, flush: Value = 
 def _extreme(op: str, values: tuple[Value, ...]) -> Value:
     out = context().out
     if len(values) == 1:
+        if isinstance(values[0], ArrayView) and len(values[0].shape) == 1:
+            return context().call_builtin(f"array_{op}", values[0])
         values = members.unpacked(context(), values[0])
     if not values:
         raise CompileError(f"{op}() needs at least one number")

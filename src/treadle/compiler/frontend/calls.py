@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import functions, numbers, operators
+from treadle.compiler.frontend import advice, functions, numbers, operators
 from treadle.compiler.frontend.builtin import Builtin, builtin_for
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.functions import Function, Options, Partial
@@ -62,10 +62,11 @@ class Translation(Context):
                 return callee._in_kernel(*args, **keywords)
             case type() if issubclass(callee, tuple) and hasattr(callee, "_fields"):
                 return self.named_tuple(callee, args, keywords)
-        name = getattr(callee.obj if isinstance(callee, Captured) else callee, "__name__", None)
+        obj = callee.obj if isinstance(callee, Captured) else callee
+        name = getattr(obj, "__name__", None)
         if name is None or isinstance(callee, ModuleType):
             raise CompileError(f"{describe(callee)} cannot be called")
-        raise CompileError(f"{name}() is not supported in a kernel")
+        raise advice.cannot_call(obj, name)
 
     def named_tuple(
         self, class_: Any, args: tuple[Value, ...], keywords: dict[str, Value]

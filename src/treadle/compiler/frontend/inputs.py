@@ -18,6 +18,7 @@ import numpy as np
 
 from treadle.compiler import folding, ir
 from treadle.compiler.builder import Builder
+from treadle.compiler.frontend import advice
 from treadle.compiler.frontend.builtin import Register, builtin_for
 from treadle.compiler.frontend.functions import Function, Options, Partial, positional_names
 from treadle.compiler.frontend.source import definition_of
@@ -236,6 +237,9 @@ class Inputs:
                 return scalar_type(obj.name)
         is_module = isinstance(obj, ModuleType)
         home = obj.__name__ if is_module else type(obj).__module__
+        if home == "numba.cuda":
+            hint = "replace `from numba import cuda` with `import treadle as cuda`"
+            raise CompileError("a treadle kernel cannot use numba.cuda", hint=hint)
         is_fixed = is_library(home) and (is_module or home.startswith("treadle.lang"))
         if not path or is_fixed or isinstance(obj, Constant):
             self._probe(obj, path, "same", obj)
@@ -325,7 +329,7 @@ class Inputs:
         module = str(obj.__globals__.get("__name__"))
         is_ours = is_library(module)
         if is_ours and not module.startswith("treadle"):
-            raise CompileError(f"{obj.__name__}() is not supported in a kernel")
+            raise advice.cannot_call(obj, obj.__name__)
         if is_ours and vars(sys.modules["treadle"]).get(obj.__name__) is obj:
             hint = "call it outside the kernel, or use td.local.array(shape, dtype) and loops"
             raise CompileError(f"{obj.__name__}() runs only on the host", hint=hint)

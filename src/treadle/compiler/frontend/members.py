@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import joins, memory, numbers
+from treadle.compiler.frontend import advice, joins, memory, numbers
 from treadle.compiler.frontend.builtin import Builtin, builtin_named
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.functions import Function, Partial
@@ -118,7 +118,8 @@ def _of_object(context: Context, value: Value, step: str, key: Any) -> Value:
     try:
         found = getattr(obj, key) if step == "attribute" else obj[key]
     except (AttributeError, LookupError, TypeError):
-        raise CompileError(f"{describe(obj)} has no {step} {key!r}") from None
+        hint = advice.nearest_attribute(obj, key) if step == "attribute" else None
+        raise CompileError(f"{describe(obj)} has no {step} {key!r}", hint=hint) from None
     return context.inputs.child(found, path, step, key)
 
 
@@ -141,7 +142,8 @@ def subscript(context: Context, value: Value, key: Value) -> Value:
     if isinstance(value, Captured | EnumType):
         key = key if isinstance(key, str) else context.constant(key, "this key")
         return _of_object(context, value, "item", key)
-    raise CompileError(f"{describe(value)} cannot be indexed")
+    hint = "a kernel cannot launch one: call it as a function" if type(value) is Function else None
+    raise CompileError(f"{describe(value)} cannot be indexed", hint=hint)
 
 
 def place(context: Context, value: Value, key: Value) -> ArrayView:

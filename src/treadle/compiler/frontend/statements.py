@@ -13,9 +13,10 @@ from typing import NamedTuple
 from treadle.compiler import ir
 from treadle.compiler.cache import Cache
 from treadle.compiler.frontend import joins, members, memory, operators
+from treadle.compiler.frontend.builtin import Builtin
 from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.expressions import RESULT, SYMBOLS, Expressions, unsupported
-from treadle.compiler.frontend.functions import Function
+from treadle.compiler.frontend.functions import Function, Partial
 from treadle.compiler.frontend.joins import UNSET, Join, Variables
 from treadle.compiler.frontend.liveness import Liveness, assigned
 from treadle.compiler.frontend.source import FunctionNode
@@ -84,6 +85,10 @@ class Statements(Expressions):
                     self.assign(node.target, self.value(node.value))
             case ast.AugAssign():
                 self.update(node)
+            case ast.Expr(ast.Name() | ast.Attribute() as name):
+                if isinstance(self.value(name), Function | Builtin | Partial):  # As a lost barrier.
+                    text = ast.unparse(name)
+                    raise CompileError(f"`{text}` is named but not called", hint=f"write {text}()")
             case ast.Expr():
                 self.value(node.value)
             case ast.If():

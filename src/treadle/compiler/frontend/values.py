@@ -27,9 +27,13 @@ MAX_ITEMS = 4096
 """The longest tuple that a kernel may take, capture or make."""
 MAX_NESTED_ITEMS = 1 << 17
 """The same of a tuple that it makes, with those inside. Doubling would otherwise never end."""
-_NOUNS = {"Text": "str", "Range": "range", "Walk": "iterator"} | dict.fromkeys(
-    ("Function", "Builtin", "Partial"), "function"
-)
+_NOUNS = {
+    "Text": "str",
+    "Range": "range",
+    "Walk": "iterator",
+    "Dim3": "group of .x, .y and .z",
+    **dict.fromkeys(("Function", "Builtin", "Partial"), "function"),
+}
 
 
 class Scalar:
