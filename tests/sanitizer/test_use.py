@@ -32,6 +32,11 @@ def fault_of(launch, *arguments):
     return str(caught.value)
 
 
+def test_a_lost_update_is_not_blamed_on_a_missing_barrier(sanitized):
+    report = fault_of(kernel_of("count", "count[0] += 1")[1, 64], np.zeros(1))
+    assert report.endswith("hint: give each thread an item of its own, or use td.atomic")
+
+
 def test_a_race_names_both_lines_both_threads_the_array_and_the_index(sanitized):
     def put(image, row, column):
         image[row, column] = 9

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         default="treadle-demo.png",
         metavar="FILE",
-        help="where to write the picture (default: %(default)s)",
+        help="where to write the picture, as a PNG (default: %(default)s)",
     )
 
 

@@ -111,7 +111,8 @@ class Finding:
         who = ("lanes of one warp", "warps of one block", "blocks")[reach]
         size = math.prod(self.shape.cluster)
         hint = _CLUSTER_HINT if reach == 2 and block // size == other_block // size else None
-        if self._site(first) is self._site(second):
+        one, other = self._site(first), self._site(second)
+        if one is other or (one.span and one.span == other.span):  # The latter as in `a[0] += 1`.
             hint = _SAME_LINE_HINT
         hint = hint or _RACE_HINTS[reach]
         if hint in _RACE_HINTS[:2] and self._site(first).attr.space == "global":
