@@ -90,6 +90,8 @@ def other_gpu(gpu):
 
 
 def test_a_config_keeps_three_sizes():
+    with pytest.raises(td.LaunchError, match="needs grid= and block="):
+        LaunchConfig(2, 64)
     config = LaunchConfig(np.int32(2), (1, 2), [3, 4, 5])
     assert (config.grid, config.cluster, config.block) == ((2, 1, 1), (1, 2, 1), (3, 4, 5))
     assert (config.shmem_size, config.is_cooperative, ONE.cluster) == (0, False, None)

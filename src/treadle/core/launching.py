@@ -13,6 +13,7 @@ from treadle.core.current import resolve_stream
 from treadle.core.device import Device
 from treadle.core.stream import Stream, StreamLike
 from treadle.core.typing import ClusterSchedulingPolicyType
+from treadle.errors import LaunchError
 
 _Sizes: TypeAlias = int | Sequence[int] | None
 
@@ -60,6 +61,8 @@ class LaunchConfig:
         cluster_scheduling_policy_preference: ClusterSchedulingPolicyType | str | None = None,
         priority: int | None = None,
     ) -> None:
+        if grid is None or block is None:  # By position, the second is the cluster.
+            raise LaunchError("a LaunchConfig needs grid= and block=")
         policy = cluster_scheduling_policy_preference
         vars(self).update(
             grid=dims(grid, "grid"),

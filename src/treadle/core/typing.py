@@ -71,7 +71,8 @@ class Choice(StrEnum):
     @classmethod
     def _missing_(cls, value: object) -> NoReturn:
         choices = ", ".join(repr(member.value) for member in cls)
-        raise ValueError(f"{value!r} is not a {cls.__name__}: choose from {choices}")
+        article = "an" if cls.__name__[0] in "AEIO" else "a"
+        raise ValueError(f"{value!r} is not {article} {cls.__name__}: choose from {choices}")
 
 
 class Numbered(Choice):
