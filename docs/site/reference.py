@@ -25,8 +25,8 @@ MODULES = [
     "treadle.core.system", "treadle.core.system.typing", "treadle.core.typing",
     "treadle.core.utils",
 ]  # fmt: skip
-OPAQUE = {"ArrayType", "Register", "Signature", "Span", "Storage"}
-"""Programs hold and print these, but their members are not public."""
+OPAQUE = {"ArrayType", "Register", "ScalarType", "Signature", "Span", "Storage"}
+"""Programs hold, pass and print these, but their members are not public."""
 MADE_BY_FUNCTIONS = {"Algorithm", "Array", "Context", "DeviceFunction", "Kernel", "ThreadGenerator"}
 """Their constructors are not public."""
 OTHER_TYPES = """# Other types
