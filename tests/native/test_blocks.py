@@ -122,3 +122,60 @@ def test_a_thread_sees_its_own_add_through_another_name(device):
     counts, seen = td.zeros(64, td.int32), np.zeros((3, 64), int)
     kernel[2, 32](counts, counts, seen, 3)
     assert_array_equal(seen.T, [[0, 1, 2]] * 64)
+
+
+@pytest.mark.parametrize("threads", [33, 256])
+def test_strands_run_every_thread_once(device, rng, threads):
+    @td.jit
+    def fused(x):
+        if (i := td.grid(1)) < x.size:
+            x[i] += i
+
+    @td.jit
+    def by_block(x, y):
+        if (i := td.grid(1)) < x.size:
+            y[i] += x[i] + td.blockIdx.x
+
+    for n in 1, 4097, 70_001, 1_000_003:
+        x, y, blocks = np.zeros(n, np.int32), np.zeros(n, np.int32), -(-n // threads)
+        fused[blocks, threads](x)
+        by_block[blocks, threads](x, y)
+        assert_array_equal(y, np.arange(n) + np.arange(n) // threads)
+
+
+@pytest.mark.parametrize("shape", [(1, 5000), (700, 50), (1001, 777)])
+def test_chunks_of_whole_rows_cover_a_stencil_once(device, rng, shape):
+    @td.jit
+    def kernel(a, out):
+        x, y = td.grid(2)
+        if y < a.shape[0] and x < a.shape[1]:
+            out[y, x] += a[y - 1, x] - a[(y + 1) % a.shape[0], x]
+
+    a, out = rng.integers(0, 99, shape, np.int32), np.zeros(shape, np.int32)
+    kernel[(-(-shape[1] // 16), -(-shape[0] // 4)), (16, 4)](a, out)
+    assert_array_equal(out, np.roll(a, 1, 0) - np.roll(a, -1, 0))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_the_first_few_lanes_touch_only_their_own_items(device, rng, dtype):
+    @td.jit
+    def kernel(x):
+        cells, t = td.shared.array(96, dtype), td.threadIdx.x
+        cells[t] = x[t]
+        td.syncthreads()
+        for count in 45, 32, 7, 3, 1, 0:
+            if t < count:
+                cells[t] += cells[t + count]
+            td.syncthreads()
+        if t < 5:
+            x[t] += cells[t]
+        elif t < 90:
+            x[t] = cells[t]
+
+    x = rng.integers(0, 5, 96).astype(dtype)
+    cells = x.copy()
+    for count in 45, 32, 7, 3, 1:
+        cells[:count] += cells[count : 2 * count]
+    expected = np.concatenate([x[:5] + cells[:5], cells[5:90], x[90:]])
+    kernel[1, 96](x)
+    assert_array_equal(x, expected)

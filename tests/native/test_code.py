@@ -11,8 +11,11 @@ import treadle as td
 from tests.compiler.programs import operations, program_of
 from treadle.backends.native import runtime
 from treadle.backends.native.emitter import emit
+from treadle.backends.native.lookahead import leading_loads
 from treadle.backends.native.schedule import schedule
+from treadle.backends.native.strands import plan_strands
 from treadle.backends.native.target import Target, build
+from treadle.compiler import ir
 
 X86 = "x86_64-unknown-linux-gnu"
 AVX2 = Target(X86, "haswell", "+avx,+avx2,+fma,+f16c")
@@ -202,6 +205,24 @@ def test_rows_share_the_loads_of_a_tile_and_the_next_tile_is_fetched():
     code = assembly(AVX2, tiled_product, MATRIX, MATRIX, MATRIX, block=(16, 16, 1))
     assert code.count("vfmadd") == 4 * 2 * 16
     assert code.count("prefetcht0") == 2 and "memcpy" not in code
+
+
+def test_only_the_new_row_of_a_stencil_is_fetched():
+    def kernel(a, out):
+        x, y = td.grid(2)
+        out[y, x] = a[y, x] + a[y + 2, x] + a[y + 2, x + 1] + a[y + 1, x]
+
+    plan = schedule(program_of(kernel, MATRIX, MATRIX, block=(16, 16, 1)), AVX2)
+    loads = [value for value in ir.operations([plan.program.root]) if value.op == "load"]
+    assert leading_loads(plan.program, plan.guesses) == {loads[1]}
+
+
+def test_only_streams_are_cut_into_strands():
+    def gather(x, places):
+        x[td.grid(1)] = x[int(places[td.grid(1)])]
+
+    assert plan_strands(schedule(program_of(saxpy, 2.0, X, X), AVX2)).number == 2
+    assert plan_strands(schedule(program_of(gather, X, X), AVX2)) is None
 
 
 @pytest.mark.parametrize("target", [AVX2, NEON, APPLE, WINDOWS], ids=lambda t: t.triple)

@@ -8,6 +8,7 @@ from functools import partial
 from treadle.backends.native.addresses import Address
 from treadle.backends.native.guessing import Guesser
 from treadle.backends.native.lanes import Guess
+from treadle.backends.native.lookahead import AHEAD, leading_loads
 from treadle.backends.native.masks import ALL
 from treadle.backends.native.packing import packed_start, store_packed
 from treadle.compiler import ir
@@ -18,11 +19,12 @@ MAX_INTERLEAVE = 4
 
 
 class Accesses:
-    def __init__(self, guesser: Guesser) -> None:
+    def __init__(self, guesser: Guesser, program: ir.Program) -> None:
         self.guesser = guesser
         self.lanes = guesser.lanes
         self.fn = guesser.fn
         self.is_global_constant = False
+        self.leading = leading_loads(program, guesser.guesses)
 
     def enter(self, segment: ir.Construct) -> None:
         writes = (op for op in ir.operations([segment]) if op.op in ("store", "atomic"))
@@ -45,6 +47,8 @@ class Accesses:
             vector = self.guesser.either(guess.holds, lanes.many.name(type_), regular, by_lane)
             if type_.bits == 8 and address.space == "global" and self.is_global_constant:
                 lanes.read_again(value, one_lane)
+            if value in self.leading and lanes.mask == ALL:
+                self.prefetch(address, AHEAD)
         else:
             vector = address.gather()
         lanes.vectors[value] = vector, type_
@@ -54,6 +58,9 @@ class Accesses:
         if guess.stride == 0:
             return lanes.splat(address.load(guess.base), type_)
         if guess.stride == type_.itemsize:
+            if count := lanes.count_leading():  # A wider load could wait for several stores.
+                items = address.load(guess.base, count)
+                return lanes.permuted(items, type_, [n % count for n in range(width)], count)
             if lanes.mask == ALL or address.space != "global":  # The block's memory is padded.
                 return address.load(guess.base, width)
             if lanes.target.masks_loads(type_.itemsize):
@@ -98,7 +105,7 @@ class Accesses:
         else:
             by_lane(address.of_lane)
 
-    def prefetch(self, address: Address) -> None:
+    def prefetch(self, address: Address, ahead: int = 0) -> None:
         guess = address.guess(self.guesser)
         if guess and isinstance(guess.stride, int) and abs(guess.stride) <= _CACHE_LINE:
             apart = _CACHE_LINE // abs(guess.stride) if guess.stride else self.lanes.width
@@ -108,7 +115,8 @@ class Accesses:
             pointers = map(address.of_lane, self.lanes.each_lane(is_unrolled=True))
         for pointer in pointers:
             for_reading = ("i32", "0"), ("i32", "3"), ("i32", "1")
-            self.fn.do(self.fn.call("void", "llvm.prefetch.p0", ("ptr", pointer), *for_reading))
+            line = "ptr", self.fn.offset(pointer, ahead)
+            self.fn.do(self.fn.call("void", "llvm.prefetch.p0", line, *for_reading))
 
     def _store_adjacent(self, address: Address, guess: Guess, vector: str) -> None:
         lanes, type_, width = self.lanes, address.type, self.lanes.width
@@ -124,7 +132,11 @@ class Accesses:
                 address.store(address.guessed(guess, width - 1), backward, width)
 
         def some() -> None:
-            if is_forward and address.space != "global":  # No other core writes the block's memory.
+            if is_forward and (count := lanes.count_leading()):
+                address.store(guess.base, lanes.permuted(vector, type_, list(range(count))), count)
+            elif (
+                is_forward and address.space != "global"
+            ):  # No other core writes the block's memory.
                 blend = lanes.where_on(type_, vector, address.load(guess.base, width))
                 address.store(guess.base, blend, width)
             elif is_forward and lanes.target.masks_stores(type_.itemsize):

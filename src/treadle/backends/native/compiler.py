@@ -37,6 +37,8 @@ _MAX_REGIONS = 16
 _ALL_BLOCKS = 1 << 56
 _CHUNK_FUEL = 1 << 12, 1 << 22
 """A chunk is long enough to be worth claiming, and short enough to stop soon."""
+_FEWEST_CHUNKS = 16
+"""For each thread, or they would not end together."""
 
 
 @functools.cache
@@ -98,6 +100,7 @@ class NativeExecutable(Executable):
         self._attributes = attributes
         self._take_records = take_records
         self._launch = runtime.entries(device).launch
+        self._threads = device.threads
 
     @property
     def source(self) -> str:
@@ -121,7 +124,14 @@ class NativeExecutable(Executable):
 
     def configure(self, geometry: Geometry) -> Call:
         shape = struct.pack("4q", *geometry.grid, geometry.shared_bytes)
-        return self._launch, self._kernel, shape, self._report
+        layout, kernel = self._layout, self._kernel
+        if (axis := layout.row_axis) is not None:
+            # A chunk that ends inside a row of blocks cuts each of their rows into short streams.
+            fair = math.prod(geometry.grid) // (_FEWEST_CHUNKS * self._threads)
+            kernel = self._describe(
+                "kernel", layout.scratch_bytes, unit=min(geometry.grid[axis], fair)
+            )
+        return self._launch, kernel, shape, self._report
 
     def spelled_out(self, call: Call) -> tuple[bytes, HostArray | None]:
         """The words before the parameters, and the memory in them that each run needs zeroed."""
@@ -136,16 +146,19 @@ class NativeExecutable(Executable):
         return self._describe("kernel", self._layout.scratch_bytes)
 
     def _describe(
-        self, entry: str, scratch_bytes: int, blocks: int = 1, next_pass: int = 0
+        self, entry: str, scratch_bytes: int, blocks: int = 1, next_pass: int = 0, unit: int = 1
     ) -> bytes:
-        """The runtime's %Kernel, for code that takes some blocks for one."""
+        """The runtime's %Kernel, for code that takes some blocks for one. Chunks are best
+        multiples of `unit`."""
         layout = self._layout
         cost = layout.block_cost * blocks
         smallest, largest = (max(1, fuel // cost) for fuel in _CHUNK_FUEL)
         if layout.has_loops:
             smallest = 1
+        elif 1 < unit <= largest:
+            smallest = -(-smallest // unit) * unit
         if layout.waits and not next_pass:  # So that blocks start in index order.
-            largest = 1
+            smallest = largest = 1
         if layout.is_traced:  # One log has one writer.
             smallest = largest = _ALL_BLOCKS
         return struct.pack(

@@ -28,6 +28,7 @@ from treadle.backends.native.reports import Reports
 from treadle.backends.native.roots import power_of_root
 from treadle.backends.native.schedule import Schedule, schedule
 from treadle.backends.native.segments import Segment, split
+from treadle.backends.native.strands import plan_strands
 from treadle.backends.native.tallies import Deferral, Tally, shows_order
 from treadle.backends.native.target import Target
 from treadle.backends.native.threads import Threads
@@ -70,7 +71,7 @@ class Emitter:
         self.guesser = guesser = Guesser(lanes)
         self.reports = Reports(lanes, site_numbers)
         self.checks = Checks(guesser, self.reports)
-        self.accesses = Accesses(guesser)
+        self.accesses = Accesses(guesser, program)
         self.fuel = Fuel(fn)
         self.flow = Flow(guesser, self.fuel, self.operation)
 
@@ -79,6 +80,7 @@ class Emitter:
         self.has_loops = any(isinstance(statement, ir.Loop) for statement in statements)
         self.block_cost = max(1, cost([program.root]) * plan.vectors_per_block)
         self.offsets = ir.allocations(program, "shared") | ir.allocations(program, "local")
+        strands = plan_strands(plan)
         self.code, self.block_wide = split(program, plan.guesses)
         segments = [s for s in ir.walk(self.code) if isinstance(s, Segment)]
         self.tracks_returns = any(map(self.may_return, segments))
@@ -94,6 +96,7 @@ class Emitter:
         }
         can_tell = not adds and any(map(shows_order, ir.operations([program.root])))
         self.is_ordered = plan.waits or can_tell
+        self.strands = None if self.is_ordered else strands
         is_split = any(not ir.ends_body(segment) for segment in segments)
         self.threads = Threads(lanes, plan, self.words[:3], is_split)
         self.block_slots: dict[ir.Value, Slot] = {}
@@ -120,12 +123,13 @@ class Emitter:
             self.plan.waits,
             self.is_ordered,
             any(value.op == "trace" for value in ir.operations(self.code)),
+            self.plan.row_axis,
         )
         helpers = REFUEL * self.has_loops + tracing.DRAIN * layout.is_traced
         return Module(fn.text(_HEADING.format(self.last_params)) + helpers, layout)
 
     def blocks(self) -> None:
-        with self.threads.each_block():
+        with self.threads.each_block(self.strands):
             self.one_block()
         self.fn.goto("exit")
 
@@ -238,7 +242,8 @@ class Emitter:
         may_return, block_end = self.may_return(segment), self.ends[self.program.root]
         survivors, bound = fn.slot(lanes.mask_name), segment.thread_bound(self.plan.axis)
         survivors.set("0")
-        with threads.each_vector(lanes.scalar(bound) if bound else None), ExitStack() as guards:
+        limit, is_short = lanes.scalar(bound) if bound else None, segment.is_short_step
+        with threads.each_vector(limit, is_short=is_short), ExitStack() as guards:
             if self.tracks_returns:
                 lanes.mask = threads.alive().get()
                 guards.enter_context(fn.when(lanes.is_any(lanes.mask), is_likely=True))

@@ -91,6 +91,8 @@ class Lanes(Vectors):
             return self.one.plain(test.op, self.mask_type, *map(self.bits, test.args))
         if self._is_bound(test):
             fn, one, (first, stop) = self.fn, self.one, map(self.scalar, test.args)
+            if "%" not in first + stop:
+                return self.leading(int(stop) - int(first))
             count = one.intrinsic("smax", int64, fn.arithmetic("sub", stop, first), "0")
             above = fn.arithmetic("shl", 1, one.intrinsic("smin", int64, count, str(self.width)))
             return one.convert(fn.arithmetic("add", above, -1), int64, self.mask_type)

@@ -23,6 +23,8 @@ class Layout(NamedTuple):
     is_ordered: bool
     """Whether the kernel could tell if its blocks did not start in index order."""
     is_traced: bool
+    row_axis: int | None
+    """The axis of the grid along which blocks of several rows run as one, if they do."""
 
 
 def sites(program: ir.Program) -> list[ir.Value]:

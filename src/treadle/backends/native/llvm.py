@@ -16,7 +16,7 @@ Code: TypeAlias = Callable[[], str | None]
 """Emits some code, and gives its result if it has one."""
 _SPACES = ("global", "shared", "local", "frame")
 _FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
-_LIKELY, _UNLIKELY, _FIRST_SPACE = "!0", "!1", 3
+_LIKELY, _UNLIKELY, _UNROLLED, _FIRST_SPACE = "!0", "!1", "!3", 4
 
 
 def type_name(type_: ScalarType, lanes: int = 0) -> str:
@@ -210,9 +210,11 @@ class Function:
         return type_ and self.emit(f"phi {type_} {', '.join(incoming)}")
 
     @contextmanager
-    def count(self, start: str | int, stop: str | int, step: int = 1) -> Iterator[str]:
+    def count(
+        self, start: str | int, stop: str | int, step: str | int = 1, is_unrolled: bool = False
+    ) -> Iterator[str]:
         """A counted loop, which must run at least once."""
-        if isinstance(start, int) and isinstance(stop, int) and start + step >= stop:
+        if isinstance(start, int) and isinstance(stop, int) and start + int(step) >= stop:
             yield str(start)
             return
         counter, top, end = self.slot("i64"), self.name("for"), self.name("end")
@@ -223,6 +225,8 @@ class Function:
             yield (value := counter.get())
         counter.set(following := self.emit(f"add nsw i64 {value}, {step}"))
         self.branch(self.emit(f"icmp slt i64 {following}, {stop}"), top, end)
+        if is_unrolled:
+            self.block[-1] += f", !llvm.loop {_UNROLLED}"
         self.start(end)
 
     def text(self, heading: str) -> str:
@@ -230,6 +234,7 @@ class Function:
             f'{_LIKELY} = !{{!"branch_weights", i32 2000, i32 1}}',
             f'{_UNLIKELY} = !{{!"branch_weights", i32 1, i32 2000}}',
             '!2 = !{!"memory"}',
+            f'{_UNROLLED} = distinct !{{{_UNROLLED}, !{{!"llvm.loop.unroll.full"}}}}',
         ]
         for n, space in enumerate(_SPACES):
             tag, type_ = f"!{_FIRST_SPACE + 2 * n}", f"!{_FIRST_SPACE + 2 * n + 1}"

@@ -1,18 +1,44 @@
-"""Fetches what a block will load next, while it works on what it has.
+"""Fetches what threads will load next, while they work on what they have.
 
 A GPU hides the wait for memory behind other blocks. Here a block that loads a tile and then works
-in shared memory would leave the memory idle, and then wait for it.
+in shared memory would leave the memory idle, and then wait for it. So would a stencil, most of
+whose loads find rows that are already in the cache.
 """
 
 from __future__ import annotations
 
+from treadle.backends.native.guesses import Guesses
 from treadle.compiler import ir
 from treadle.compiler.builder import Builder
 from treadle.compiler.types import int64
 
-_NEAREST, _FARTHEST = 4096, 32768
+AHEAD, _FARTHEST = 1024, 32768
 """Bytes ahead. Nearer would come too late, and farther would not stay in the cache."""
 _MAX_DEPTH = 12
+
+
+def leading_loads(program: ir.Program, guesses: Guesses) -> set[ir.Value]:
+    """Of each array that is read along neighbouring rows, a load from the last: the new one."""
+    rows: dict[ir.Value, dict[int, ir.Value]] = {}
+    for load in ir.operations([program.root]):
+        if load.op == "load" and load.attr == ir.Access("global"):
+            base, offset = load.args
+            if offset.op == "add" and guesses.stride(offset) == load.type.itemsize:
+                row = sum(_shift(term) for term in offset.args if guesses.stride(term) == 0)
+                rows.setdefault(base, {}).setdefault(row, load)
+    return {loads[max(loads)] for loads in rows.values() if len(loads) > 1}
+
+
+def _shift(value: ir.Value, depth: int = 0) -> int:
+    """The k of a row `y + k`, which may be clamped or wrapped, and is scaled by its stride."""
+    if depth > _MAX_DEPTH or value.op not in ("add", "sub", "mul", "index", "wrap", "min", "mod"):
+        return 0
+    first, second = value.args[:2]
+    shift = _shift(first, depth + 1)
+    if value.op not in ("add", "sub"):
+        return shift
+    more = second.attr if second.is_constant else _shift(second, depth + 1)
+    return int(shift + more if value.op == "add" else shift - more)
 
 
 def prefetch_tiles(program: ir.Program) -> None:
@@ -46,7 +72,7 @@ def _prefetch(load: ir.Value, motion: _Motion, out: Builder) -> None:
     if motion.loop is None:
         if not step.is_constant or motion.program.block[1:] != (1, 1):
             return
-        step = ir.constant(int64, -(-_NEAREST // step.attr) * step.attr)
+        step = ir.constant(int64, -(-AHEAD // step.attr) * step.attr)
     out.body += scratch.body
     out.emit("prefetch", ir.void, base, out.apply("add", offset, step), attr=load.attr)
 

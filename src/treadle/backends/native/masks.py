@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from treadle.backends.native.instructions import Instructions
-from treadle.backends.native.llvm import Function, type_name
+from treadle.backends.native.llvm import Function, literal, type_name
 from treadle.backends.native.target import Target
 from treadle.compiler.types import ScalarType, int64, sized
 
@@ -26,6 +26,16 @@ class Masks:
         """The lanes that are on and whose bit is set, or else clear."""
         bits = self.one.plain("xor", self.mask_type, bits, -1) if is_inverted else bits
         return self.fn.arithmetic("and", self.mask, bits, self.mask_name)
+
+    def leading(self, count: int) -> str:
+        """The constant mask of the first so many lanes."""
+        return literal(self.mask_type, (1 << min(max(count, 0), self.width)) - 1)
+
+    def count_leading(self) -> int | None:
+        """How many lanes are on, if they are known to be the first few and not all."""
+        if self.mask.isdigit() and self.mask == self.leading(count := int(self.mask).bit_length()):
+            return count
+        return None
 
     def mask_below(self, first: str, stop: str | int) -> str:
         """The lanes from thread `first` on that come before `stop`."""

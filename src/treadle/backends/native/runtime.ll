@@ -23,7 +23,7 @@
   ptr,  ; 0: the code
   i64,  ; 1: bytes of scratch memory, before dynamic shared memory
   i64,  ; 2: fuel for a block, outside loops
-  i64,  ; 3: the smallest chunk
+  i64,  ; 3: the smallest chunk, of which chunks and regions are multiples
   i64,  ; 4: the largest chunk
   i64,  ; 5: the words of the geometry and the parameters
   i64,  ; 6: the most regions, from 1 to 16
@@ -329,9 +329,12 @@ begin:
   %helpers = load i64, ptr @workers
   %regions.at = getelementptr %Job, ptr %job, i64 0, i32 1
   %regions = load i64, ptr %regions.at
-  %rounded = add i64 %blocks, %regions
+  %round = mul i64 %regions, %smallest
+  %rounded = add i64 %blocks, %round
   %rounded.up = sub i64 %rounded, 1
-  %region.size = udiv i64 %rounded.up, %regions
+  %rounds = udiv i64 %rounded.up, %round
+  %roomy.size = mul i64 %rounds, %smallest
+  %region.size = call i64 @llvm.umin.i64(i64 %roomy.size, i64 %blocks)
   %rivals = udiv i64 %helpers, %regions
   %scaled = mul i64 %rivals, 4
   %shares = add i64 %scaled, 4
@@ -374,9 +377,11 @@ try:
   %is.first = icmp eq i64 %progress, 0
   %is.sample = and i1 %has.gil, %is.first
   %wanted = select i1 %is.sample, i64 0, i64 %share
-  %raised = call i64 @llvm.umax.i64(i64 %wanted, i64 %smallest)
-  %lowered = call i64 @llvm.umin.i64(i64 %raised, i64 %largest)
-  %chunk = call i64 @llvm.umin.i64(i64 %lowered, i64 %left)
+  %lowered = call i64 @llvm.umin.i64(i64 %wanted, i64 %largest)
+  %excess = urem i64 %lowered, %smallest
+  %even = sub i64 %lowered, %excess
+  %raised = call i64 @llvm.umax.i64(i64 %even, i64 %smallest)
+  %chunk = call i64 @llvm.umin.i64(i64 %raised, i64 %left)
   %with.chunk = add i64 %claimed, %chunk
   %attempt = cmpxchg ptr %cursor, i64 %claimed, i64 %with.chunk monotonic monotonic
   %is.ours = extractvalue {i64, i1} %attempt, 1

@@ -25,6 +25,7 @@ _LOOP_WEIGHT = 8
 _NARROWEST = 8
 _INTERLEAVED_THREADS = 4096
 _TILE_EDGE = 32
+_ANY_RUN = 1 << 31
 
 
 class Schedule(NamedTuple):
@@ -36,6 +37,12 @@ class Schedule(NamedTuple):
     """How many neighbouring blocks along the axis may run as one. 0 if each runs by itself."""
     waits: bool
     """Whether a thread may wait for one of another block."""
+
+    @property
+    def row_axis(self) -> int | None:
+        """The axis, if a run of blocks is several rows of threads, each as long as the grid."""
+        has_rows = self.program.block[self.axis] < math.prod(self.program.block)
+        return self.axis if has_rows and self.max_run == _ANY_RUN else None
 
     @property
     def vectors_per_row(self) -> int:
@@ -71,7 +78,7 @@ def schedule(program: ir.Program, target: Target) -> Schedule:
         remove_dead_code(program)
     if has_barriers and not (waiting or is_traced or is_team(program)):
         prefetch_tiles(program)
-    longest_run = 1 << 31
+    longest_run = _ANY_RUN
     if fusable and interleave_strided_loops(program):  # One block alone is too short a stream.
         verify(program)
         longest_run = max(1, _INTERLEAVED_THREADS // threads)

@@ -11,6 +11,8 @@ from treadle.backends.native.guesses import Guesses, is_arithmetic
 from treadle.compiler import ir
 from treadle.compiler.uniformity import Uniformity
 
+_SHORT = 20
+
 
 class Segment(ir.Scope):
     """Its body may also hold four operations of its own, whose `attr` is a value of the kernel.
@@ -25,6 +27,15 @@ class Segment(ir.Scope):
         super().__init__()
         self.present: set[ir.Value] = set()
         """The values from outside the block's own code that it defines or has at hand."""
+
+    @property
+    def is_short_step(self) -> bool:
+        """Whether it is a little work in shared memory alone."""
+        statements = list(ir.walk(self.bodies[0]))
+        return len(statements) <= _SHORT and all(
+            value.op in ir.PURE or (value.op in ("load", "store") and value.attr.space == "shared")
+            for value in ir.operations(self.bodies[0])
+        )
 
     def thread_bound(self, axis: int) -> ir.Value | None:
         """If all of it is under `if threadIdx.x < n`, that n: no later thread has work to do."""

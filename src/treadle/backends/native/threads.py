@@ -12,11 +12,13 @@ from treadle.backends.native.lanes import Lanes
 from treadle.backends.native.llvm import Slot
 from treadle.backends.native.masks import ALL
 from treadle.backends.native.schedule import Schedule
+from treadle.backends.native.strands import Strands
 from treadle.compiler import ir
 from treadle.compiler.types import int64
 
 _PADDING = 512
 """Around each part of the scratch memory, so that the lanes that are off may overshoot."""
+_MOST_UNROLLED = 4
 
 
 def _aligned(size: int, alignment: int) -> int:
@@ -50,7 +52,7 @@ class Threads:
         self._frame_end = _PADDING + _padded(self._local_bytes * self.live_vectors)
 
     @contextmanager
-    def each_block(self) -> Iterator[None]:
+    def each_block(self, strands: Strands | None) -> Iterator[None]:
         """Loop over runs of blocks, and over the blocks of a run unless it fuses."""
         fn, one = self.fn, self.lanes.one
         axis = self.plan.axis if self.plan.max_run else 0  # Only fused blocks start out of order.
@@ -67,15 +69,17 @@ class Threads:
         length = one.intrinsic("umin", int64, to_edge, fn.arithmetic("sub", "%last", first))
         if self.plan.max_run:
             length = one.intrinsic("umin", int64, length, str(self.plan.max_run))
-            stop, size = fn.arithmetic("add", start, length), self.shape[axis]
-            self._row = fn.arithmetic("mul", start, size), fn.arithmetic("mul", stop, size)
-            self.block[axis] = "0"
-            with fn.region():
-                yield
-        else:
-            with fn.region(), fn.count(start, fn.arithmetic("add", start, length)) as block:
-                self.block[axis] = block
-                yield
+        stop, size = fn.arithmetic("add", start, length), self.shape[axis]
+        with fn.region(), ExitStack() as loops:
+            if self.plan.max_run:  # The run is then a range of threads.
+                start, stop = (fn.arithmetic("mul", block, size) for block in (start, stop))
+            if strands:
+                start, stop = loops.enter_context(strands.each_turn(one, start, stop))
+            if self.plan.max_run:
+                self._row, self.block[axis] = (start, stop), "0"
+            else:
+                self.block[axis] = loops.enter_context(fn.count(start, stop))
+            yield
         cursor.set(following := fn.arithmetic("add", first, length))
         fn.require(one.compare("le", int64, "%last", following), "run", None)
 
@@ -92,9 +96,12 @@ class Threads:
             cluster, rank = fn.arithmetic("udiv", cluster, count), fn.arithmetic("udiv", rank, size)
 
     @contextmanager
-    def each_vector(self, limit: str | None = None, rows: int = 1) -> Iterator[None]:
+    def each_vector(
+        self, limit: str | None = None, rows: int = 1, is_short: bool = False
+    ) -> Iterator[None]:
         """Loop over the vectors of a block or run, in the first of every so many rows. None need
-        start from `limit` on the axis."""
+        start from `limit` on the axis. A few passes of a short body are written out, so that what
+        one step of a tree stores reaches the next in registers."""
         fn, lanes, plan = self.fn, self.lanes, self.plan
         (start, stop), row = self._row, "0"
         end = stop
@@ -106,7 +113,9 @@ class Threads:
                 loop = fn.count(0, self.shape[axis], rows if axis == self.across else 1)
                 index = self.thread[axis] = loops.enter_context(loop)
                 row = fn.arithmetic("add", fn.arithmetic("mul", row, self.shape[axis]), index)
-            first = self.thread[plan.axis] = loops.enter_context(fn.count(start, end, plan.width))
+            is_few = isinstance(end, int) and end <= _MOST_UNROLLED * plan.width
+            loop = fn.count(start, end, plan.width, is_unrolled=is_short and is_few)
+            first = self.thread[plan.axis] = loops.enter_context(loop)
             if self.live_vectors > 1:
                 column = fn.arithmetic("udiv", fn.arithmetic("sub", first, start), plan.width)
                 before = fn.arithmetic("mul", row, plan.vectors_per_row)
