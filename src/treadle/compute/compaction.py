@@ -30,6 +30,7 @@ from treadle.compute.mapping import rereadable
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, holds
 from treadle.compute.plans import ceil_div, floor_power_of_two, run_width
+from treadle.compute.replays import replayable
 from treadle.compute.scanning import scan
 from treadle.compute.styles import Style
 from treadle.compute.values import check_types
@@ -59,6 +60,7 @@ ROUND_BYTES = 16 << 20
 _COUNT = np.dtype(np.int64)
 
 
+@replayable
 def select(
     *,
     d_in: DataLike,
@@ -88,6 +90,7 @@ def selected(cond: Any, i: int, item: Any) -> tuple[bool, ...]:
     return (holds(cond, item),)
 
 
+@replayable
 def three_way_partition(
     *,
     d_in: DataLike,
@@ -128,6 +131,7 @@ def _partitioned(tests: Any, i: int, item: Any) -> tuple[bool, ...]:
     return is_first, is_second, not (is_first | is_second)
 
 
+@replayable
 def unique_by_key(
     *,
     d_in_keys: DataLike,

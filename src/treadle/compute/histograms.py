@@ -27,6 +27,7 @@ from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import rereadable
 from treadle.compute.operands import DataLike, ProxyValue, whole
 from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.replays import replayable
 from treadle.compute.warps import all_survive, each_item, lane
 from treadle.core.stream import StreamLike
 from treadle.lang.barriers import syncthreads
@@ -35,6 +36,7 @@ from treadle.lang.indices import blockIdx, grid
 _BATCH = 1024
 
 
+@replayable
 def histogram_even(
     *,
     d_samples: DataLike,
@@ -60,6 +62,7 @@ def histogram_even(
     histogram(job, source, sink, count, bins, binning)
 
 
+@replayable
 def histogram_range(
     *,
     d_samples: DataLike,

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from treadle.backends.geometry import geometry
+from treadle.backends.geometry import Geometry, geometry
 from treadle.backends.interface import BackendDevice, View
-from treadle.compiler.cache import memoized
+from treadle.compiler.cache import Cache, memoized
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.interruptions import cached_property
 from treadle.compiler.types import SCALAR_TYPES, check_dtype
@@ -48,7 +48,7 @@ KEPT_BYTES = 256 << 10
 _MAX_REMEMBERED = 64
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _ndarray = np.ndarray
-_may_share_memory = inspect.unwrap(np.may_share_memory)
+may_share_memory = inspect.unwrap(np.may_share_memory)
 """Without the search for overrides, which takes longer than the test."""
 
 
@@ -91,6 +91,11 @@ class Job:
     def processors(self) -> int:
         """The device's cores or multiprocessors."""
         return self.backend.hardware.multiprocessor_count
+
+    @cached_property
+    def histories(self) -> Cache[Hashable, Any]:
+        """What `replays` knows of the calls so far."""
+        return Cache("histories of algorithms", _MAX_REMEMBERED)
 
     def has(self, aspect: str) -> bool:
         """The style decides first, since a job may compile for another device than its own."""
@@ -170,7 +175,7 @@ class Job:
                 may_overlap = other[1][0] < bounds[1] and bounds[0] < other[1][1]
             else:
                 are_numpy = type(obj) is _ndarray is type(other[0])
-                may_overlap = not are_numpy or _may_share_memory(obj, other[0])
+                may_overlap = not are_numpy or may_share_memory(obj, other[0])
             if may_overlap:
                 self.may_be_in_place = True
                 refuse_overlap((obj, bounds, count, name), other, other[3] in in_place)
@@ -261,8 +266,11 @@ class Job:
 
     def launcher_for(self, kernel: Any, blocks: int, plan: Plan) -> Callable[..., None]:
         """What `launch` calls, for those who keep it. It takes the plan and the arguments."""
-        shape = geometry(blocks, plan.threads, plan.shared_bytes, self.backend.limits)
+        shape = self.shape(blocks, plan)
         return launcher(kernel, OPTIONS, shape, self.own_stream, {}, False, (plan, self.operators))
+
+    def shape(self, blocks: int, plan: Plan) -> Geometry:
+        return geometry(blocks, plan.threads, plan.shared_bytes, self.backend.limits)
 
 
 class _Latest(threading.local):

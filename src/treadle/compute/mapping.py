@@ -11,10 +11,12 @@ from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import FUNCTIONS, OperatorLike, apply
 from treadle.compute.plans import Plan, ceil_div, run_width
+from treadle.compute.replays import replayable
 from treadle.core.stream import StreamLike
 from treadle.lang.indices import blockIdx, grid, threadIdx
 
 
+@replayable
 def unary_transform(
     *, d_in: DataLike, d_out: DataLike, op: OperatorLike, num_items: int, stream: StreamLike = None
 ) -> None:
@@ -26,6 +28,7 @@ def unary_transform(
     transform(job, (source,), sink, count, job.operator(op, "op"))
 
 
+@replayable
 def binary_transform(
     *,
     d_in1: DataLike,

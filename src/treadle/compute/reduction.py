@@ -16,6 +16,7 @@ from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, apply
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two, run_width
+from treadle.compute.replays import replayable
 from treadle.compute.styles import Style
 from treadle.compute.values import check_types, wider
 from treadle.compute.warps import Combine, clamped, fold_lanes, fold_run, lane, load_rows, place
@@ -34,6 +35,7 @@ _STACKED_RUN = 16
 _STACK_DEPTH = LONGEST_PIECE.bit_length()
 
 
+@replayable
 def reduce_into(
     *,
     d_in: DataLike,

@@ -18,6 +18,7 @@ from treadle.compute.mapping import copy, rereadable
 from treadle.compute.operands import DataLike, Iterator
 from treadle.compute.operators import FUNCTIONS, OperatorLike, apply, are_equal
 from treadle.compute.plans import ceil_div, floor_power_of_two
+from treadle.compute.replays import replayable
 from treadle.compute.scanning import scan
 from treadle.compute.styles import SIMD
 from treadle.compute.values import wider
@@ -32,6 +33,7 @@ _ZEROS, _ONES = ConstantIterator(0), ConstantIterator(1)
 _PLUS = FUNCTIONS[OpKind.PLUS]
 
 
+@replayable
 def reduce_by_key(
     *,
     d_in_keys: DataLike,
@@ -60,6 +62,7 @@ def reduce_by_key(
     _reduce_runs(job, keys, values, sinks, names, number, count, job.operator(op, "op"))
 
 
+@replayable
 def run_length_encode(
     *,
     d_in: DataLike,

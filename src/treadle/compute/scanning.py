@@ -27,6 +27,7 @@ from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, apply
 from treadle.compute.plans import ceil_div, floor_power_of_two, run_width
 from treadle.compute.reduction import LONGEST_PIECE, ReducePlan, accumulator, reduce_tiles
+from treadle.compute.replays import replayable
 from treadle.compute.styles import Style
 from treadle.compute.values import check_types, is_device_array
 from treadle.compute.warps import (
@@ -52,6 +53,7 @@ PORTABLE_WIDTH = 8
 SERIAL_RUN = 4
 
 
+@replayable
 def inclusive_scan(
     *,
     d_in: DataLike,
@@ -68,6 +70,7 @@ def inclusive_scan(
     _scan(job_on(stream), d_in, d_out, op, init_value, num_items, False)
 
 
+@replayable
 def exclusive_scan(
     *,
     d_in: DataLike,

@@ -12,6 +12,7 @@ from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike, Iterator
 from treadle.compute.operators import OperatorLike
 from treadle.compute.plans import Plan, ceil_div
+from treadle.compute.replays import replayable
 from treadle.compute.sorting.comparators import precedes
 from treadle.core.stream import StreamLike
 from treadle.lang.bits import selp
@@ -21,6 +22,7 @@ THREADS = 256
 _POSITION = np.dtype(np.uintp)
 
 
+@replayable
 def lower_bound(
     *,
     d_data: DataLike,
@@ -38,6 +40,7 @@ def lower_bound(
     _search(job_on(stream), False, d_data, num_items, d_values, num_values, d_out, comp)
 
 
+@replayable
 def upper_bound(
     *,
     d_data: DataLike,

@@ -25,6 +25,7 @@ from treadle.compute.reduction import (
     fold_piece,
     with_init,
 )
+from treadle.compute.replays import replayable
 from treadle.compute.styles import Style
 from treadle.compute.warps import ALL, lane
 from treadle.core.stream import StreamLike
@@ -72,6 +73,7 @@ def bounds_of(segments: Segments, n: int) -> tuple[int, int]:
     return int(start), max(int(end) - int(start), 0)
 
 
+@replayable
 def segmented_reduce(
     *,
     d_in: DataLike,

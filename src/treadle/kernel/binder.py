@@ -59,40 +59,46 @@ class Binding(NamedTuple):
 
 
 def make_binding(translated: Translated, count: int, backend: BackendDevice) -> Binding:
-    writer = _Writer(translated, backend)
-    return Binding(writer.binder(count), writer.foreign)
+    writer, arguments = Writer(backend), [f"a{n}" for n in range(count)]
+    writer.guards.append(f"[{', '.join(arguments)}] = args")
+    writer.begin(translated, {(("argument", n),): name for n, name in enumerate(arguments)})
+    writer.variables[KERNEL] = "kernel"
+    for probe in translated.probes:
+        writer.probe(probe)
+    return Binding(writer.function("kernel, args, queue", writer.packed_words()), writer.foreign)
 
 
-class _Writer:
-    def __init__(self, translated: Translated, backend: BackendDevice) -> None:
-        self.translated = translated
+class Writer:
+    """Of one function, which may serve several launches."""
+
+    def __init__(self, backend: BackendDevice) -> None:
         self.backend = backend
         self.constants: dict[str, Any] = {}
-        self.variables: dict[Path, str] = {}
         self.guards: list[str] = []
         """Lines that return if the variant does not fit."""
         self.refusals: list[str] = []
         """Lines that raise if it fits but must not run."""
+
+    def begin(self, translated: Translated, variables: dict[Path, str]) -> None:
+        """Start on a launch, whose probes all lead through these variables."""
+        self.translated, self.variables = translated, variables
         self.words: list[str] = []
         self.foreign: dict[int, bool] = {}
 
-    def binder(self, count: int) -> Binder:
-        arguments = {(("argument", n),): f"a{n}" for n in range(count)}
-        self.variables |= {KERNEL: "kernel"} | arguments
-        self.guards.append(f"[{', '.join(arguments.values())}] = args")
-        for probe in self.translated.probes:
-            self.probe(probe, self.variable(probe.path))
+    def packed_words(self) -> str:
+        return f"({''.join(f'{word}, ' for word in self.words)})"
+
+    def function(self, parameters: str, result: str) -> Any:
         lines = (
-            "def bind(kernel, args, queue):",
+            f"def bind({parameters}):",
             " try:",
             *(f"  {line}" for line in self.guards),
             " except (AttributeError, LookupError, TypeError, ValueError): return",
             *(f" {line}" for line in self.refusals),
-            f" return ({''.join(f'{word}, ' for word in self.words)})",
+            f" return {result}",
         )
         exec(compile("\n".join(lines), "<treadle binder>", "exec"), self.constants)
-        binder: Binder = self.constants.pop("bind")
-        return binder
+        return self.constants.pop("bind")
 
     def constant(self, value: object) -> str:
         if type(value) is int:
@@ -105,7 +111,7 @@ class _Writer:
         if path not in self.variables:
             step, key = path[-1]
             owner = self.variable(path[:-1])
-            name = self.variables[path] = f"v{len(self.variables)}"
+            name = self.variables[path] = f"v{len(self.guards)}"
             fetch = _STEPS[step].format(owner=owner, key=self.constant(key))
             self.guards.append(f"{name} = {fetch}")
         return self.variables[path]
@@ -113,8 +119,8 @@ class _Writer:
     def require(self, test: str) -> None:
         self.guards.append(f"if not ({test}): return")
 
-    def probe(self, probe: Probe, value: str) -> None:
-        kind, python_type = probe.kind, probe.python_type
+    def probe(self, probe: Probe) -> None:
+        kind, python_type, value = probe.kind, probe.python_type, self.variable(probe.path)
         if kind not in ("same", "absent"):
             is_alike = f"type({value}) is {self.constant(python_type)}"
             if kind == "array" and issubclass(python_type, Storage):

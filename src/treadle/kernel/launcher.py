@@ -17,6 +17,34 @@ from treadle.errors import ArgumentError, TreadleError
 from treadle.kernel.variants import Variant, find_variant
 
 
+def prepare(
+    function: FunctionType,
+    options: Options,
+    shape: Geometry,
+    args: tuple[Any, ...],
+    queue: Queue,
+    use: Hashable,
+    always_waits: bool,
+    origin: Callable[[], object],
+) -> tuple[Variant, tuple[Any, ...], Callable[[Queue], Submit]]:
+    """The variant that fits a launch, the arguments of its code, and how to submit it."""
+    if sanitizer := watching.sanitizer:
+        options = options._replace(boundscheck=options.boundscheck or None)
+    variant, words = find_variant(function, options, args, queue, use)
+    executable = sanitizer.executable(variant, shape) if sanitizer else variant.executable(shape)
+    kernel = Configured(executable, executable.configure(shape), shape, origin)
+
+    def submitter_on(queue: Queue) -> Submit:
+        if not variant.foreign or queue.device.shares_host_memory:
+            return queue.submitter(kernel, always_waits or bool(variant.foreign))
+        from treadle.kernel.staging import staging_submitter
+
+        written = [position for position, is_written in variant.foreign.items() if is_written]
+        return staging_submitter(queue, kernel, written, always_waits)
+
+    return variant, words, submitter_on
+
+
 def launcher(
     function: FunctionType,
     options: Options,
@@ -36,27 +64,6 @@ def launcher(
     def origin() -> object:
         return owner() or function
 
-    def prepare(args: tuple[Any, ...], queue: Queue) -> tuple[Any, ...]:
-        sanitizer = watching.sanitizer
-        checked = (
-            options._replace(boundscheck=options.boundscheck or None) if sanitizer else options
-        )
-        variant, words = find_variant(function, checked, args, queue, use)
-        executable = (
-            sanitizer.executable(variant, shape) if sanitizer else variant.executable(shape)
-        )
-        kernel = Configured(executable, executable.configure(shape), shape, origin)
-
-        def submitter_on(queue: Queue) -> Submit:
-            if not variant.foreign or queue.device.shares_host_memory:
-                return queue.submitter(kernel, always_waits or bool(variant.foreign))
-            from treadle.kernel.staging import staging_submitter
-
-            written = [position for position, is_written in variant.foreign.items() if is_written]
-            return staging_submitter(queue, kernel, written, always_waits)
-
-        return variant.bind, (variant, shape), submitter_on, words
-
     def launch(*args: Any, **keywords: Any) -> None:
         nonlocal recent
         if keywords:
@@ -70,9 +77,12 @@ def launcher(
             is_moved = queue is not last_queue and last_queue and queue.device is last_queue.device
             if not is_moved or (words := bind(function, args, queue)) is None:
                 try:
-                    bind, used, submitter_on, words = prepare(args, queue)
+                    variant, words, submitter_on = prepare(
+                        function, options, shape, args, queue, use, always_waits, origin
+                    )
                 except TreadleError as error:  # The compiler's own frames would only be noise.
                     raise error.with_traceback(None) from None
+                bind, used = variant.bind, (variant, shape)
             submit = submitter_on(queue)
             recent = queue, bind, used, submitter_on, submit, era
         latest[queue.device] = used

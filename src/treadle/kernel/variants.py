@@ -77,6 +77,7 @@ def translate_once(
 
 class Variant:
     def __init__(self, translated: Translated, count: int, backend: BackendDevice) -> None:
+        self.translated = translated
         self.program = translated.program
         self.backend = backend
         self.bind, self.foreign = make_binding(translated, count, backend)

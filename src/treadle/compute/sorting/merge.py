@@ -7,6 +7,7 @@ from typing import Any
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike
+from treadle.compute.replays import replayable
 from treadle.compute.sorting import merge_path, partition, radix
 from treadle.compute.sorting.buffers import columns
 from treadle.compute.sorting.comparators import rankings_for
@@ -18,6 +19,7 @@ _LARGEST_RANKED_ITEM = 128
 """In bytes. A GPU's radix sort holds at least 256 items in shared memory."""
 
 
+@replayable
 def merge_sort(
     *,
     d_in_keys: DataLike,

@@ -7,12 +7,14 @@ from typing import Any
 from treadle.compute.enums import SortOrder
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
+from treadle.compute.replays import replayable
 from treadle.compute.sorting import partition
 from treadle.compute.sorting.buffers import columns
 from treadle.compute.sorting.ranking import Ranking, ranking_of
 from treadle.core.stream import StreamLike
 
 
+@replayable
 def radix_sort(
     *,
     d_in_keys: DataLike,

@@ -26,6 +26,7 @@ from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import copy, rereadable
 from treadle.compute.operands import ENDLESS, DataLike
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
+from treadle.compute.replays import replayable
 from treadle.compute.sorting import radix
 from treadle.compute.sorting.buffers import output
 from treadle.compute.sorting.ranking import Ranking, ranking_of
@@ -48,6 +49,7 @@ PREFIX, MASK, BEFORE, IS_SETTLED = range(4)
 _FINDINGS = np.dtype(np.uint64)
 
 
+@replayable
 def top_k(
     *,
     d_in_keys: DataLike,
