@@ -44,7 +44,9 @@ def test_a_replay_works_on_its_own_arrays(name, planned):
     second.check()
 
 
-def test_temporary_memory_is_cleared_for_each_replay(planned):
+@pytest.mark.parametrize("kept_bytes", [0, jobs.KEPT_BYTES])
+def test_temporary_memory_is_cleared_for_each_replay(planned, monkeypatch, kept_bytes):
+    monkeypatch.setattr(jobs, "KEPT_BYTES", kept_bytes)
     for seed in range(3):
         (call := Call("histogram_even", 70_001, seed)).run()
         assert planned() == (seed == 0)

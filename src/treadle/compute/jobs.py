@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from treadle.backends.geometry import Geometry, geometry
-from treadle.backends.interface import BackendDevice, View
+from treadle.backends.interface import BackendDevice, Queue, View
 from treadle.compiler.cache import Cache, memoized
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.interruptions import cached_property
@@ -59,6 +59,12 @@ def _is_item(dtype: Dtype) -> bool:
     except TypeError:
         return False
     return True
+
+
+def fresh(queue: Queue, dtype: Dtype, count: int) -> Storage:
+    """Temporary memory that is not kept."""
+    memory = queue.device.memory.allocate(count * dtype.itemsize, queue)
+    return Storage(memory.view(dtype)[:count], queue.device)
 
 
 class Job:
@@ -231,12 +237,11 @@ class Job:
         return array
 
     def _memory(self, start: int, size: int, dtype: Dtype, count: int) -> Storage:
-        allocate, queue = self.backend.memory.allocate, self.stream._queue
         if start + size > self._most_kept:
             self.used_bytes = start
-            return self._typed(allocate(size, queue), dtype, count)
+            return fresh(self.queue, dtype, count)
         if self._kept is None:
-            self._kept = allocate(self._most_kept, queue)
+            self._kept = self.backend.memory.allocate(self._most_kept, self.queue)
         return self._lend(self._kept[start : start + size], start, dtype, count)
 
     def _lend(self, memory: View, start: int, dtype: Dtype, count: int) -> Storage:

@@ -17,7 +17,8 @@ from treadle.backends import watching
 from treadle.compiler.frontend.inputs import is_library
 from treadle.compiler.frontend.values import Path
 from treadle.compute.items import Dtype
-from treadle.compute.jobs import OPTIONS, Job, may_share_memory
+from treadle.compute.jobs import OPTIONS, Job, fresh, may_share_memory
+from treadle.compute.operands import view_of
 from treadle.compute.plans import Plan
 from treadle.compute.replays import Replay
 from treadle.core.storage import ADDRESS, Storage
@@ -40,10 +41,7 @@ def recorded(algorithm: Callable[..., None], job: Job, arguments: dict[str, Any]
         steps = "".join(f"{write(writer)}, " for write in recording.steps)
     except _Unfit:
         return None
-    if writer.unprobed or not recording.has_only_kept_memory:
-        return None
-    replay: Replay = writer.function("arguments, queue", f"({steps})")
-    return replay if replay(arguments, job.queue) else None  # Its own arrays may overlap.
+    return None if writer.unprobed else writer.function("arguments, queue", f"({steps})")
 
 
 def _holds_one_item(obj: object) -> bool:
@@ -58,8 +56,8 @@ class _Recording(Job):
     def __init__(self, job: Job) -> None:
         super().__init__(job.stream, job.own_stream)
         self._kept = job._kept
-        self.has_only_kept_memory = True
-        self.loans = [self.nothing]
+        self.loans = [(self.nothing, True)]
+        """With whether each is of the memory that the job keeps."""
         self.is_written: dict[str, bool] = {}
         """For the name of each source and sink."""
         self.steps: list[Callable[[_ReplayWriter], str]] = []
@@ -73,8 +71,8 @@ class _Recording(Job):
         return super().sink(obj, name, *args, **keywords)
 
     def take(self, dtype: Dtype, count: int) -> Storage:
-        self.has_only_kept_memory &= self.used_bytes + count * dtype.itemsize <= self._most_kept
-        self.loans.append(array := super().take(dtype, count))
+        is_kept = self.used_bytes + count * dtype.itemsize <= self._most_kept
+        self.loans.append((array := super().take(dtype, count), is_kept))
         return array
 
     def take_zeros(self, dtype: Dtype, count: int) -> Storage:
@@ -96,7 +94,7 @@ class _ReplayWriter(Writer):
         super().__init__(job.backend)
         self.job = job
         self.names: dict[int, str] = {}
-        """The variable for each source, sink and operator, by its id."""
+        """The variable for each source, sink, operator and loan, by its id."""
         self.unprobed: set[int] = set()
         """The operators that no launch has read. One may still have guided the planning."""
         self.require(f"{self.constant(watching)}.era is {self.constant(watching.era)}")
@@ -118,8 +116,12 @@ class _ReplayWriter(Writer):
                 self.value(f"a{n}", value)
         for (one, writes), (other, also_writes) in combinations(job.is_written.items(), 2):
             if (writes or also_writes) and arguments[one] is not arguments[other]:
-                views = self.view(arguments[one]), self.view(arguments[other])
-                self.require(f"not {self.constant(may_share_memory)}({', '.join(views)})")
+                self.apart(arguments[one], arguments[other])
+        for n, (array, is_kept) in enumerate(job.loans):
+            self.names[id(array)] = self.constant(array) if is_kept else f"t{n}"
+            if not is_kept:
+                dtype, count = self.constant(array.dtype), array._view.size
+                self.actions.append(f"t{n} = {self.constant(fresh)}(queue, {dtype}, {count})")
 
     def name(self, variable: str, obj: object) -> None:
         """An object that was given twice must be so again."""
@@ -154,12 +156,14 @@ class _ReplayWriter(Writer):
         else:
             raise _Unfit
 
-    def view(self, array: Any) -> str:
-        return self.names[id(array)] + ("._view" if isinstance(array, Storage) else "")
+    def apart(self, *arrays: Any) -> None:
+        if may_share_memory(*map(view_of, arrays)):  # It took a closer look to allow this call.
+            raise _Unfit
+        views = (self.names[id(x)] + ("._view" if isinstance(x, Storage) else "") for x in arrays)
+        self.require(f"not {self.constant(may_share_memory)}({', '.join(views)})")
 
     def clearing(self, array: Storage) -> str:
-        memory = array._view.view(np.uint8)
-        return f"({self.constant(self.job.queue.clear)}, {self.constant(memory)})"
+        return f"(queue.clear, {self.names[id(array)]}._view.view({self.constant(np.uint8)}))"
 
     def launch(self, kernel: Any, blocks: int, plan: Plan, args: tuple[Any, ...]) -> str:
         job, use = self.job, (plan, self.job.operators)
@@ -180,7 +184,7 @@ class _ReplayWriter(Writer):
         return f"({self.constant(submitter_on(job.queue))}, {self.packed_words()})"
 
     def follow(self, path: Path, args: tuple[Any, ...]) -> tuple[Path, Any]:
-        """A path as far as the first of the call's operands and operators, and what is there."""
+        """A path as far as the first object that has a variable, and what is there."""
         found: Any = args
         for length, (step, key) in enumerate(path):
             if id(found) in self.names:
@@ -196,8 +200,6 @@ class _ReplayWriter(Writer):
         return path, found
 
     def array_word(self, array: Any) -> str:
-        if name := self.names.get(id(array)):
-            return f"{name}._descriptor" if isinstance(array, Storage) else name
-        if not any(array is loan for loan in self.job.loans):
+        if (name := self.names.get(id(array))) is None:
             raise _Unfit
-        return self.constant(array._descriptor)
+        return f"{name}._descriptor" if isinstance(array, Storage) else name

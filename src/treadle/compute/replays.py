@@ -20,6 +20,8 @@ Replay: TypeAlias = Callable[[dict[str, Any], Queue], tuple[tuple[Any, Any], ...
 
 FIRST_RECORDED, RECORDING_PERIOD = 128, 1024
 """In calls that no replay served. A recording costs about what a hundred replays save."""
+_LONG, _LONG_WEIGHT = 1 << 17, 16
+"""So many items push the planning's code and data out of the cache, and it then takes longer."""
 _MOST_FOR_A_COUNT = 4
 
 
@@ -45,7 +47,7 @@ def replayable(algorithm: F) -> F:
                 for step, argument in steps:
                     step(argument)
                 return None
-        history.misses += 1
+        history.misses += 1 if count < _LONG else _LONG_WEIGHT
         if history.misses % RECORDING_PERIOD != FIRST_RECORDED or job.queue.is_capturing:
             return algorithm(**arguments)
         from treadle.compute.recordings import recorded

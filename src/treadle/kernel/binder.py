@@ -76,8 +76,8 @@ class Writer:
         self.constants: dict[str, Any] = {}
         self.guards: list[str] = []
         """Lines that return if the variant does not fit."""
-        self.refusals: list[str] = []
-        """Lines that raise if it fits but must not run."""
+        self.actions: list[str] = []
+        """Lines for when it fits, such as those that raise if it must not run."""
 
     def begin(self, translated: Translated, variables: dict[Path, str]) -> None:
         """Start on a launch, whose probes all lead through these variables."""
@@ -94,7 +94,7 @@ class Writer:
             " try:",
             *(f"  {line}" for line in self.guards),
             " except (AttributeError, LookupError, TypeError, ValueError): return",
-            *(f" {line}" for line in self.refusals),
+            *(f" {line}" for line in self.actions),
             f" return {result}",
         )
         exec(compile("\n".join(lines), "<treadle binder>", "exec"), self.constants)
@@ -199,4 +199,4 @@ class Writer:
         else:
             what = f"the array `{key}`" if isinstance(key, str) else "an array"
         message = self.constant(f"{what} of {self.translated.program.name} {why}")
-        self.refusals.append(f"if {condition}: raise {self.constant(LaunchError)}({message})")
+        self.actions.append(f"if {condition}: raise {self.constant(LaunchError)}({message})")
