@@ -11,12 +11,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from treadle.compiler.types import int32, uint8, uint32
-from treadle.compute.access import fetch_add, read, read_run, staging, staging_bytes, write
+from treadle.compute.access import (
+    fetch_add,
+    prefetch,
+    read,
+    read_run,
+    shared_items,
+    staging,
+    staging_bytes,
+    write,
+)
 from treadle.compute.items import Dtype, cast, each
 from treadle.compute.jobs import Job
 from treadle.compute.plans import Plan, ceil_div, run_width
 from treadle.compute.styles import Style
-from treadle.compute.warps import all_survive, clamped, lane, meet
+from treadle.compute.warps import PREFETCH_DISTANCE, all_survive, clamped, each_item, lane, meet
 from treadle.lang.barriers import syncthreads, syncthreads_or, threadfence
 from treadle.lang.indices import blockIdx, gridDim, threadIdx
 
@@ -36,6 +45,7 @@ COUNTER = np.dtype(np.uint32)
 LONGEST_PIECE = 1 << 30
 _BYTE_VALUES = 256
 _FEW_ITEMS = 2048
+_BATCH, _RUN = 256, 8
 _STATIC_BYTES = 1024
 """Of shared memory, left for a kernel's other needs."""
 
@@ -133,27 +143,70 @@ def each_sample(plan: CountPlan, source: Any, split: Split, visit: Callable[[Any
     each_of(plan, length - whole, lambda n: visit(read(source, start + whole + n)))
 
 
+def count_alone(
+    plan: CountPlan, source: Any, split: Split, place_of: BinOf, counters: Any, row: int
+) -> None:
+    """For a CPU: count this block's piece in counters from `row` on, which no other block has.
+
+    All lanes work out a batch of places, and then one lane counts them: quicker than in one loop.
+    """
+
+    def count(place: Any) -> None:
+        write(counters, row + place, read(counters, row + place) + 1)
+
+    def find_place(first: int, n: int) -> None:
+        prefetch(source, first + n + PREFETCH_DISTANCE)
+        write(places, n, place_of(read(source, first + n)))
+
+    def count_batch(first: int, size: int) -> None:
+        each_item(size, lambda n: find_place(first, n))
+        if all_survive(plan) and lane == 0:
+            for at in range(0, size & -_RUN, _RUN):
+                each(count, read_run(places, at, _RUN))
+            for at in range(size & -_RUN, size):
+                count(read(places, at))
+        syncthreads()
+
+    if plan.threads == 1:
+        each_sample(plan, source, split, lambda item: count(place_of(item)))
+        return
+    places, (start, length) = shared_items(_BATCH, uint32), own_piece(split)
+    for at in range(0, length, _BATCH):
+        count_batch(start + at, clamped(length - at, _BATCH))
+
+
 def count_piece(
-    plan: CountPlan, source: Any, split: Split, bin_of: BinOf, totals: Any, drops_most: bool = False
+    plan: CountPlan,
+    source: Any,
+    split: Split,
+    bin_of: BinOf,
+    totals: Any,
+    drops_most: bool | None = None,
 ) -> bool:
     """Add this block's counts to the totals. True in the one block that finds them complete.
 
     Where blocks may not wait, none can tell, and the totals are for the next launch to read.
+    `drops_most` is for callers whose items may mostly lie in no bin.
     """
+
+    def own_copy(place: Any) -> Any:
+        return int32(place) << shift | own
+
+    def bin_or_spare(item: Any) -> Any:
+        return min(bin_of(item), uint32(split.bins))
 
     def add(place: Any) -> None:
         if plan.threads == 1:
             write(counters, place, read(counters, place) + 1)
         else:
-            fetch_add(counters, int32(place) << shift | own, 1)
+            fetch_add(counters, own_copy(place), 1)
 
     def count_item(item: Any) -> None:
-        place = uint32(uint8(item)) if plan.counts_values else bin_of(item)
         if plan.counts_values:
-            add(place)
+            add(uint32(uint8(item)))
         elif not (plan.is_cpu and drops_most):  # A spare bin is quicker than a test.
-            add(min(place, uint32(split.bins)))
-        elif place < uint32(split.bins):
+            add(bin_or_spare(item))
+        elif (place := bin_of(item)) < uint32(split.bins):
             add(place)
 
     def hand_in(place: int) -> None:
@@ -171,7 +224,10 @@ def count_piece(
     if gridDim.x == 1:
         each_of(plan, split.bins + 1, lambda n: write(totals, n, 0))
     meet(plan)
-    each_sample(plan, source, split, count_item)
+    if plan.is_cpu and drops_most is None and not plan.counts_values:
+        count_alone(plan, source, split, lambda item: own_copy(bin_or_spare(item)), counters, 0)
+    else:
+        each_sample(plan, source, split, count_item)
     if not all_survive(plan):
         return False
     each_of(plan, places, hand_in)

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler.types import uint32
-from treadle.compute.access import fetch_add, read, read_hinted, read_run, shared_items, write
+from treadle.compute.access import fetch_add, read, read_hinted, write
 from treadle.compute.binning import MOST_BINS, Edges, even_bins
 from treadle.compute.compaction import count_sink, write_count
 from treadle.compute.counting import (
     COUNTER,
     CountPlan,
     Split,
+    count_alone,
     count_piece,
     each_of,
     each_sample,
-    own_piece,
     planned,
     take_totals,
 )
@@ -28,12 +28,8 @@ from treadle.compute.mapping import rereadable
 from treadle.compute.operands import DataLike, ProxyValue, whole
 from treadle.compute.plans import Plan, ceil_div
 from treadle.compute.replays import replayable
-from treadle.compute.warps import all_survive, each_item, lane
 from treadle.core.stream import StreamLike
-from treadle.lang.barriers import syncthreads
 from treadle.lang.indices import blockIdx, grid
-
-_BATCH = 1024
 
 
 @replayable
@@ -146,31 +142,12 @@ def count_in_totals(plan: CountPlan, source: Any, split: Split, binning: Any, to
 def count_in_rows(plan: CountPlan, source: Any, split: Split, binning: Any, table: Any) -> None:
     """For many bins on a CPU. Each block has a row, with a spare bin, and so needs no atomics."""
 
-    def count(place: int) -> None:
-        write(table, row + place, read(table, row + place) + 1)
-
     def place_of(item: Any) -> Any:
         return min(binning.bin_of(item), uint32(split.bins))
 
-    def count_batch(first: int, size: int) -> None:
-        each_item(size, lambda n: write(places, n, place_of(read(source, first + n))))
-        if all_survive(plan) and lane == 0:
-            for at in range(0, size & -8, 8):
-                for place in read_run(places, at, 8):
-                    count(place)
-            for at in range(size & -8, size):
-                count(read(places, at))
-        syncthreads()
-
-    places, row = shared_items(_BATCH, uint32), blockIdx.x * (split.bins + 1)
-    if plan.threads == 1:
-        each_of(plan, split.bins + 1, lambda n: write(table, row + n, 0))
-        each_sample(plan, source, split, lambda item: count(place_of(item)))
-        return
-    start, length = own_piece(split)
-    each_item(split.bins + 1, lambda n: write(table, row + n, 0))
-    for at in range(0, length, _BATCH):
-        count_batch(start + at, min(_BATCH, length - at))
+    row = blockIdx.x * (split.bins + 1)
+    each_of(plan, split.bins + 1, lambda n: write(table, row + n, 0))
+    count_alone(plan, source, split, place_of, table, row)
 
 
 class AddPlan(Plan):
