@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import treadle as td
 from tests.compute.support import PACKED, Outer, Output, is_cpu, random_items, sizes_around, style
 from treadle import compute as tc
+from treadle.compute.jobs import job_on
 from treadle.compute.sorting.comparators import rankings_for
 from treadle.compute.sorting.merge import MOST_ALWAYS_MERGED
 from treadle.compute.sorting.merge_path import MergePlan
@@ -88,7 +89,10 @@ def test_structs_by_fields_that_overflow_a_word(rng):
     def op(a, b):
         return (a.small, b.inner.weight) < (b.small, a.inner.weight)
 
-    assert [ranking.bits for ranking in rankings_for(op, Outer.dtype, True)] == [64, 8]
+    assert [ranking.bits for ranking in rankings_for(job_on(None), op, Outer.dtype, True)] == [
+        64,
+        8,
+    ]
     keys = random_items(rng, MergePlan.of(style(), Outer.dtype).tile + 70, Outer.dtype)
     out = Output(len(keys), Outer.dtype)
     tc.merge_sort(d_in_keys=td.to_device(keys), d_out_keys=out.array, num_items=len(keys), op=op)
@@ -104,7 +108,9 @@ def by_three_fields(a, b):
 
 
 def test_fields_that_share_a_word(rng):
-    assert [ranking.bits for ranking in rankings_for(by_three_fields, Outer.dtype, True)] == [48]
+    assert [
+        ranking.bits for ranking in rankings_for(job_on(None), by_three_fields, Outer.dtype, True)
+    ] == [48]
     keys = random_items(rng, 2 * MOST_ALWAYS_MERGED, Outer.dtype)
     order = np.lexsort((3 - keys["half"] % 4, keys["small"], ~keys["inner"]["flag"]))
     check_pairs(keys, by_three_fields, order)
@@ -124,7 +130,7 @@ def passing_over_nans(a, b):
 def test_fields_after_a_nan_count_only_if_the_comparator_reaches_them(rng, op):
     keys = np.empty(2 * MOST_ALWAYS_MERGED, np.complex64)
     keys.real, keys.imag = rng.choice([np.nan, -1, 0.0, -0.0], len(keys)), rng.random(len(keys))
-    assert rankings_for(op, keys.dtype, True)
+    assert rankings_for(job_on(None), op, keys.dtype, True)
     later = np.where(np.isnan(keys.real) & (op is stopping_at_nans), 0, keys.imag)
     check_pairs(keys, op, np.lexsort((later, keys.real)))
 
@@ -219,7 +225,9 @@ def test_which_comparators_are_ranked():
         (lambda a, b: np.float32(a) < np.float32(b), "i8", 32),
     ]
     for op, dtype, bits in ranked:
-        assert [ranking.bits for ranking in rankings_for(op, np.dtype(dtype), False)] == [bits]
+        assert [
+            ranking.bits for ranking in rankings_for(job_on(None), op, np.dtype(dtype), False)
+        ] == [bits]
     for op in (
         lambda a, b: a <= b,
         lambda a, b: a < b - 1,
@@ -234,7 +242,7 @@ def test_which_comparators_are_ranked():
         lambda a, b: a < b if a > 0 else b < a,
         by_tens,
     ):
-        assert not rankings_for(op, INT32, True)
+        assert not rankings_for(job_on(None), op, INT32, True)
 
 
 def test_bad_arguments():

@@ -65,10 +65,11 @@ def test_captures_are_read_at_each_replay(planned, monkeypatch):
         assert_array_equal(out, table[:8] * (n + 0.5) + shift)
 
 
-def test_a_comparator_that_only_guides_the_plan_is_heeded():
+def test_a_comparator_that_only_guides_the_plan_is_heeded(planned):
     x, out = np.arange(600, dtype="i4") * 7 % 600, np.zeros(600, "i4")
-    for op, step in (less, 1), (less, 1), (lambda a, b: a > b, -1):
+    for n, (op, step) in enumerate([(less, 1), (less, 1), (lambda a, b: a > b, -1)]):
         tc.merge_sort(d_in_keys=x, d_out_keys=out, num_items=600, op=op)
+        assert planned() == (n != 1)
         assert_array_equal(out, np.arange(600)[::step])
 
 

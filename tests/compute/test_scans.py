@@ -18,7 +18,7 @@ from tests.compute.support import (
     unit_spans,
 )
 from treadle import compute as tc
-from treadle.compute.scanning import ScanPlan
+from treadle.compute.scanning import PartPlan, ScanPlan
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -58,6 +58,23 @@ def test_items_are_combined_in_order_and_with_no_identity(scan, init, start, fir
     for count in sizes(Span.dtype):
         found = scanned(scan, td.to_device(unit_spans(count)), count, join, init)
         assert_array_equal(found, spans(start, np.arange(count) + first_stop))
+
+
+@pytest.mark.parametrize(
+    ("scan", "init"),
+    [(tc.inclusive_scan, None), (tc.exclusive_scan, 1)],
+    ids=["inclusive", "exclusive"],
+)
+def test_wide_integers_are_combined_in_order_and_in_place(scan, init):
+    def join_halves(a, b):
+        assert a & 0xFFFFFFFF == b >> 32
+        return a >> 32 << 32 | b & 0xFFFFFFFF
+
+    for count in 1, 9, *sizes_around(PartPlan.tile)[3:], 4 * PartPlan.tile + 5:
+        starts = np.arange(count) + 1
+        x = td.to_device(starts << 32 | starts + 1)
+        scan(d_in=x, d_out=x, op=join_halves, init_value=init, num_items=count)
+        assert_array_equal(x.copy_to_host(), starts if init else 1 << 32 | starts + 1)
 
 
 @pytest.mark.heavy
@@ -100,6 +117,15 @@ def test_an_initial_value_on_the_device_is_read_when_the_scan_runs():
     tc.reduce_into(d_in=x, d_out=init, op=add, num_items=100, h_init=np.int64(2**40))
     found = scanned(tc.exclusive_scan, x, 100, add, init, "i8")
     assert_array_equal(found, 2**40 + 4950 + np.r_[0, np.arange(99).cumsum()])
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_an_initial_value_on_the_device_may_lie_in_the_output(dtype):
+    count = 70_000
+    x, out = td.ones(count, dtype), td.full(count, 5, dtype)
+    for start in 5, 5 + count:
+        tc.inclusive_scan(d_in=x, d_out=out, op=add, init_value=out[-1:], num_items=count)
+        assert_array_equal(out.copy_to_host(), start + 1 + np.arange(count))
 
 
 def test_a_narrow_input_accumulates_in_the_type_of_the_output():

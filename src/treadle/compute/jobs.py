@@ -20,6 +20,7 @@ from treadle.compiler.cache import Cache, memoized
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.interruptions import cached_property
 from treadle.compiler.types import SCALAR_TYPES, check_dtype
+from treadle.compute.analysis import Trial, ask
 from treadle.compute.items import Dtype
 from treadle.compute.operands import (
     ENDLESS,
@@ -125,6 +126,10 @@ class Job:
         function = op if type(op) is FunctionType else function_of(op, name)
         self.operators ^= id(getattr(function, "__code__", type(function)))
         return function
+
+    def ask(self, judge: Callable[[Trial], Any], op: Any, *dtypes: Dtype) -> Any:
+        """The only way in which an operator may guide the choice of launches."""
+        return ask(judge, op, *dtypes)
 
     def value(self, value: Any, name: str, *beside: Dtype | None) -> tuple[Any, Dtype]:
         """A host value and its type."""

@@ -16,9 +16,11 @@ import numpy as np
 from treadle.backends import watching
 from treadle.compiler.frontend.inputs import is_library
 from treadle.compiler.frontend.values import Path
+from treadle.compute.analysis import ask
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import OPTIONS, Job, fresh, may_share_memory
 from treadle.compute.operands import view_of
+from treadle.compute.operators import FUNCTIONS
 from treadle.compute.plans import Plan
 from treadle.compute.replays import Replay
 from treadle.core.storage import ADDRESS, Storage
@@ -41,7 +43,7 @@ def recorded(algorithm: Callable[..., None], job: Job, arguments: dict[str, Any]
         steps = "".join(f"{write(writer)}, " for write in recording.steps)
     except _Unfit:
         return None
-    return None if writer.unprobed else writer.function("arguments, queue", f"({steps})")
+    return writer.function("arguments, queue", f"({steps})")
 
 
 def _holds_one_item(obj: object) -> bool:
@@ -60,6 +62,7 @@ class _Recording(Job):
         """With whether each is of the memory that the job keeps."""
         self.is_written: dict[str, bool] = {}
         """For the name of each source and sink."""
+        self.answers: list[tuple[Any, ...]] = []
         self.steps: list[Callable[[_ReplayWriter], str]] = []
 
     def source(self, obj: Any, name: str, count: int | None = None) -> Any:
@@ -69,6 +72,10 @@ class _Recording(Job):
     def sink(self, obj: Any, name: str, *args: Any, **keywords: Any) -> Any:
         self.is_written[name] = True
         return super().sink(obj, name, *args, **keywords)
+
+    def ask(self, judge: Any, op: Any, *dtypes: Dtype) -> Any:
+        self.answers.append((answer := super().ask(judge, op, *dtypes), judge, op, dtypes))
+        return answer
 
     def take(self, dtype: Dtype, count: int) -> Storage:
         is_kept = self.used_bytes + count * dtype.itemsize <= self._most_kept
@@ -95,8 +102,6 @@ class _ReplayWriter(Writer):
         self.job = job
         self.names: dict[int, str] = {}
         """The variable for each source, sink, operator and loan, by its id."""
-        self.unprobed: set[int] = set()
-        """The operators that no launch has read. One may still have guided the planning."""
         self.require(f"{self.constant(watching)}.era is {self.constant(watching.era)}")
         self.require(f"len(arguments) == {len(arguments)}")
         for n, (name, value) in enumerate(arguments.items()):
@@ -108,7 +113,6 @@ class _ReplayWriter(Writer):
                 self.operand(f"a{n}", value)
             elif callable(value):
                 self.name(f"a{n}", value)
-                self.unprobed.add(id(value))
             elif name in contents:
                 parts = {"dtype": value.dtype, "shape": value.shape, "tobytes()": contents[name]}
                 self.require(self.equal(f"a{n}", parts))
@@ -117,6 +121,8 @@ class _ReplayWriter(Writer):
         for (one, writes), (other, also_writes) in combinations(job.is_written.items(), 2):
             if (writes or also_writes) and arguments[one] is not arguments[other]:
                 self.apart(arguments[one], arguments[other])
+        for answer in job.answers:
+            self.answer(*answer)
         for n, (array, is_kept) in enumerate(job.loans):
             self.names[id(array)] = self.constant(array) if is_kept else f"t{n}"
             if not is_kept:
@@ -162,6 +168,13 @@ class _ReplayWriter(Writer):
         views = (self.names[id(x)] + ("._view" if isinstance(x, Storage) else "") for x in arrays)
         self.require(f"not {self.constant(may_share_memory)}({', '.join(views)})")
 
+    def answer(self, answer: object, judge: Any, op: Any, dtypes: tuple[Dtype, ...]) -> None:
+        if name := self.names.get(id(op)):
+            question = f"{self.constant(judge)}, {name}, *{self.constant(dtypes)}"
+            self.require(f"{self.constant(ask)}({question}) is {self.constant(answer)}")
+        elif op not in FUNCTIONS.values():
+            raise _Unfit
+
     def clearing(self, array: Storage) -> str:
         return f"(queue.clear, {self.names[id(array)]}._view.view({self.constant(np.uint8)}))"
 
@@ -174,7 +187,6 @@ class _ReplayWriter(Writer):
         for probe in variant.translated.probes:
             start, (path, found) = len(self.words), self.follow(probe.path, args)
             if callable(found) and id(found) in self.names:
-                self.unprobed.discard(id(found))
                 self.variables[path] = self.names[id(found)]
                 self.probe(probe)
             elif probe.kind == "array":

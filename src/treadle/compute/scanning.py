@@ -1,6 +1,7 @@
 """Scans. A block scans its tile alone, learns its prefix from the chain, and applies it.
 
 Where blocks may not wait, the tiles' totals are reduced and scanned first, so items are read twice.
+A CPU does much the same for 64-bit integers that fit in its cache.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compute.access import (
+    STREAMED_BYTES,
     outgrows_cache,
     prefetch,
     read,
@@ -22,11 +24,11 @@ from treadle.compute.analysis import is_arithmetic
 from treadle.compute.chain import ChainPlan, link
 from treadle.compute.items import Dtype, cast, each, zero
 from treadle.compute.jobs import Job, job_on
-from treadle.compute.mapping import rereadable
+from treadle.compute.mapping import copy, rereadable
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, apply
-from treadle.compute.plans import ceil_div, floor_power_of_two, run_width
-from treadle.compute.reduction import LONGEST_PIECE, ReducePlan, accumulator, reduce_tiles
+from treadle.compute.plans import Plan, ceil_div, floor_power_of_two, run_width
+from treadle.compute.reduction import LONGEST_PIECE, WARPS, ReducePlan, accumulator, reduce_tiles
 from treadle.compute.replays import replayable
 from treadle.compute.styles import Style
 from treadle.compute.values import check_types, is_device_array
@@ -41,6 +43,7 @@ from treadle.compute.warps import (
     scan_lanes,
     store_rows,
 )
+from treadle.core.storage import Storage
 from treadle.core.stream import StreamLike
 from treadle.lang.barriers import syncthreads, syncwarp
 from treadle.lang.indices import blockIdx, threadIdx
@@ -51,6 +54,8 @@ GPU_THREADS = 256
 GPU_THREAD_BYTES = 128
 PORTABLE_WIDTH = 8
 SERIAL_RUN = 4
+PART_RUN = 8
+_ARRAYS = np.ndarray, Storage
 
 
 @replayable
@@ -92,13 +97,16 @@ def _scan(
     count = job.count(num_items, "num_items")
     source = job.source(d_in, "d_in", count)
     sink = job.sink(d_out, "d_out", count, ("d_in",))
+    op = job.operator(op, "op")
     if is_device_array(init):
         dtype = (init := job.source(init, "init_value", 1)).dtype
         check_types(source.dtype, "d_in", dtype, "init_value")
         check_types(dtype, "init_value", sink.dtype, "d_out")
+        if not job.style.may_wait:  # It may lie where another tile writes meanwhile.
+            copy(job, init, init := job.take(dtype, 1), 1)
     else:
         init, dtype = accumulator(job, init, "init_value", source, sink)
-    scan(job, source, sink, count, job.operator(op, "op"), dtype, init, is_exclusive)
+    scan(job, source, sink, count, op, dtype, init, is_exclusive)
 
 
 def scan(
@@ -113,6 +121,10 @@ def scan(
 ) -> None:
     plan = ScanPlan.of(job.style, dtype, is_exclusive)
     if not (tiles := ceil_div(count, plan.tile)):
+        return
+    is_plain = isinstance(source, _ARRAYS) and not isinstance(init, _ARRAYS)
+    if plan.prefers_scalars and is_plain and count * dtype.itemsize < STREAMED_BYTES:
+        _scan_by_scalars(job, PartPlan.of(dtype, is_exclusive), source, sink, count, op, init)
         return
     if plan.may_wait:
         chain = plan.chain(job, tiles)
@@ -131,14 +143,14 @@ class ScanPlan(ChainPlan):
         super().__init__(style, dtype)
         self.dtype = dtype
         self.is_exclusive = is_exclusive
+        self.prefers_scalars = style.is_simd and dtype.kind in "iu" and dtype.itemsize == 8
+        """A register holds too few of them to make up for a vector scan's extra steps."""
         if style.is_serial:
             self.kernel, self.threads, self.tile = scan_in_turn, 1, LONGEST_PIECE
         elif style.is_cpu:
             self.kernel, self.threads, self.width, self.rows = scan_chunks, 32, 1, 1
             self.tile = max(32, floor_power_of_two(CPU_TILE_BYTES // max(4, dtype.itemsize)))
             self.shared_bytes = staging_bytes(self.tile, dtype)
-            self.prefers_scalars = dtype.kind in "iu" and dtype.itemsize == 8
-            """A register holds too few of them to make up for a vector scan's extra steps."""
         else:
             self.kernel, self.threads = scan_tiles, GPU_THREADS
             self.width = min(run_width(dtype), 8)
@@ -151,6 +163,62 @@ class ScanPlan(ChainPlan):
 
 def _initial(plan: ScanPlan, init: Any) -> Any:
     return cast(read(init, 0) if isinstance(init, np.ndarray) else init, plan.dtype)
+
+
+class PartPlan(Plan):
+    threads = 1
+    tile = WARPS * LONGEST_PIECE
+
+    def __init__(self, dtype: Dtype, is_exclusive: bool) -> None:
+        self.dtype, self.is_exclusive = dtype, is_exclusive
+
+
+def _scan_by_scalars(
+    job: Job, plan: PartPlan, source: Any, sink: Any, count: int, op: Any, init: Any
+) -> None:
+    """For integers, which no grouping rounds. Each core has a part, which stays in its cache."""
+    tiles_each = ceil_div(count, plan.tile * job.processors)
+    parts = ceil_div(count, plan.tile * tiles_each)
+    totals = job.take(plan.dtype, tiles := (parts - 1) * tiles_each)
+    if tiles:
+        folding = ReducePlan.of(job.style, plan.dtype, source.dtype, True)
+        args = source, totals, totals, tiles * plan.tile, LONGEST_PIECE, op, None
+        job.launch(reduce_tiles, tiles, folding, *args)
+    job.launch(scan_part, parts, plan, source, sink, count, op, init, totals, tiles_each)
+
+
+def scan_part(
+    plan: PartPlan,
+    source: Any,
+    sink: Any,
+    count: int,
+    op: Any,
+    init: Any,
+    totals: Any,
+    tiles_each: int,
+) -> None:
+    def advance(at: int, before: Any) -> Any:
+        through = apply(op, plan.dtype, before, cast(read(source, at), plan.dtype))
+        write(sink, at, before if plan.is_exclusive else through)
+        return through
+
+    earlier = blockIdx.x * tiles_each
+    start, end = earlier * plan.tile, min((earlier + tiles_each) * plan.tile, count)
+    if init is not None:
+        total = cast(init, plan.dtype)
+    elif earlier:
+        total = read(totals, 0)
+    else:
+        write(sink, 0, total := cast(read(source, 0), plan.dtype))
+        start = 1
+    for tile in range(int(init is None), earlier):
+        total = apply(op, plan.dtype, total, read(totals, tile))
+    runs = (end - start) // PART_RUN
+    for run in range(runs):
+        for n in tuple(range(PART_RUN)):
+            total = advance(start + run * PART_RUN + n, total)
+    for at in range(start + runs * PART_RUN, end):
+        total = advance(at, total)
 
 
 def scan_in_turn(
@@ -194,11 +262,6 @@ def scan_chunks(
     def combine(a: Any, b: Any) -> Any:
         return apply(op, plan.dtype, a, b)
 
-    def fetch_ahead(at: int) -> None:
-        prefetch(source, start + at + PREFETCH_DISTANCE)
-        if not is_large:  # The scan leaves the memory idle, and `pour` would wait for it.
-            prefetch(sink, start + at)
-
     def scan_row(at: int, left: int, carry: Any) -> Any:
         ((item,),) = load_rows(plan, source, start + at, left)
         item = scan_lanes(item, lane < left, combine)
@@ -215,44 +278,17 @@ def scan_chunks(
     start, scanned = blockIdx.x * plan.tile, staging(plan.tile, plan.dtype)
     length, total = clamped(count - start, plan.tile), zero(plan.dtype)
     is_large = outgrows_cache(count, sink)
-    if plan.prefers_scalars and isinstance(source, np.ndarray):
-        if lane == 0:
-            _scan_alone(plan, source, start, length, combine, scanned, fetch_ahead)
-        syncwarp()
-        total = read(scanned, length - 1)
-    else:
-        for at in range(0, length & -32, 32):
-            fetch_ahead(at + lane)
-            total = scan_row(at, 32, total)
-        if length % 32:
-            scan_row(length & -32, length % 32, total)
+    for at in range(0, length & -32, 32):
+        prefetch(source, start + at + lane + PREFETCH_DISTANCE)
+        if not is_large:  # The scan leaves the memory idle, and `pour` would wait for it.
+            prefetch(sink, start + at + lane)
+        total = scan_row(at, 32, total)
+    if length % 32:
+        scan_row(length & -32, length % 32, total)
     prefix = link(plan, chain, total, combine, _initial(plan, init))
     has_prefix = init is not None or blockIdx.x > 0
     syncwarp()
     pour(sink, start, length, result, is_large)
-
-
-def _scan_alone(
-    plan: ScanPlan,
-    source: Any,
-    start: int,
-    length: int,
-    combine: Any,
-    scanned: Any,
-    fetch_ahead: Any,
-) -> None:
-    def extend(at: int, total: Any) -> Any:
-        write(scanned, at, total := combine(total, cast(read(source, start + at), plan.dtype)))
-        return total
-
-    write(scanned, 0, total := cast(read(source, start), plan.dtype))
-    whole = 1 + (length - 1 & -8)
-    for at in range(1, whole, 8):
-        fetch_ahead(at)
-        for n in tuple(range(8)):
-            total = extend(at + n, total)
-    for at in range(whole, length):
-        total = extend(at, total)
 
 
 def scan_tiles(

@@ -14,8 +14,9 @@ from treadle.compiler import ir
 from treadle.compiler.frontend import joins
 from treadle.compiler.frontend.builtin import context, macro
 from treadle.compiler.frontend.values import Scalar, Value
-from treadle.compute.analysis import Trial, ask, try_out
+from treadle.compute.analysis import Trial, try_out
 from treadle.compute.items import Dtype, cast, dtype_of_value, zero
+from treadle.compute.jobs import Job
 from treadle.compute.operators import holds
 from treadle.compute.sorting.keys import keys_of, sides_of
 from treadle.compute.sorting.ranking import Ranking, ranking_of
@@ -116,12 +117,12 @@ def _judge(trial: Trial) -> tuple[list[Ranking], bool]:
     return rankings, trial.operands[0] == [key.value for key in keys]
 
 
-def rankings_for(op: Callable[..., Any], dtype: Dtype, may_join: bool) -> list[Ranking]:
+def rankings_for(job: Job, op: Callable[..., Any], dtype: Dtype, may_join: bool) -> list[Ranking]:
     """Stable sorts by these, in turn, order items as `precedes` does. There may be none.
 
     Unless it `may_join` keys, the comparator must have only one.
     """
-    of_keys, is_whole_item = ask(_judge, op, dtype, dtype)
+    of_keys, is_whole_item = job.ask(_judge, op, dtype, dtype)
     if len(of_keys) > 1 and not may_join:
         return []
     if is_whole_item and dtype.kind in "biuf":

@@ -42,7 +42,7 @@ def merge_sort(
         raise TypeError("d_in_keys must be an array or an iterator, not a DoubleBuffer")
     less = job.operator(op, "op")
     is_long = count > MOST_ALWAYS_MERGED
-    rankings = rankings_for(less, sink[0].dtype, job.style.is_simd) if is_long else []
+    rankings = rankings_for(job, less, sink[0].dtype, job.style.is_simd) if is_long else []
     if len(rankings) > 1:
         spare = tuple([job.take(array.dtype, count) for array in sink])
         for ranking in rankings:
