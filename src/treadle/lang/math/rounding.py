@@ -39,7 +39,7 @@ def _library_nextafter(x: float, y: float) -> float:
 @portable(math.nextafter, np.nextafter)
 def nextafter(x: float, y: float) -> float:
     """The float next to x in the direction of y. CUDA C++: `nextafter`."""
-    near: Any = _library_nextafter(x, y)
+    near: float = _library_nextafter(x, y)
     if isinstance(near, np.float16):  # Its neighbour in float32 has rounded back to it.
         a, b = like(near, x), like(near, y)
         if a < b or a > b:
