@@ -1,11 +1,18 @@
+import os
+from importlib import import_module
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
 from treadle.backends import watching
 from treadle.backends.cuda import compiler, emitter, nvrtc
+from treadle.compiler.cache import counters
 from treadle.compute import styles
 from treadle.core import CUDAError, get_devices
 from treadle.kernel import variants
+
+building = find_spec("pyopencl") and import_module("treadle.backends.opencl.building")
 
 
 def pytest_addoption(parser):
@@ -13,6 +20,9 @@ def pytest_addoption(parser):
         "--schedules",
         choices=["GPU", "PORTABLE", "SERIAL"],
         help="give the CPU the algorithms' schedules for another style of device",
+    )
+    parser.addoption(
+        "--disk-cache", metavar="FOLDER", help="share compiled code with other runs and workers"
     )
 
 
@@ -27,10 +37,25 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_disk_cache(tmp_path_factory):
+def private_disk_cache(pytestconfig, tmp_path_factory):
     """Keep the run, and the processes that it starts, out of the user's cache."""
+    folder = pytestconfig.getoption("disk_cache") or tmp_path_factory.mktemp("treadle-cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TREADLE_CACHE_DIR", str(tmp_path_factory.mktemp("treadle-cache")))
+        patch.setenv("TREADLE_CACHE_DIR", os.path.abspath(folder))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def opencl_without_disk_cache():
+    """To give a binary, PoCL compiles the kernel a second time. tests/opencl does ask for them."""
+
+    def build(device, text, options):
+        counters.compilations += 1
+        return building.from_source(device, text, options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if building:
+            patch.setattr(building, "build", build)
         yield
 
 

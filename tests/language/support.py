@@ -1,22 +1,22 @@
 """Ways to check many expressions with one compilation, and to compile source text."""
 
-import itertools
 import linecache
 import math
 import operator
 import textwrap
+import zlib
 
 import numpy as np
 
 import treadle as td
 
-_numbers = itertools.count()
 TYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]
 
 
 def define(source, **names):
     """The global names after running source text, which is kept as a notebook keeps a cell."""
-    source, file = textwrap.dedent(source).lstrip("\n"), f"<cell {next(_numbers)}>"
+    source = textwrap.dedent(source).lstrip("\n")
+    file = f"<cell {zlib.crc32(source.encode())}>"  # It is in the code, and so in the cache's key.
     linecache.cache[file] = len(source), None, source.splitlines(True), file
     names = {"td": td, "np": np, "math": math, "operator": operator, **names}
     exec(compile(source, file, "exec"), names)
