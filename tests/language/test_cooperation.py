@@ -45,6 +45,32 @@ def test_threads_that_returned_count_as_arrived():
     assert out.tolist() == list(range(49, -1, -1))
 
 
+def test_threads_that_returned_in_a_loop_with_barriers_stay_gone():
+    @td.jit
+    def row_sums(a, out, is_wanted, is_inner):
+        tile, x, y = td.shared.array((16, 8), td.float32), td.threadIdx.x, td.threadIdx.y
+        total = td.float32(0)
+        if is_wanted:
+            for start in range(0, a.shape[1], 8):
+                for k in range(x, 8, 16):
+                    tile[y, k] = a[y, start + k] if start + k < a.shape[1] else 0
+                if start + 8 >= a.shape[1] and y == 3:
+                    return
+                td.syncthreads()
+                for k in range(8):
+                    total += tile[y, k]
+                td.syncthreads()
+            if is_inner:
+                out[y, x] = total
+        if not is_inner and y < out.shape[0] and x < out.shape[1]:
+            out[y, x] = total
+
+    a = np.arange(16 * 21, dtype=np.float32).reshape(16, 21)
+    for is_inner in 0, 1:
+        row_sums[1, (16, 16)](a, out := np.full((16, 16), -1, np.float32), 1, is_inner)
+        assert (out.T == np.where(np.arange(16) == 3, -1, a.sum(axis=1))).all()
+
+
 @pytest.mark.unsanitized
 def test_barriers_in_divergent_flow():
     def rotate(cells, i):

@@ -33,7 +33,8 @@ class LockstepPrinter(Printer):
 
     def main(self) -> None:
         if self.meetings.inside[root := self.program.root]:
-            self.code.add("bool active = true;")
+            flag = self.meetings.needs_flags and self.code.dialect.find("flag", ir.void)
+            self.code.add(f"{flag or 'bool'} active = true;")
         if not self.meetings.needs_flags:
             super().main()
             return

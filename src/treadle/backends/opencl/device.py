@@ -65,6 +65,7 @@ class OpenCLDevice(BackendDevice):
         self.dlpack_device = (OPENCL, next(_ordinals))
         self.identity = traits.identity_of(cl_device)
         self.limits = traits.limits_of(cl_device)
+        traits.prepare_driver(cl_device)
         self.target = traits.target_of(cl_device)
         self._hardware = traits.hardware_of(cl_device)
         self.runs_at_flush = cl_device.platform.name == "Oclgrind"

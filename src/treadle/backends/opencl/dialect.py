@@ -248,6 +248,8 @@ def dialect_of(target: Target) -> Dialect:
         spellings["keep order"] = "#pragma clang loop vectorize(disable)"
     if target.loses_negations:
         spellings |= _HIDDEN_NEGATIONS
+    if target.loses_flags:
+        spellings["flag"] = "volatile bool"
     if target.hoists_addresses:
         spellings["thread_idx"] = "({T})fresh_id{n}()"
     if target.has_float64 and not target.has_exact_division:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from treadle.backends.interface import Hardware, Limits
@@ -35,6 +36,13 @@ def svm_of(device: Any) -> int:
         return 0
 
 
+def prepare_driver(device: Any) -> None:
+    """PoCL's default way of running a work-group loses threads' values after a loop with barriers.
+    From version 4 it has a sound one, which only this variable chooses."""
+    if device.platform.name == _POCL and version_in(device.driver_version) >= (4, 0):
+        os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
+
+
 def target_of(device: Any) -> Target:
     extensions = set(device.extensions.split())
     has_intel = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= extensions
@@ -52,6 +60,7 @@ def target_of(device: Any) -> Target:
         max_parameter_bytes=device.max_parameter_size,
         sub_groups="intel" if is_intel else "khr" if has_khr else "",
         loses_rounds=is_old_pocl,
+        loses_flags=is_old_pocl,
         reorders_sums=is_intel_cpu,
         loses_negations=is_intel_cpu,
         hoists_addresses=is_old_pocl and type_of(device) == "cpu",
