@@ -88,7 +88,8 @@ def test_numba_functions_and_types():
         return numba.int32(x) * by
 
     outer = numba.njit(lambda x: inner(x) + 1)
-    assert_values({"f(x)": 5}, f=outer, x=2.7)
+    inverse = numba.njit("float64(float64)")(lambda x: x**-1)
+    assert_values({"f(x)": 5, "g(4)": inverse(4)}, f=outer, g=inverse, x=2.7)
 
 
 def test_a_signature_converts_arguments_and_result():

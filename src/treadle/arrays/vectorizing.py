@@ -18,12 +18,12 @@ from treadle.arrays.recipes import Kind, Types, identity_of, kind_of, run
 from treadle.arrays.ufuncs import check_result, kind_names
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.source import remember_source
+from treadle.compiler.signatures import signatures as read_signatures
 from treadle.compiler.types import Signature
 from treadle.compute.items import Dtype
 from treadle.core.current import current, means_current, resolve_stream
 from treadle.core.stream import Stream, StreamLike
 from treadle.kernel.kernel import DeviceFunction
-from treadle.kernel.signatures import signatures as read_signatures
 
 _TARGETS = "cpu", "parallel", "cuda"
 _IGNORED = {"nopython", "cache"}

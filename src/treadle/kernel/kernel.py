@@ -26,13 +26,13 @@ from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.interruptions import compiling
 from treadle.compiler.printer import format_program
+from treadle.compiler.signatures import signatures
 from treadle.core.current import current, is_builder, means_current, resolve_stream
 from treadle.core.device import Device
 from treadle.core.stream import Stream, StreamLike
 from treadle.core.typing import Choice, ObjectCodeFormatType
 from treadle.errors import LaunchError, TreadleError, UnsupportedError
 from treadle.kernel.launcher import launcher
-from treadle.kernel.signatures import signatures
 from treadle.kernel.variants import Variant, find_variant, specialized, translate_once
 
 if TYPE_CHECKING:

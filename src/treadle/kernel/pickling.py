@@ -32,6 +32,7 @@ from treadle.compiler.frontend.builtin import builtin_for
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.inputs import is_library
 from treadle.compiler.frontend.source import FunctionNode, definition_of
+from treadle.compiler.signatures import numbas_signatures
 from treadle.compiler.types import ArrayType, Signature, scalar_type
 from treadle.errors import CompileError
 from treadle.kernel.kernel import DeviceFunction, Jitted, jit
@@ -117,7 +118,8 @@ class _Packer:
             case _ if isinstance(getattr(value, "_options", None), Options):  # A vectorized one.
                 return self.jitted(DeviceFunction(value.py_func, value._options))
             case _ if isinstance(getattr(value, "py_func", None), FunctionType):  # Numba's.
-                return self.pack(value.py_func)
+                options = Options(signatures=numbas_signatures(value))
+                return self.jitted(DeviceFunction(value.py_func, options))
             case _ if hasattr(type(value), "cast_python_value"):  # One of Numba's types.
                 return self.pack(scalar_type(value.name))
         return value if _is_data(value) else self.namespace(value)

@@ -39,6 +39,7 @@ from treadle.compiler.frontend.values import (
     refusing_types,
     settled,
 )
+from treadle.compiler.signatures import numbas_signatures
 from treadle.compiler.types import (
     SHORT,
     ArrayType,
@@ -227,7 +228,8 @@ class Inputs:
             if isinstance(options := getattr(obj, "_options", None), Options):
                 self._probe(options, _step(path, "attribute", "_options"), "equal", options)
             else:
-                options = Options()
+                options = Options(signatures=numbas_signatures(obj))
+                self._probe(obj, path, "same", obj)
             return self.function(inner, _step(path, "attribute", "py_func"), options)
         if type(obj).__module__.startswith("numba.") and hasattr(obj, "cast_python_value"):
             self._probe(obj, path, "same", obj)

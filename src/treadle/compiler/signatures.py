@@ -21,6 +21,16 @@ def signatures(spec: Any) -> tuple[Signature, ...]:
         raise TypeError(f"cannot read the signature {spec!r}: {error}") from None
 
 
+def numbas_signatures(function: Any) -> tuple[Signature, ...]:
+    """What `@njit` was given, if that is only numbers and arrays."""
+    if getattr(function, "_can_compile", True):  # It was given none, and takes any types.
+        return ()
+    try:
+        return signatures(function.nopython_signatures)
+    except TypeError:
+        return ()
+
+
 def _signature(spec: Any) -> Signature:
     if isinstance(spec, str):
         spec = _evaluate(ast.parse(spec.strip(), mode="eval").body)
