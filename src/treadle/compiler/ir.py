@@ -15,7 +15,7 @@ traps or is undefined, whatever its operands. A thread ends by leaving the progr
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from treadle.compiler.types import ScalarType, boolean, int64
@@ -280,6 +280,15 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
 
 def operations(body: Iterable[Statement]) -> Iterator[Value]:
     return (statement for statement in walk(body) if isinstance(statement, Value))
+
+
+def loops(body: Iterable[Statement]) -> Iterator[Loop]:
+    return (statement for statement in walk(body) if isinstance(statement, Loop))
+
+
+def holds(body: Iterable[Statement], ops: Container[str]) -> bool:
+    """Whether any of these operations is among the statements, at any depth."""
+    return any(value.op in ops for value in operations(body))
 
 
 def is_pure(statement: Statement) -> bool:

@@ -40,9 +40,9 @@ def _gathered(body: ir.Body) -> ir.Body:
 def watchful_loops(program: ir.Program, waiting: set[ir.Loop]) -> set[ir.Loop]:
     """The loops that might never end for want of what a thread that failed was to write."""
     meetings = (*ir.BARRIERS, *ir.WARP)
-    if not any(value.op in meetings for value in ir.operations([program.root])):
+    if not ir.holds([program.root], meetings):
         return waiting
-    loops = (statement for statement in ir.walk([program.root]) if isinstance(statement, ir.Loop))
+    loops = ir.loops([program.root])
     return waiting | {loop for loop in loops if not _has_own_range(loop)}
 
 

@@ -125,7 +125,7 @@ class Expressions:
         """The operations in loops with a known count, whose sums a compiler could vectorise."""
         if dialect.is_vectorised:
             self.wide |= _linear_in_threads(operations)
-            loops = (s for s in ir.walk([program.root]) if isinstance(s, ir.Loop) and s.step)
+            loops = (loop for loop in ir.loops([program.root]) if loop.step)
             self.counted.update(ir.operations(loops))
         self.single = _single_precision_params(program)
         self.fuses = any(value.attr == "fast" for value in operations)

@@ -19,7 +19,7 @@ def define_absent_lanes(program: ir.Program) -> None:
 
     Where a whole warp provably runs an operation, it stays the one instruction that it is.
     """
-    if any(value.op in ir.WARP for value in ir.operations([program.root])):
+    if ir.holds([program.root], ir.WARP):
         _Rewriter(program).rewrite(program.root.bodies[0], is_together=True)
 
 

@@ -122,7 +122,7 @@ class Emitter:
             self.has_loops,
             self.plan.waits,
             self.is_ordered,
-            any(value.op == "trace" for value in ir.operations(self.code)),
+            ir.holds(self.code, {"trace"}),
             self.plan.row_axis,
         )
         helpers = REFUEL * self.has_loops + tracing.DRAIN * layout.is_traced

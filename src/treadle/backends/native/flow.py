@@ -27,7 +27,7 @@ _MAX_VERSIONED_SIZE = 1500
 
 
 def _changes_state(statements: Sequence[ir.Statement]) -> bool:
-    return any(value.op in _CHANGES_STATE for value in ir.operations(statements))
+    return ir.holds(statements, _CHANGES_STATE)
 
 
 def _usual_arm(branch: ir.If) -> int:

@@ -38,7 +38,7 @@ def cost(body: Sequence[ir.Statement]) -> int:
 
 def is_brief(loop: ir.Loop) -> bool:
     """Whether a loop surely ends soon, so that the call to the runtime can wait until it has."""
-    if not loop.step or any(isinstance(inner, ir.Loop) for inner in ir.walk(loop.bodies[0])):
+    if not loop.step or any(ir.loops(loop.bodies[0])):
         return False
     return (loop.params[0].hi - loop.params[0].lo) * cost(loop.bodies[0]) <= _BRIEF
 

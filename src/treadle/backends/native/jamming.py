@@ -23,9 +23,11 @@ class Jam:
         self.threads = threads
         *work, end = segment.bodies[0]
         self.work = [step for step in work if isinstance(step, ir.Value) and _only_reads(step)]
-        self.own = self._differing_by_row()
         is_straight = len(self.work) == len(work) and isinstance(end, ir.Leave)
-        self.rows = self._rows() if is_straight and not ir.ends_body(segment) else 1
+        self.rows = 1
+        if is_straight and threads.shape[threads.across] > 1 and not ir.ends_body(segment):
+            self.own = self._differing_by_row()
+            self.rows = self._rows()
 
     def _differing_by_row(self) -> set[ir.Value]:
         own: set[ir.Value] = set()

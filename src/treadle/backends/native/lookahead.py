@@ -43,17 +43,15 @@ def _shift(value: ir.Value, depth: int = 0) -> int:
 
 def prefetch_tiles(program: ir.Program) -> None:
     """In place, before each load whose address moves evenly with a loop of tiles or the block."""
-    if not any(value.op == "prefetch" for value in ir.operations([program.root])):
-        loops = (s for s in ir.walk([program.root]) if isinstance(s, ir.Loop) and s.step)
-        _visit(program.root.bodies[0], _Motion(program, {s.params[0]: s for s in loops}, None))
+    if not ir.holds([program.root], {"prefetch"}):
+        counters = {loop.params[0]: loop for loop in ir.loops([program.root]) if loop.step}
+        _visit(program.root.bodies[0], _Motion(program, counters, None))
 
 
 def _visit(body: ir.Body, motion: _Motion) -> None:
     statements, body[:] = body[:], []
     for statement in statements:
-        is_staged = isinstance(statement, ir.Loop) and any(
-            isinstance(inner, ir.Value) and inner.op in ir.BARRIERS for inner in statement.bodies[0]
-        )
+        is_staged = isinstance(statement, ir.Loop) and ir.holds([statement], ir.BARRIERS)
         for arm in statement.bodies:
             _visit(arm, motion.along(statement) if is_staged else motion)
         if isinstance(statement, ir.Value) and statement.op == "load":

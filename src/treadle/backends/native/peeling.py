@@ -18,7 +18,7 @@ _MAX_SIZE = 500
 
 
 def peel_loops(program: ir.Program) -> ir.Program:
-    loops = (s for s in ir.walk([program.root]) if isinstance(s, ir.Loop))
+    loops = ir.loops([program.root])
     found = {loop: loads for loop in loops if (loads := _repeated_loads(loop))}
     if not found:
         return program

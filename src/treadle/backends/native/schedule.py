@@ -124,14 +124,14 @@ def _trusts_lockstep(program: ir.Program) -> bool:
             or (value.op in ("load", "store") and value.attr.space == "shared")
         ]
 
-    loops = (steps(s) * 2 for s in ir.walk([program.root]) if isinstance(s, ir.Loop))
+    loops = (steps(loop) * 2 for loop in ir.loops([program.root]))
     return any(("store", "load") in pairwise(order) for order in (steps(program.root), *loops))
 
 
 def _width_for_loops(program: ir.Program, guesses: Guesses, target: Target) -> int:
     """The most lanes that suit every loop."""
     width = ir.WARP_SIZE
-    for loop in (s for s in ir.walk([program.root]) if isinstance(s, ir.Loop) and s.step):
+    for loop in (loop for loop in ir.loops([program.root]) if loop.step):
         if guesses.stride(loop.args[0]) is None:
             # Each thread walks its own range, as over sparse rows, and the longest sets the time.
             return _NARROWEST

@@ -38,17 +38,15 @@ class Strands(NamedTuple):
         rounded_up = fn.arithmetic("add", fn.arithmetic("sub", stop, start), round_ - 1)
         turns = fn.arithmetic("udiv", rounded_up, round_)
         span = fn.arithmetic("mul", one.intrinsic("umax", int64, turns, str(_FEWEST_TURNS)), turn)
-        with (
-            fn.count(start, capped(start, span), turn) as lead,
-            fn.count(lead, stop, span) as first,
-        ):
+        leads = fn.count(start, capped(start, span), turn)
+        with leads as lead, fn.count(lead, stop, span) as first:
             yield first, capped(first, turn)
 
 
 def plan_strands(plan: Schedule) -> Strands | None:
     """None unless each thread takes one step along a few arrays, and reaches nothing else."""
     program = plan.program
-    loops = [s for s in program.root.bodies[0] if any(isinstance(x, ir.Loop) for x in ir.walk([s]))]
+    loops = ir.loops([program.root])
     if program.block[1:] != (1, 1) or any(map(_is_global, ir.operations(loops))):
         return None
     streams: dict[ir.Value, int] = {}
@@ -61,9 +59,8 @@ def plan_strands(plan: Schedule) -> Strands | None:
     if len(streams) not in _STRANDS_BY_STREAMS:
         return None
     threads = _TURN_BYTES // max(streams.values())
-    turn = (
-        -(-threads // plan.width) * plan.width if plan.max_run else -(-threads // program.block[0])
-    )
+    blocks, vectors = -(-threads // program.block[0]), -(-threads // plan.width)
+    turn = vectors * plan.width if plan.max_run else blocks
     return Strands(_STRANDS_BY_STREAMS[len(streams)], turn)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from treadle.backends.c.lockstep import LockstepPrinter
+from treadle.backends.c.meetings import MEETINGS
 from treadle.backends.c.subscripts import use_subscripts
 from treadle.backends.opencl.dialect import dialect_of
 from treadle.backends.opencl.limits import Compute, check_supported, leave_float64_to_host
@@ -30,12 +31,12 @@ def emit(program: ir.Program, target: Target) -> Source:
     plain, program = program, resumable_if_needed(program, waiting_loops(program))
     if not target.is_gpu:
         use_subscripts(program)
-    has_warps = any(value.op in ir.WARP for value in ir.operations([program.root]))
+    has_warps = ir.holds([program.root], ir.WARP)
     if not has_warps or program.block[0] % ir.WARP_SIZE:  # No rule says how other rows pack.
         target = target._replace(sub_groups="")
-    if program is not plain or not _has_barrier_in_loop(program):
+    if program is not plain or not ir.holds(ir.loops([program.root]), {"barrier"}):
         target = target._replace(hoists_addresses=False)
-    if not any(v.op in ir.BARRIERS or v.op in ir.WARP for v in ir.operations([program.root])):
+    if not ir.holds([program.root], MEETINGS):
         target = target._replace(loses_negations=False)
     if target.loses_negations:
         _spell_out_negations(program)
@@ -53,11 +54,6 @@ def emit(program: ir.Program, target: Target) -> Source:
         printed.sites,
         bool(target.sub_groups),
     )
-
-
-def _has_barrier_in_loop(program: ir.Program) -> bool:
-    loops = (statement for statement in ir.walk([program.root]) if isinstance(statement, ir.Loop))
-    return any(value.op == "barrier" for value in ir.operations(loops))
 
 
 def _spell_out_negations(program: ir.Program) -> None:

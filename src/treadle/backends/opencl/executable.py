@@ -39,7 +39,7 @@ class OpenCLExecutable(OpenCLFunction, Executable):
         self._ir = program
         self._lean_builds: dict[Outcomes, OpenCLExecutable] = {}
         self._local_bytes = ir.static_bytes(program, "local")
-        self.has_loops = any(isinstance(s, ir.Loop) for s in ir.walk([program.root]))
+        self.has_loops = any(ir.loops([program.root]))
         self._build(program, device, device.target)
         if self._source.uses_sub_groups and not self._has_warps(program.block):
             self._build(program, device, device.target._replace(sub_groups=""))

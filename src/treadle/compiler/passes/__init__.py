@@ -30,5 +30,5 @@ def specialize(
         remove_dead_code(program)
         return_early(program)
     verify(program)
-    has_grid_barrier = any(value.op == "grid_barrier" for value in ir.operations([program.root]))
+    has_grid_barrier = ir.holds([program.root], {"grid_barrier"})
     return program._replace(is_cooperative=is_cooperative or has_grid_barrier)

@@ -10,8 +10,8 @@ def return_early(program: ir.Program) -> None:
     body = program.root.bodies[0]
     while len(body) > 1 and isinstance(last := body[-2], ir.If) and isinstance(body[-1], ir.Leave):
         empty, full = sorted(last.bodies, key=len)
-        end, ops = full[-1], {value.op for value in ir.operations(full)}
-        if len(empty) > 1 or not isinstance(end, ir.Leave) or ops.isdisjoint(ir.BARRIERS):
+        has_barriers = ir.holds(full, ir.BARRIERS)
+        if len(empty) > 1 or not isinstance(full[-1], ir.Leave) or not has_barriers:
             break
         body[-1:-1] = full[:-1]
         empty[:], full[:] = [ir.Leave(program.root)], [ir.Leave(last)]

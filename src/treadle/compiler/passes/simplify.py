@@ -236,7 +236,7 @@ class Simplifier:
             for param, (lo, hi) in islice(starts, bool(old.step), None)
             if param.type is int64 and param.lo < 0 <= lo and hi <= ir.MAX_EXTENT
         }
-        is_innermost = not any(isinstance(s, ir.Loop) for s in ir.walk(old.bodies[0]))
+        is_innermost = not any(ir.loops(old.bodies[0]))
         if is_innermost and (end := max(guessed.values(), default=0)) >= SHORT:
             mark = self.out.facts.mark()
             arrived = [(arrivals, len(arrivals)) for arrivals in self.arrivals.values()]

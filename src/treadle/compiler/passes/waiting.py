@@ -38,7 +38,7 @@ def has_divergent_barrier(program: ir.Program) -> bool:
 
 def waits_as_one(program: ir.Program, waiting: set[ir.Loop]) -> bool:
     """Whether the block is one warp, all of which waits together, and so only for other blocks."""
-    has_warps = any(value.op in ir.WARP for value in ir.operations([program.root]))
+    has_warps = ir.holds([program.root], ir.WARP)
     if program.block not in ((1, 1, 1), (ir.WARP_SIZE, 1, 1) if has_warps else None):
         return False
     divergent = Uniformity(program, 0).divergent - {program.root}
@@ -47,7 +47,7 @@ def waits_as_one(program: ir.Program, waiting: set[ir.Loop]) -> bool:
 
 def waiting_loops(program: ir.Program) -> set[ir.Loop]:
     """The loops that may run until another thread does something."""
-    loops = (s for s in ir.walk([program.root]) if isinstance(s, ir.Loop))
+    loops = ir.loops([program.root])
     return {loop for loop in loops if _Loop(loop).waits()}
 
 
