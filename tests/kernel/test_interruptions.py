@@ -134,3 +134,23 @@ def test_threads_that_start_together_translate_once_and_keep_the_warnings(python
         print(max(len(family.variants) for family in families), warnings.filters == filters)
     """
     assert python(PRELUDE + script) == "1 True"
+
+
+def test_a_finalizer_may_parse_while_a_kernels_file_is_parsed(python):
+    """So may any thread that it lets run."""
+    script = """
+        import ast
+
+        def parse_once(phase, _):
+            if sys._getframe(1).f_code is ast.parse.__code__ and gc.callbacks:
+                gc.callbacks.clear()
+                ast.parse("1")
+
+        jit = td.jit
+        gc.callbacks.append(parse_once)
+        gc.set_threshold(50)
+        jit(put)
+        gc.set_threshold(700)
+        launch()
+    """
+    assert python(PRELUDE + script) == ""

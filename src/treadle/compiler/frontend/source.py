@@ -114,7 +114,7 @@ def _find(function: FunctionType, lines: list[str]) -> FunctionNode | None:
     is_rewritten = "@pytest_ar" in function.__globals__
     with suppress(SyntaxError, ValueError):
         if (module := _files.get(text)) is None:
-            _files.put(text, module := ast.parse(text, code.co_filename).body)
+            _files.put(text, module := _parse(text, code.co_filename).body)
         for node in _candidates(code, module):
             # A file's imports change how its calls compile. IPython compiles each statement alone.
             for imports in (list(_imports(module)), []):
@@ -124,6 +124,14 @@ def _find(function: FunctionType, lines: list[str]) -> FunctionNode | None:
                 if is_rewritten and _differs_only_in_asserts(node, rebuilt, code):
                     return node
     return None
+
+
+def _parse(text: str, file: str = "<unknown>") -> ast.Module:
+    """Some releases of Python 3.11 fail if a finalizer lets another thread parse meanwhile."""
+    for _ in range(10):
+        with suppress(SystemError):
+            return ast.parse(text, file)
+    return ast.parse(text, file)
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
@@ -153,7 +161,7 @@ def _compiled(node: FunctionNode, like: CodeType, imports: list[ast.stmt]) -> Co
     """The code of a tree, with the same names free as were free where `like` was written."""
     is_global = isinstance(node, ast.FunctionDef) and node.name not in like.co_freevars
     opening = f"global {getattr(node, 'name', '')}" if is_global else "pass"
-    module = ast.parse(f"def wrapper({', '.join(like.co_freevars)}): {opening}")
+    module = _parse(f"def wrapper({', '.join(like.co_freevars)}): {opening}")
     wrapper = cast(ast.FunctionDef, module.body[0])
     wrapper.body.append(
         node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)
