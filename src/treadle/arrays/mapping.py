@@ -11,12 +11,9 @@ import numpy as np
 from treadle.arrays.array import Array
 from treadle.arrays.placement import placed
 from treadle.arrays.recipes import UNCONVERTED, Unconverted, identity_of, run
-from treadle.compiler.cache import memoized
-from treadle.compute.analysis import ask, type_and_effects
-from treadle.compute.items import Dtype, each
+from treadle.compute.analysis import Trial, ask, type_and_effects
+from treadle.compute.items import Dtype, dtype_of_value, each
 from treadle.compute.operators import OperatorLike, function_of
-
-_giving = memoized(256)(Unconverted)
 
 
 def map(f: OperatorLike, /, *arrays: Any, out: Array | None = None) -> Array:
@@ -30,8 +27,15 @@ def map(f: OperatorLike, /, *arrays: Any, out: Array | None = None) -> Array:
     op = f if type(f) is FunctionType else function_of(f, "f")
     if out is not None:
         return run(UNCONVERTED, op, arrays, out, None, identity_of(op))
+    dtypes = [x._view.dtype for x in arrays if type(x) is Array]
+    if len(dtypes) == len(arrays):
+        return run(ask(_giving_its_type, op, *dtypes), op, arrays, None, None, identity_of(op))
     operands = placed(arrays)[1]
-    return run(_giving(returned_type(op, operands)), op, operands, None, None, identity_of(op))
+    return run(Unconverted(returned_type(op, operands)), op, operands, None, None, identity_of(op))
+
+
+def _giving_its_type(trial: Trial) -> Unconverted:
+    return Unconverted(dtype_of_value(trial.result))
 
 
 def returned_type(op: Callable[..., Any], operands: Sequence[Any]) -> Dtype:

@@ -138,6 +138,7 @@ def _asking(question: _Question, op: Any) -> None:
     _answer(question, op)
 
 
+_ASKING = cast(FunctionType, _asking)
 _questions: Cache[Hashable, _Question] = Cache("questions about operators", 256)
 
 
@@ -146,10 +147,9 @@ def ask(judge: Callable[[Trial], Any], op: Callable[..., Any], *dtypes: Dtype) -
     key, queue = (judge, id(getattr(op, "__code__", op)), dtypes), current.stream._queue
     if (question := _questions.get(key)) is None:
         _questions.put(key, question := _Question(judge, dtypes))
-    kernel, args = cast(FunctionType, _asking), (question, op)
     for bind, answer in question.answers:
         try:
-            if bind(kernel, args, queue) is not None:
+            if bind(_ASKING, (question, op), queue) is not None:
                 return answer
         except LaunchError:  # It fits, and whether it may run here is for a launch to say.
             return answer
@@ -158,9 +158,9 @@ def ask(judge: Callable[[Trial], Any], op: Callable[..., Any], *dtypes: Dtype) -
 
 @compiling
 def _ask_anew(question: _Question, op: Callable[..., Any], queue: Queue) -> Any:
-    backend, kernel, args = queue.device, cast(FunctionType, _asking), (question, op)
+    backend, args = queue.device, (question, op)
     type_of = partial(array_type_of, may_be_short=backend.limits.has_short_arrays)
-    request = Request(kernel, Options(), args, frozenset(), type_of, lambda path, value: True)
+    request = Request(_ASKING, Options(), args, frozenset(), type_of, lambda path, value: True)
     with blaming_the_user():
         bind = make_binding(translate(request), len(args), backend).bind
     question.answers[:] = [(bind, question.answer), *question.answers[: _MAX_ANSWERS - 1]]

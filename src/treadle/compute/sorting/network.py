@@ -30,10 +30,18 @@ def sort_lines(
     plan: DigitPlan, ranking: Ranking, source: Any, sink: Any, length: int, count: int
 ) -> None:
     """`count` ranges of one length, end to end. It is much quicker to compile than the others."""
-    bits = min(bit_length(np.uint32(length - 1)), 5)
+    for n in range(blockIdx.x * count // gridDim.x, (blockIdx.x + 1) * count // gridDim.x):
+        sort_by_network(plan, ranking, source, sink, n * length, length)
+
+
+def sort_short_lines(
+    plan: DigitPlan, ranking: Ranking, source: Any, sink: Any, length: int, count: int
+) -> None:
+    """The same, for lines of which a row holds several."""
+    bits = min(bit_length(np.uint32(length - 1)), 4)
     group, stop = 32 >> bits, (blockIdx.x + 1) * count // gridDim.x
     for first in range(blockIdx.x * count // gridDim.x, stop, group):
-        is_group = 1 < group <= stop - first
+        is_group = group <= stop - first
         if not (
             is_group and _sort_group(plan, ranking, source, sink, first * length, length, bits)
         ):

@@ -35,7 +35,7 @@ from treadle.compute.sorting.digits import (
     shifted,
     tally,
 )
-from treadle.compute.sorting.network import is_networked, sort_lines
+from treadle.compute.sorting.network import is_networked, sort_lines, sort_short_lines
 from treadle.compute.sorting.ranges import sort_ranges
 from treadle.compute.sorting.ranking import Ranking
 from treadle.compute.warps import ALL, lane
@@ -114,7 +114,8 @@ def try_lines(job: Job, ranking: Ranking, source: Any, sink: Any, length: int, c
     if not fits or isinstance(source[0], Iterator):
         return False
     blocks = min(count, BLOCKS_FOR_A_CORE * job.processors)
-    job.launch(sort_lines, blocks, plan, ranking, source[0], sink[0], length, count)
+    kernel = sort_short_lines if count > 1 and length <= 16 else sort_lines
+    job.launch(kernel, blocks, plan, ranking, source[0], sink[0], length, count)
     return True
 
 
