@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from treadle.arrays.array import Array
 from treadle.arrays.grouping import Extents
-from treadle.arrays.work import SHORT, new
+from treadle.arrays.work import SHORT, alias, new
 from treadle.compiler.cache import memoized
 from treadle.compiler.types import int32
 from treadle.compute.access import read, read_run, staging, staging_bytes, write
@@ -105,11 +105,12 @@ def fold(job: Job, reduction: Reduction, items: Array, extents: Extents) -> Arra
     elif count:
         job.operators ^= hash(name)
         source: Storage = items
+        sink = results if count > 1 else alias(results, results._view.reshape(1))  # For one kernel.
         for kernel, blocks, plan, cut, left in _stages(
             job.style, extents, working, items._view.dtype, commutes
         ):
             totals = job.take(working, left)
-            job.launch(kernel, blocks, plan, source, results, totals, cut, how)
+            job.launch(kernel, blocks, plan, source, sink, totals, cut, how)
             if left:
                 source, how = totals, Fold(how.op, None, how.finish, None, how.across)
     return results

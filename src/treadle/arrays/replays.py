@@ -1,7 +1,7 @@
 """Spares a function of one array the planning that it has already done for the same layout.
 
 Its second such call runs on a job that notes each launch. Later calls only make a result, and
-repeat those launches with their own arrays.
+submit the same words, but for those of their own arrays.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from treadle.arrays.allocation import maker
 from treadle.arrays.array import Array
 from treadle.arrays.work import job_and_array
-from treadle.backends.interface import View
+from treadle.backends import watching
+from treadle.backends.interface import Queue, Submit
 from treadle.compiler.cache import Cache
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import Job, job_on
-from treadle.compute.operands import Iterator
 from treadle.compute.plans import Plan
 from treadle.core.current import current
-from treadle.core.storage import ADDRESS, Storage
+from treadle.core.storage import ADDRESS, Descriptor, Storage
 
 _ADDRESS = ADDRESS.size
 _UNSEEN, _SEEN, _UNFIT = None, "seen", "unfit"
@@ -32,11 +32,12 @@ def replayed(work: Callable[..., Array], x: Any, *options: Hashable) -> Array:
     What it does must follow from the array's layout and the options. It runs none of the user's
     code, and only the job's launches write its result.
     """
-    if type(x) is not Array or x._backend is not current.stream._queue.device:
+    if type(x) is not Array or x._backend is not (queue := current.stream._queue).device:
         return work(*job_and_array(x), *options)
-    replay = _replays.get(key := (work, x._descriptor[_ADDRESS:], x._type, x._backend, options))
+    key = work, x._descriptor[_ADDRESS:], x._type, x._backend, options, watching.era
+    replay = _replays.get(key)
     if type(replay) is _Replay:
-        return replay.run(x)
+        return replay.run(x, queue)
     if replay is _SEEN:
         result = work(job := _Recording(), x, *options)
         _replays.put(key, job.replay(x, result) or _UNFIT)
@@ -47,23 +48,35 @@ def replayed(work: Callable[..., Array], x: Any, *options: Hashable) -> Array:
 
 
 class _Slot(NamedTuple):
-    """An argument that differs from call to call."""
+    """A word that differs from call to call."""
 
     position: int
     array: int
     """Counted through the source, the result and the temporaries."""
-    twin: Callable[[View, int], Storage] | None
-    """Gives that array the layout in which the kernel takes it, if that is another."""
+    layout: bytes | None
+    """That in which the kernel takes the array, if it is another."""
+
+
+class _Launch(NamedTuple):
+    submitter_on: Callable[[Queue], Submit]
+    words: list[Any]
+    slots: list[_Slot]
 
 
 class _Replay:
-    def __init__(self, result: Array, loans: list[tuple[Any, Dtype, int]]) -> None:
+    def __init__(
+        self, result: Array, loans: list[tuple[Any, Dtype, int]], launches: list[_Launch]
+    ) -> None:
         self.make = maker(result.shape, result.dtype, result.device, result.strides)
         self.is_item = hasattr(result, "_is_item")
-        self.loans = loans
-        self.launches: list[tuple[Callable[..., None], list[Any], list[_Slot]]] = []
+        self.loans, self.launches = loans, launches
+        self.recent: tuple[Queue | None, list[tuple[Submit, list[Any], list[_Slot]]]] = None, []
 
-    def run(self, x: Array) -> Array:
+    def run(self, x: Array, queue: Queue) -> Array:
+        last_queue, steps = self.recent
+        if queue is not last_queue:
+            steps = [(submitter_on(queue), *rest) for submitter_on, *rest in self.launches]
+            self.recent = queue, steps
         result = self.make(None)
         if self.is_item:
             result._is_item = True
@@ -72,20 +85,26 @@ class _Replay:
             job = job_on(None)
             for take, dtype, count in self.loans:
                 arrays.append(take(job, dtype, count))
-        for launch, template, slots in self.launches:
-            args = template.copy()
-            for position, n, twin in slots:
+        for submit, template, slots in steps:
+            words = template.copy()
+            for position, n, layout in slots:
                 array = arrays[n]
-                args[position] = twin(array._view, _address(array)) if twin else array
-            launch(*args)
+                words[position] = array._descriptor if layout is None else _laid_out(array, layout)
+            submit(tuple(words))
         return result
+
+
+def _laid_out(array: Storage, layout: bytes) -> Descriptor:
+    descriptor = Descriptor(array._descriptor[:_ADDRESS] + layout)
+    descriptor.owner = array._view
+    return descriptor
 
 
 class _Recording(Job):
     def __init__(self) -> None:
         super().__init__(current.stream, None)
         self.loans: dict[int, tuple[Storage, Any]] = {}
-        self.launches: list[tuple[Callable[..., None], list[Any]]] = []
+        self.launches: list[_Launch] = []
 
     def take(self, dtype: Dtype, count: int) -> Storage:
         return self._noted(super().take(dtype, count), Job.take)
@@ -101,38 +120,26 @@ class _Recording(Job):
     def launch(self, kernel: Any, blocks: int, plan: Plan, *args: Any) -> None:
         super().launch(kernel, blocks, plan, *args)
         if blocks:
-            self.launches.append((self.launcher_for(kernel, blocks, plan), [plan, *args]))
+            _, words, submitter_on = self.prepared(kernel, blocks, plan, *args)
+            self.launches.append(_Launch(submitter_on, list(words), []))
 
     def replay(self, x: Array, result: Array) -> _Replay | None:
         """None if a launch has any other array, such as a copy of `x`."""
-        loans = self.loans.values()
-        replay = _Replay(result, [(take, array.dtype, array._view.size) for array, take in loans])
-        arrays = [x, result, *(array for array, _ in loans)]
-        addresses = list(map(_address, arrays))
-        for launch, args in self.launches:
-            slots = []
-            for position, arg in enumerate(args):
-                if not isinstance(arg, Storage):
-                    if _may_hold_arrays(arg):
-                        return None
-                elif not arg._view.size:  # It would keep this job's memory alive.
-                    args[position] = arg._twins()(self.nothing._view, _address(self.nothing))
-                elif _address(arg) in addresses:
-                    own = arrays[n := addresses.index(_address(arg))]
-                    is_same = (arg._descriptor, arg._type) == (own._descriptor, own._type)
-                    slots.append(_Slot(position, n, None if is_same else arg._twins()))
-                    args[position] = None
+        arrays = [x, result, *(array for array, _ in self.loans.values())]
+        addresses = [array._descriptor[:_ADDRESS] for array in arrays]
+        for _, words, slots in self.launches:
+            for position, word in enumerate(words):
+                if isinstance(word, int | float):
+                    continue
+                if isinstance(word, Descriptor) and not word.owner.size:
+                    # It would keep this job's memory alive.
+                    words[position] = _laid_out(self.nothing, word[_ADDRESS:])
+                elif isinstance(word, Descriptor) and word[:_ADDRESS] in addresses:
+                    n = addresses.index(word[:_ADDRESS])
+                    is_same = word == arrays[n]._descriptor
+                    slots.append(_Slot(position, n, None if is_same else word[_ADDRESS:]))
+                    words[position] = None
                 else:
                     return None
-            replay.launches.append((launch, args, slots))
-        return replay if self.launches else None
-
-
-def _address(array: Storage) -> Any:
-    return ADDRESS.unpack_from(array._descriptor)[0]
-
-
-def _may_hold_arrays(arg: Any) -> bool:
-    if isinstance(arg, tuple | list):
-        return any(map(_may_hold_arrays, arg))
-    return isinstance(arg, Storage | Iterator)
+        loans = [(take, array.dtype, array._view.size) for array, take in self.loans.values()]
+        return _Replay(result, loans, self.launches) if self.launches else None

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from treadle.backends.geometry import Geometry, geometry
-from treadle.backends.interface import BackendDevice, Queue, View
+from treadle.backends.interface import BackendDevice, Queue, Submit, View
 from treadle.compiler.cache import Cache, memoized
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.interruptions import cached_property
@@ -40,7 +40,8 @@ from treadle.core.current import current, resolve_stream
 from treadle.core.storage import Storage
 from treadle.core.stream import Stream
 from treadle.errors import CompileError, UnsupportedError
-from treadle.kernel.launcher import launcher
+from treadle.kernel.launcher import launcher, prepare
+from treadle.kernel.variants import Variant
 
 OPTIONS = Options()
 ALIGNMENT = 256
@@ -276,10 +277,19 @@ class Job:
 
     def launcher_for(self, kernel: Any, blocks: int, plan: Plan) -> Callable[..., None]:
         """What `launch` calls, for those who keep it. It takes the plan and the arguments."""
-        shape = self.shape(blocks, plan)
+        shape = self._shape(blocks, plan)
         return launcher(kernel, OPTIONS, shape, self.own_stream, {}, False, (plan, self.operators))
 
-    def shape(self, blocks: int, plan: Plan) -> Geometry:
+    def prepared(
+        self, kernel: Any, blocks: int, plan: Plan, *args: Any
+    ) -> tuple[Variant, tuple[Any, ...], Callable[[Queue], Submit]]:
+        """What `launch` would submit, for those who will repeat it."""
+        shape, use = self._shape(blocks, plan), (plan, self.operators)
+        return prepare(
+            kernel, OPTIONS, shape, (plan, *args), self.queue, use, False, lambda: kernel
+        )
+
+    def _shape(self, blocks: int, plan: Plan) -> Geometry:
         return geometry(blocks, plan.threads, plan.shared_bytes, self.backend.limits)
 
 

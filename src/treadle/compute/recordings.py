@@ -18,14 +18,13 @@ from treadle.compiler.frontend.inputs import is_library
 from treadle.compiler.frontend.values import Path
 from treadle.compute.analysis import ask
 from treadle.compute.items import Dtype
-from treadle.compute.jobs import OPTIONS, Job, fresh, may_share_memory
+from treadle.compute.jobs import Job, fresh, may_share_memory
 from treadle.compute.operands import view_of
 from treadle.compute.operators import FUNCTIONS
 from treadle.compute.plans import Plan
 from treadle.compute.replays import Replay
 from treadle.core.storage import ADDRESS, Storage
 from treadle.kernel.binder import Writer
-from treadle.kernel.launcher import prepare
 
 _ACCESS_FLAGS = 0x8000_0500
 """The bits of `flags.num` for an array that is aligned, is writable, or warns if it is written."""
@@ -91,7 +90,7 @@ class _Recording(Job):
     def launch(self, kernel: Any, blocks: int, plan: Plan, *args: Any) -> None:
         super().launch(kernel, blocks, plan, *args)
         if blocks:
-            self.steps.append(lambda writer: writer.launch(kernel, blocks, plan, (plan, *args)))
+            self.steps.append(lambda writer: writer.launch(kernel, blocks, plan, args))
 
 
 class _ReplayWriter(Writer):
@@ -179,13 +178,10 @@ class _ReplayWriter(Writer):
         return f"(queue.clear, {self.names[id(array)]}._view.view({self.constant(np.uint8)}))"
 
     def launch(self, kernel: Any, blocks: int, plan: Plan, args: tuple[Any, ...]) -> str:
-        job, use = self.job, (plan, self.job.operators)
-        variant, words, submitter_on = prepare(
-            kernel, OPTIONS, job.shape(blocks, plan), args, job.queue, use, False, lambda: kernel
-        )
+        variant, words, submitter_on = self.job.prepared(kernel, blocks, plan, *args)
         self.begin(variant.translated, {})
         for probe in variant.translated.probes:
-            start, (path, found) = len(self.words), self.follow(probe.path, args)
+            start, (path, found) = len(self.words), self.follow(probe.path, (plan, *args))
             if callable(found) and id(found) in self.names:
                 self.variables[path] = self.names[id(found)]
                 self.probe(probe)
@@ -193,7 +189,7 @@ class _ReplayWriter(Writer):
                 self.words.append(self.array_word(found))
             else:
                 self.words += map(self.constant, words[start:][: _WORD_COUNTS.get(probe.kind, 0)])
-        return f"({self.constant(submitter_on(job.queue))}, {self.packed_words()})"
+        return f"({self.constant(submitter_on(self.job.queue))}, {self.packed_words()})"
 
     def follow(self, path: Path, args: tuple[Any, ...]) -> tuple[Path, Any]:
         """A path as far as the first object that has a variable, and what is there."""
