@@ -75,7 +75,7 @@ class _Replay:
     def run(self, x: Array, queue: Queue) -> Array:
         last_queue, steps = self.recent
         if queue is not last_queue:
-            steps = [(submitter_on(queue), *rest) for submitter_on, *rest in self.launches]
+            steps = [(submitter_on(queue), words, at) for submitter_on, words, at in self.launches]
             self.recent = queue, steps
         result = self.make(None)
         if self.is_item:

@@ -42,7 +42,8 @@ def recorded(algorithm: Callable[..., None], job: Job, arguments: dict[str, Any]
         steps = "".join(f"{write(writer)}, " for write in recording.steps)
     except _Unfit:
         return None
-    return writer.function("arguments, queue", f"({steps})")
+    replay: Replay = writer.function("arguments, queue", f"({steps})")
+    return replay
 
 
 def _holds_one_item(obj: object) -> bool:
