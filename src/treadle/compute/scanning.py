@@ -27,6 +27,7 @@ from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import copy, rereadable
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike, apply
+from treadle.compute.overlap import collides
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two, run_width
 from treadle.compute.reduction import LONGEST_PIECE, WARPS, ReducePlan, accumulator, reduce_tiles
 from treadle.compute.replays import replayable
@@ -55,7 +56,6 @@ GPU_THREAD_BYTES = 128
 PORTABLE_WIDTH = 8
 SERIAL_RUN = 4
 PART_RUN = 8
-_ARRAYS = np.ndarray, Storage
 
 
 @replayable
@@ -102,7 +102,7 @@ def _scan(
         dtype = (init := job.source(init, "init_value", 1)).dtype
         check_types(source.dtype, "d_in", dtype, "init_value")
         check_types(dtype, "init_value", sink.dtype, "d_out")
-        if not job.style.may_wait:  # It may lie where another tile writes meanwhile.
+        if not job.is_real or collides(sink, count, init, 1, False):  # A tile would overwrite it.
             copy(job, init, init := job.take(dtype, 1), 1)
     else:
         init, dtype = accumulator(job, init, "init_value", source, sink)
@@ -122,8 +122,8 @@ def scan(
     plan = ScanPlan.of(job.style, dtype, is_exclusive)
     if not (tiles := ceil_div(count, plan.tile)):
         return
-    is_plain = isinstance(source, _ARRAYS) and not isinstance(init, _ARRAYS)
-    if plan.prefers_scalars and is_plain and count * dtype.itemsize < STREAMED_BYTES:
+    is_cached = count * dtype.itemsize < STREAMED_BYTES
+    if plan.prefers_scalars and is_cached and isinstance(source, np.ndarray | Storage):
         _scan_by_scalars(job, PartPlan.of(dtype, is_exclusive), source, sink, count, op, init)
         return
     if plan.may_wait:
@@ -161,7 +161,7 @@ class ScanPlan(ChainPlan):
             self.tile = self.threads * items
 
 
-def _initial(plan: ScanPlan, init: Any) -> Any:
+def _initial(plan: ScanPlan | PartPlan, init: Any) -> Any:
     return cast(read(init, 0) if isinstance(init, np.ndarray) else init, plan.dtype)
 
 
@@ -205,7 +205,7 @@ def scan_part(
     earlier = blockIdx.x * tiles_each
     start, end = earlier * plan.tile, min((earlier + tiles_each) * plan.tile, count)
     if init is not None:
-        total = cast(init, plan.dtype)
+        total = _initial(plan, init)
     elif earlier:
         total = read(totals, 0)
     else:
