@@ -31,7 +31,7 @@ class Record(NamedTuple):
 
 
 class Reader:
-    """Knows what the records of a kernel that was printed as C mean."""
+    """Knows what the records of a kernel mean."""
 
     def __init__(self, name: str, sites: list[ir.Value]) -> None:
         self.name = name

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.compiler.interruptions import compiling
 from treadle.compiler.types import ArrayType, ScalarType, Signature, scalar_type, void
 
 _NAMES = {"boolean": "bool", "float_": "float32", "none": "void"}
@@ -31,6 +32,7 @@ def numbas_signatures(function: Any) -> tuple[Signature, ...]:
         return ()
 
 
+@compiling  # Python 3.11 fails if a finalizer lets another thread parse meanwhile.
 def _signature(spec: Any) -> Signature:
     if isinstance(spec, str):
         spec = _evaluate(ast.parse(spec.strip(), mode="eval").body)

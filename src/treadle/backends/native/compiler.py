@@ -19,7 +19,7 @@ from treadle.backends.geometry import Geometry
 from treadle.backends.interface import HostArray, KernelFailure
 from treadle.backends.native import occupancy, runtime, target, teams
 from treadle.backends.native.layout import HEADER_WORDS, LOG_IS_FULL, Layout, site_numbers, sites
-from treadle.backends.records import Record, error_of, text_of
+from treadle.backends.records import Reader, Record, error_of, text_of
 from treadle.compiler import disk_cache, ir
 from treadle.compiler.cache import Cache, counters
 from treadle.compiler.interruptions import cached_property
@@ -206,12 +206,11 @@ class CooperativeExecutable(NativeExecutable):
         return teams.words(geometry, distance, start), memory
 
 
-class _RecordReader:
+class _RecordReader(Reader):
     def __init__(self, program: ir.Program, layout: Layout, reporting: list[ir.Value]) -> None:
-        self.name = program.name
+        super().__init__(program.name, reporting)
         self.block = program.block
         self.is_flattened = layout.block != program.block
-        self.sites = [(site.attr, site.span, [arg.type for arg in site.args]) for site in reporting]
 
     def __call__(self, newest: int) -> None:
         """Print the lines in a list of records, and raise its failure."""
@@ -221,7 +220,7 @@ class _RecordReader:
             if number == LOG_IS_FULL:
                 address = older
                 continue
-            report, span, types = self.sites[number]
+            report, span, types = self._sites[number]
             words = (ctypes.c_uint64 * len(types)).from_address(address + 8 * (1 + HEADER_WORDS))
             record = Record(report, span, types, list(words))
             if report.exception:
