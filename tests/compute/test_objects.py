@@ -88,6 +88,9 @@ def test_proxies_stand_for_data(device, built):
     assert built() == 0
     with pytest.raises(TypeError, match="d_in is a ProxyArray"):
         algorithm(temp_storage=None, **call.arguments | {"d_in": ints})
+    tc.make_exclusive_scan(d_in=ints, d_out=ints, op=add, init_value=ints)
+    with pytest.raises(TypeError):
+        td.sum(ints)
     with pytest.raises(TypeError, match="h_init is a ProxyValue"):
         call.run(h_init=tc.ProxyValue("i4"))
 

@@ -25,8 +25,8 @@ from treadle.compute.items import Dtype
 from treadle.compute.operands import (
     ENDLESS,
     Iterator,
-    ProxyArray,
     ProxyValue,
+    ProxyView,
     as_array,
     view_of,
     whole,
@@ -217,7 +217,7 @@ class Job:
 
     def _check_operand(self, name: str, count: int, length: int, places: list[Any]) -> None:
         for view, backend in places:
-            if isinstance(view, ProxyArray):
+            if isinstance(view, ProxyView):
                 raise TypeError(f"{name} is a ProxyArray, which only a make_ function takes")
             if backend not in (None, self.backend):
                 raise ValueError(f"{name} is on another device than {self.stream.device!r}")

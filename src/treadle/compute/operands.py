@@ -108,7 +108,7 @@ class Items(Iterator):
         array = as_array(obj, name)
         view = view_of(array)
         # Another library's array is imported at each launch, which orders it after its producer.
-        self._array = array if isinstance(obj, np.ndarray | Storage) else obj
+        self._array = array if isinstance(obj, np.ndarray | Storage | ProxyArray) else obj
         self.dtype, self._start, self._stop = view.dtype, 0, view.size
         self._uses = (Use(view, getattr(array, "_backend", None)),)
         self._is_writable = view.flags.writeable
@@ -125,6 +125,8 @@ def lowered(iterator: Iterator) -> Any:
 
 def as_array(obj: object, name: str, queue: Queue | None = None) -> Storage | View:
     """A NumPy array if the memory is another library's on the host. It is flat if it can be."""
+    if isinstance(obj, ProxyArray):
+        return np.empty(0, obj.dtype).view(ProxyView)
     if isinstance(obj, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass its .data")
     try:
@@ -132,7 +134,7 @@ def as_array(obj: object, name: str, queue: Queue | None = None) -> Storage | Vi
             raise TypeError(f"an array or an iterator is needed, not {type(obj).__name__}")
     except TypeError as error:
         raise TypeError(f"{name}: {error}") from None
-    view = obj if isinstance(obj, ProxyArray) else array._view
+    view = obj if isinstance(obj, ProxyView) else array._view
     if view.ndim != 1:
         with suppress(ValueError):  # Then kernels count through its axes.
             view = view.reshape(-1, copy=False)
@@ -156,12 +158,17 @@ def whole(number: Any, name: str, least: int = 0) -> int:
     return value
 
 
-class ProxyArray(np.ndarray[tuple[int], np.dtype[Any]]):
+class ProxyView(np.ndarray[tuple[int], np.dtype[Any]]):
+    """The view of a ProxyArray. It has no items, and real calls refuse it."""
+
+
+class ProxyArray:
     """Stands for an array of a type, in a `make_` function."""
 
-    def __new__(cls, dtype: Any) -> ProxyArray:
-        check_dtype(dtype := np.dtype(dtype))
-        return np.empty(0, dtype).view(cls)
+    def __init__(self, dtype: Any) -> None:
+        self.dtype: Dtype = np.dtype(dtype)
+        """The type of its items."""
+        check_dtype(self.dtype)
 
 
 class ProxyValue:

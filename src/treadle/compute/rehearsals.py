@@ -55,7 +55,7 @@ class Compiling(Measuring):
 
     def _operand(self, obj: Any, name: str, count: int) -> Any:
         if isinstance(obj, ProxyArray):  # So the real call finds the code without translating.
-            return Storage(obj.view(np.ndarray), self.backend)
+            return Storage(np.empty(0, obj.dtype), self.backend)
         return super()._operand(obj, name, count)
 
     def _check_operand(self, name: str, count: int, length: int, places: list[Any]) -> None:

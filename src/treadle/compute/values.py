@@ -9,6 +9,7 @@ import numpy as np
 from treadle.compiler.cache import memoized
 from treadle.compiler.types import check_dtype
 from treadle.compute.items import Dtype, is_convertible, parts_of, tuple_dtype
+from treadle.compute.operands import ProxyArray
 from treadle.compute.structs import Struct
 
 _WEAK = {bool: False, int: 0, float: 0.0, complex: 0j}
@@ -53,7 +54,8 @@ def host_value(value: Any, name: str, *beside: Dtype | None) -> tuple[Any, Dtype
 def is_device_array(value: object) -> bool:
     if value is None or isinstance(value, _OF_THE_HOST):
         return False
-    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    is_array = hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    return is_array or isinstance(value, ProxyArray)
 
 
 @memoized(256)
