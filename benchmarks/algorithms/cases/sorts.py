@@ -72,9 +72,14 @@ class SortPairs(Case):
         return sort_arguments(self.n, keys, out_keys, values, out_values, order="ascending")
 
     def numpy(self, keys, values, out_keys, out_values):
+        """Sorting each key with its position, as one word, beats a stable `argsort`."""
+        words, positions = np.empty(keys.size, "<u8"), np.arange(keys.size, dtype=np.uint32)
+        order, sorted_keys = words.view("<u4").reshape(-1, 2).T
+
         def run():
-            order = keys.argsort(kind="stable")
-            keys.take(order, out=out_keys, mode="clip")
+            order[:], sorted_keys[:] = positions, keys
+            words.sort()
+            out_keys[:] = sorted_keys
             values.take(order, out=out_values, mode="clip")
 
         return run

@@ -146,18 +146,6 @@ def _log1p(z: Any) -> Any:
     return np.log(complex(1 + x, y))
 
 
-def _nextafter(x: Any, y: Any) -> Any:
-    if not isinstance(x, np.float16) or not (x < y or x > y):
-        return np.nextafter(x, y)
-    # A float32's neighbour would round back to x. It does tell the binade of the step.
-    near = np.nextafter(np.float32(x), np.float32(y))
-    step = math.ldexp(1.0, max(math.frexp(near)[1] - 11, -24))
-    if math.isinf(x):
-        return np.float16(math.copysign(65504.0, x))
-    moved = np.float32(x) + (step if x < y else -step)
-    return np.float16(math.copysign(0.0, x) if moved == 0 else moved)
-
-
 def _same_type(kinds: tuple[Kind, ...]) -> tuple[Dtype, ...]:
     """That of the first operand. Any other is a count."""
     return np.dtype(kinds[0]), *map(np.dtype, kinds[1:]), np.dtype(kinds[0])
@@ -184,8 +172,7 @@ def _clip_types(kinds: tuple[Kind, ...]) -> tuple[Dtype, ...]:
 
 _OPERATORS = {
     "pow": _power, "floor": _floor, "ceil": _ceil, "trunc": _trunc, "expm1": _expm1,
-    "log1p": _log1p, "nextafter": _nextafter, "round": _round, "isinf": _isinf,
-    "isfinite": _isfinite,
+    "log1p": _log1p, "round": _round, "isinf": _isinf, "isfinite": _isfinite,
 }  # fmt: skip
 """For the types that a kernel's function of the name lacks, or treats otherwise."""
 _TYPES: dict[str, Any] = {

@@ -91,7 +91,7 @@ class Rows(Plan):
 
 class ReducePlan(Plan):
     def __init__(self, style: Style, dtype: Dtype, source: Dtype, may_reorder: bool = True) -> None:
-        self.is_serial = style.is_serial
+        self.is_cpu, self.is_serial = style.is_cpu, style.is_serial
         self.warps = 1 if style.is_serial else WARPS
         self.threads = style.lanes * self.warps
         self.dtype = dtype
@@ -133,13 +133,12 @@ def reduce_tiles(
 
     start = blockIdx.x * plan.warps * piece
     length = min(count - start, plan.warps * piece)
-    total = fold_block(
-        piece,
-        length,
-        plan,
-        combine,
-        lambda at, left: fold_piece(plan, source, start + at, left, op),
-    )
+    peers = plan.warps if length == plan.warps * piece else 1
+
+    def fold(at: int, left: int) -> Any:
+        return fold_piece(plan, source, start + at, left, op, at if peers > 1 else 0, peers)
+
+    total = fold_block(piece, length, plan, combine, fold)
     if threadIdx.x == 0:
         if gridDim.x > 1:
             write(totals, blockIdx.x, total)
@@ -170,8 +169,13 @@ def fold_block(piece: int, length: int, plan: ReducePlan, combine: Combine, fold
     return total
 
 
-def fold_piece(plan: ReducePlan, source: Any, start: int, length: int, op: Any) -> Any:
-    """The total of from 1 to LONGEST_PIECE items, for every lane of a warp."""
+def fold_piece(
+    plan: ReducePlan, source: Any, start: int, length: int, op: Any, before: int = 0, peers: int = 1
+) -> Any:
+    """The total of from 1 to LONGEST_PIECE items, for every lane of a warp.
+
+    If it is one of `peers` whole pieces that begin `before` items earlier, they may trade items.
+    """
 
     def combine(a: Any, b: Any) -> Any:
         return apply(op, plan.dtype, a, b)
@@ -180,16 +184,32 @@ def fold_piece(plan: ReducePlan, source: Any, start: int, length: int, op: Any) 
     if plan.is_serial:
         return _fold_stacked(plan.dtype, source, start, length, combine)
     if plan.may_reorder and commutes(op, plan.dtype):
-        return _fold_unordered(plan.unordered, source, start, length, combine)
+        return _fold_unordered(plan, source, start, length, combine, before, peers)
     return _fold_pairwise(plan.pairwise, source, start, length, combine)
 
 
-def _fold_unordered(shape: Rows, source: Any, start: int, length: int, combine: Combine) -> Any:
+def _fold_unordered(
+    plan: ReducePlan,
+    source: Any,
+    start: int,
+    length: int,
+    combine: Combine,
+    before: int,
+    peers: int,
+) -> Any:
+    def rows_at(at: int) -> tuple[Any, ...]:
+        if not plan.is_cpu:
+            runs = load_rows(shape, source, start + at, shape.size)
+            return each(lambda run: fold_run(run, shape.width, combine), runs)
+        # A core needs several long streams to use its bandwidth, so each row follows its own.
+        first = start - before + (before + at) // shape.rows + lane
+        apart = peers * whole // shape.rows
+        return each(lambda n: cast(read(source, first + n * apart), shape.dtype), range(shape.rows))
+
+    shape = plan.unordered
     total, whole = zero(shape.dtype), length - length % shape.size
     for at in range(0, whole, shape.size):
-        runs = load_rows(shape, source, start + at, shape.size)
-        totals = each(lambda run: fold_run(run, shape.width, combine), runs)
-        batch = fold_run(totals, shape.rows, combine)
+        batch = fold_run(rows_at(at), shape.rows, combine)
         total = combine(total, batch) if at > 0 else batch
     for at in range(whole, length, 32):
         if at + lane < length:
