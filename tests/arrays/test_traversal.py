@@ -70,6 +70,10 @@ def test_overlap_gives_numpys_result(device, rng):
         array -= array.T
         array -= array[3]
         array[::2] -= array[::2]
+        array -= array[::-1]
+        array[:, 1:] -= array[:, :-1]
+        array[:35] -= array[::2]
+        array -= array[:, :1]
     assert_equal(x, a)
 
 

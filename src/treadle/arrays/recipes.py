@@ -208,9 +208,12 @@ def run(
     else:
         if not out._is_writable:
             raise ValueError("the output is read-only")
-        arguments = [out]
         for x in operands:
-            arguments.append(x if x is out or not isinstance(x, Array) else _apart(x, out, stream))
+            if x is not out and isinstance(x, Array) and _is_spoilt(x, out):
+                # The copy may have other strides, and then needs another recipe.
+                assign(copy := allocate(Layout.like(x._view), out.device, stream), x, stream)
+                return run(rule, op, [copy if y is x else y for y in operands], out, stream, use)
+        arguments = [out, *operands]
     for n, adapt in recipe.adapters:
         arguments[n] = adapt(arguments[n])
     try:
@@ -222,12 +225,8 @@ def run(
     return out
 
 
-def _apart(operand: Array, out: Array, stream: Stream | None) -> Array:
-    """The operand, or a copy of it if writing one item of `out` could change another of its own."""
+def _is_spoilt(operand: Array, out: Array) -> bool:
+    """Whether writing one item of `out` could change another of the operand's."""
     if not np.may_share_memory(operand._view, out._view):
-        return operand
-    if operand._descriptor == out._descriptor and operand.itemsize == out.itemsize:
-        return operand
-    copy = allocate(Layout.like(operand._view), out.device, stream)
-    assign(copy, operand, stream)
-    return copy
+        return False
+    return operand._descriptor != out._descriptor or operand.itemsize != out.itemsize
