@@ -134,9 +134,8 @@ class Accesses:
         def some() -> None:
             if is_forward and (count := lanes.count_leading()):
                 address.store(guess.base, lanes.permuted(vector, type_, list(range(count))), count)
-            elif (
-                is_forward and address.space != "global"
-            ):  # No other core writes the block's memory.
+            elif is_forward and address.space != "global":
+                # No other core writes the block's memory.
                 blend = lanes.where_on(type_, vector, address.load(guess.base, width))
                 address.store(guess.base, blend, width)
             elif is_forward and lanes.target.masks_stores(type_.itemsize):
