@@ -152,7 +152,7 @@ def binary(op, a, b):
     type_ = common_type(a, b)
     if op == "**":
         return _power(convert(a, type_), b)
-    if op in ("&", "|", "^") and a.type is BOOL and b.type is BOOL:
+    if op in ("&", "|", "^", "min", "max") and a.type is BOOL and b.type is BOOL:
         type_ = BOOL
     if op == "/" and type_.kind != "f":
         type_ = WEAK

@@ -45,6 +45,22 @@ def test_threads_that_returned_count_as_arrived():
     assert out.tolist() == list(range(49, -1, -1))
 
 
+def test_threads_that_returned_before_a_barrier_of_some_blocks_stay_gone():
+    @td.jit
+    def kernel(n, out):
+        cells, t = td.shared.array(4, td.int32), td.threadIdx.x
+        for k in range(t, 4, 32):
+            cells[k] = k
+        if (i := td.grid(1)) >= n:
+            return
+        if td.blockIdx.x > 0:
+            td.syncthreads()
+            out[i] = cells[t % 4]
+
+    kernel[2, 32](38, out := np.zeros(38, np.int32))
+    assert out.tolist() == [0] * 32 + [0, 1, 2, 3, 0, 1]
+
+
 def test_threads_that_returned_in_a_loop_with_barriers_stay_gone():
     @td.jit
     def row_sums(a, out, is_wanted, is_inner):

@@ -200,9 +200,9 @@ def test_an_edited_header_is_read_again(nvrtc, tmp_path, line):
 def test_a_cache_of_ones_own(nvrtc):
     cache, program = {}, Program(DIVIDE, "c++", {"arch": "sm_90"})
     first = program.compile("cubin", cache=cache)
-    before = td.cache_info().compilations
+    before = td.cache_info()[:2]
     assert program.compile("cubin", cache=cache).code == first.code
-    assert len(cache) == 1 and td.cache_info().compilations == before
+    assert len(cache) == 1 and td.cache_info()[:2] == before
 
 
 @pytest.mark.parametrize("target", ["ptx", "cubin"])

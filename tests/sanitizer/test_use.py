@@ -155,10 +155,10 @@ def test_the_end_of_the_block_raises_and_turns_it_off():
             with td.sanitize():
                 pass
             launch(x, x)
-        before = td.cache_info().compilations
+        before = td.cache_info()
         launch(x, x)
         td.synchronize()
-        assert td.cache_info().compilations == before
+        assert td.cache_info()[:2] == before[:2]
 
 
 def test_a_kernels_own_errors_and_output_stay_and_bounds_are_always_checked(sanitized, capsys):

@@ -236,13 +236,13 @@ def test_called_functions_are_listed_and_nothing_runs(device):
     def kernel(x, index, out):
         out[td.grid(1)] = look_up(x, index[td.grid(1)]) + 1
 
-    out, before = td.to_device(OUT), td.cache_info().compilations
+    out, before = td.to_device(OUT), td.cache_info()[:2]
     text = kernel.explain(X, INDEX, out)
     assert text.startswith(f"kernel on {device.filter_string}, in blocks of 256 x 1 x 1")
     assert re.findall(r'File ".*", in (\w+)', text) == ["kernel", "look_up"]
     assert f"{look_up.__code__.co_firstlineno + 1} |     # A comment is shown too." in text
     assert ("gather", "x[n]") in findings(text)
-    assert td.cache_info().compilations == before and not out.copy_to_host().any()
+    assert td.cache_info()[:2] == before and not out.copy_to_host().any()
     assert repr(text) == text  # So a prompt and a notebook show it without `print`.
 
 

@@ -27,9 +27,9 @@ class Meetings:
         """The kinds of meeting in each construct."""
         self._survey(program.root)
         holders = [construct for construct, kinds in self.inside.items() if kinds]
-        self.needs_flags = bool(holders) and (
-            can_fail or not Uniformity(program).divergent.isdisjoint(holders)
-        )
+        self.may_be_missed = bool(holders) and not Uniformity(program).divergent.isdisjoint(holders)
+        """Whether a thread that has not failed may be absent from a meeting."""
+        self.needs_flags = self.may_be_missed or (bool(holders) and can_fail)
         self.shadows: dict[ir.Value, ir.Value] = {}
         self.flagged: set[ir.Construct] = set()
         """The constructs that threads leave by changing their flags."""

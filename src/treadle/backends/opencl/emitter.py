@@ -44,7 +44,8 @@ def emit(program: ir.Program, target: Target) -> Source:
     printed = printer.function()
     options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.has_exact_division]
     options += [f"-cl-std={target.newer_standard}"] * (target.sub_groups == "khr")
-    options += ["-cl-opt-disable"] * (target.loses_rounds and program is not plain)
+    has_absences = program is not plain or printer.meetings.may_be_missed
+    options += ["-cl-opt-disable"] * (target.loses_flags and has_absences)
     return Source(
         _preamble(printer, target) + printed.text,
         printed.symbol,

@@ -30,11 +30,9 @@ class Target(NamedTuple):
     sub_groups: Literal["", "intel", "khr"] = ""
     """Whose functions shuffle within a sub-group, if that can be 32 wide. Intel's extension can
     demand the width. With Khronos's, only the built kernel can tell."""
-    loses_rounds: bool = False
-    """Whether its optimiser breaks resumable kernels, as PoCL 3.1's does and 7.1's does not."""
     loses_flags: bool = False
-    """Whether threads that have returned come back to life after a loop with barriers, as in PoCL
-    3.1, unless their flag is hidden from the optimiser."""
+    """Whether its optimiser lets threads that were absent from a barrier come back to life after
+    it, as PoCL 3.1's does."""
     reorders_sums: bool = False
     """Whether it vectorises a loop's float sum unasked, as Intel's CPU runtime does."""
     loses_negations: bool = False

@@ -59,7 +59,6 @@ def target_of(device: Any) -> Target:
         has_exact_division=bool(device.single_fp_config & exact),
         max_parameter_bytes=device.max_parameter_size,
         sub_groups="intel" if is_intel else "khr" if has_khr else "",
-        loses_rounds=is_old_pocl,
         loses_flags=is_old_pocl,
         reorders_sums=is_intel_cpu,
         loses_negations=is_intel_cpu,
