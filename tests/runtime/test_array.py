@@ -158,6 +158,17 @@ def test_overlapping_assignment(device):
     assert_array_equal(array, host)
 
 
+@pytest.mark.parametrize("how", ["on the device", "from the host", "to the host"])
+def test_a_vector_is_read_before_a_wider_stride_overtakes_it(device, how):
+    host = np.arange(8)
+    array = td.asarray(host)  # It shares the memory on a CPU.
+    if how == "to the host":
+        array[:4].copy_to_host(host[::2])
+    else:
+        array[::2] = array[:4] if how == "on the device" else host[:4]
+    assert (host if how == "to the host" else array).tolist() == [0, 1, 1, 3, 2, 5, 3, 7]
+
+
 def test_bad_assignment_changes_nothing(device):
     array = td.zeros((3, 4))
     with td.use_stream(device.create_stream()):

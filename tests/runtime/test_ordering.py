@@ -107,6 +107,17 @@ def test_a_converting_copy_reads_a_pinned_array_in_stream_order(device):
         assert target.tolist() == [7] * 4
 
 
+def test_a_large_fill_reads_a_pinned_item_in_stream_order(device):
+    stream, pinned = device.create_stream(), td.pinned_array(1)
+    seven, target, pinned[:] = td.full(1, 7.0), td.zeros(40_000)[::2], 1
+    device.sync()
+    with td.use_stream(stream):
+        hold_briefly(stream)
+        seven.copy_to_host(pinned, stream)
+        target[...] = pinned
+        assert (target.copy_to_host() == 7).all()
+
+
 @pytest.mark.parametrize("how", ["close", "with"])
 def test_closing_a_buffer_orders_it_behind_a_borrowed_handle(device, cu, raw_stream, how):
     stream = Stream.from_handle(raw_stream)

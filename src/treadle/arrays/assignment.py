@@ -60,7 +60,15 @@ def assign(target: Array, source: Storage | HostArray, stream: StreamLike = None
     elif is_narrowed or _is_kernel_quicker(view, items, target._backend):
         copy_by_kernel(target, source, stream)
     else:
-        target.device._queue_for(stream).copy(view, items)
+        target.device._queue_for(stream).copy(*_safe_to_overlap(view, items))
+
+
+def _safe_to_overlap(target: View, source: View) -> tuple[View, View]:
+    """A CPU's queue copies with NumPy, which lets one vector overtake another, but no matrix."""
+    may_overtake = target.ndim == 1 and source.strides[-1:] not in (target.strides, ())
+    if may_overtake and np.may_share_memory(target, source):
+        return target[None], source[None]
+    return target, source
 
 
 @memoized(256)
@@ -77,12 +85,13 @@ def _upload(target: Array, source: HostArray, stream: StreamLike) -> None:
         if backend.memory.is_pinned(source):
             queue.synchronize()  # The host converts, and earlier work may write the source.
         source = source.astype(view.dtype)
-    if source.size == 1 and _is_kernel_quicker(view, source, backend):
+    is_fill = source.size == 1 and _is_kernel_quicker(view, source, backend)
+    if is_fill and not backend.memory.is_pinned(source):  # That is read in the queue's order.
         copy_by_kernel(target, source.flat[0], stream)
     elif _is_host_copy_by_kernel(view, source, queue):
         copy_by_kernel(target, target._sibling(source), stream)
     else:
-        queue.upload(view, source, wait=means_current(stream))
+        queue.upload(*_safe_to_overlap(view, source), wait=means_current(stream))
 
 
 def download(target: HostArray, source: Array, stream: StreamLike) -> None:
@@ -92,7 +101,7 @@ def download(target: HostArray, source: Array, stream: StreamLike) -> None:
         queue.synchronize()
         copy_by_kernel(source._sibling(target), source, stream)
     else:
-        queue.download(target, source._view, wait=means_current(stream))
+        queue.download(*_safe_to_overlap(target, source._view), wait=means_current(stream))
 
 
 def _is_host_copy_by_kernel(target: View, source: View, queue: Queue) -> bool:
