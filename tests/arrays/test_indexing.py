@@ -212,3 +212,12 @@ def test_reverse(device):
         td.reverse(array, 4)
     with pytest.raises(TypeError, match="ndarray"):
         td.reverse(host)
+
+
+def test_records_with_gaps_are_picked_and_printed(device):
+    records = np.zeros((3, 4), np.dtype("u1,i4", align=True))
+    records["f1"] = np.arange(12).reshape(3, 4)
+    key = [2, 0], [1, 3]
+    assert td.to_device(records)[key].tolist() == records[key].tolist()
+    many = np.tile(records, (30, 3))
+    assert str(td.to_device(many)) == str(many)

@@ -77,6 +77,15 @@ def test_overlap_gives_numpys_result(device, rng):
     assert_equal(x, a)
 
 
+def test_an_output_whose_items_share_their_bytes(device):
+    x = td.device_array(100, np.int32, strides=0)
+    x[...] = 5
+    x -= 1
+    assert x.tolist() == [4] * 100
+    x[np.arange(100) == 3] = 7
+    assert x.tolist() == [7] * 100
+
+
 def test_misaligned_items(device):
     records = np.zeros(40, "u1,f8")
     records["f1"] = -np.arange(1, 41)

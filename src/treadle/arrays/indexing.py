@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.lib.stride_tricks import as_strided
 
 from treadle.arrays.array import Array
 from treadle.arrays.assignment import as_source
 from treadle.arrays.bounds import checked
 from treadle.arrays.keys import Key, Pick, index_source, parse_key
-from treadle.arrays.layout import check_broadcast, merge_range, reshaped
+from treadle.arrays.layout import check_broadcast, merge_range, reshaped, restrided
 from treadle.arrays.places import (
     as_bits,
     as_table,
@@ -38,6 +37,7 @@ from treadle.backends.interface import View
 from treadle.compute.iterators import CountingIterator
 from treadle.compute.jobs import Job
 from treadle.compute.mapping import copy
+from treadle.compute.overlap import repeats_items
 
 _ALL = slice(None)
 _COUNTING = CountingIterator(0)
@@ -74,8 +74,9 @@ def scatter_items(array: Array, key: Any, value: Any) -> None:
     job, parsed = parse_key(array, key)
     _, (_, values) = gather_arrays(array, as_source(value, array.dtype))
     values = values if values.dtype == array.dtype else values.astype(array.dtype)
-    mask, is_number = parsed.mask, array.dtype.names is None
-    if mask is not None and values.shape in ((), (1,)) and is_number:  # No need to wait.
+    mask, is_number = parsed.mask, values.shape in ((), (1,)) and array.dtype.names is None
+    # This way needs no wait, but also writes back the items that are not chosen.
+    if mask is not None and is_number and not repeats_items(parsed.array._view):
         target = alias(parsed.array, as_bits(parsed.array._view))
         spread = (..., *[None] * (target.ndim - parsed.picks[0].axis - mask.ndim))
         marks, bits = alias(mask, mask._view[spread]), alias(values, as_bits(values._view))
@@ -226,7 +227,7 @@ def _arranged(job: Job, key: Key, indices: dict[int, Array], block: tuple[int, .
     layout = table_shape(prod(view.shape[:first]), length, prod(view.shape[last:]))
     table = reshaped(view, layout) if len(arrays) == 1 else None
     if table is None:
-        table = as_strided(view, layout, (before, unit, after)[: len(layout)], subok=True)
+        table = restrided(view, layout, (before, unit, after)[: len(layout)])
     return _Rows(shape, key.array._sibling(table), index)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from treadle.backends.interface import View
 from treadle.compiler.types import check_dtype
@@ -121,6 +122,11 @@ def reshaped(view: View, shape: tuple[int, ...]) -> View | None:
         return view.reshape(shape, copy=False)
     except ValueError:
         return None
+
+
+def restrided(view: View, shape: Sequence[int], strides: Sequence[int]) -> View:
+    """NumPy's `as_strided`, which by itself fails for some records with gaps."""
+    return as_strided(view.view(f"V{view.itemsize}"), shape, strides, subok=True).view(view.dtype)
 
 
 def check_order(order: Order | str) -> Literal["C", "F"]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+
+from treadle.arrays.layout import restrided
 
 if TYPE_CHECKING:
     from treadle.arrays.array import Array
@@ -23,6 +24,6 @@ def items_text(array: Array, **options: Any) -> str:
             [(2, (length - edge) * step), (edge, step)] if length > 2 * edge else [(length, step)]
         )
     shape, strides = zip(*axes, strict=True)
-    corners = array._sibling(as_strided(array._view, shape, strides, subok=True)).copy_to_host()
+    corners = array._sibling(restrided(array._view, shape, strides)).copy_to_host()
     shown = corners.reshape([min(length, 2 * edge) for length in array.shape])
     return np.array2string(shown, threshold=0, **options)

@@ -22,6 +22,7 @@ from treadle.compiler.types import ArrayType, array_type
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import OPTIONS
 from treadle.compute.operators import blaming_the_user
+from treadle.compute.overlap import repeats_items
 from treadle.compute.styles import style_of
 from treadle.core.current import current
 from treadle.core.storage import ADDRESS, Descriptor, Storage
@@ -163,6 +164,8 @@ class Recipe:
         )
         self.adapters = [(n, adapt) for n, adapt in enumerate(adapters) if adapt]
         self.stream, self.gives_item = own_stream, not result.shape
+        self.is_aliased = out is not None and repeats_items(out._view)
+        """Whether items of the output may share their bytes, so that no work is safe in place."""
         self.launch: Callable[..., None] | None = None
         if 0 not in result.shape:
             layouts = [result, *map(_layout, operands)]
@@ -208,8 +211,9 @@ def run(
     else:
         if not out._is_writable:
             raise ValueError("the output is read-only")
+        is_aliased = recipe.is_aliased
         for x in operands:
-            if x is not out and isinstance(x, Array) and _is_spoilt(x, out):
+            if is_aliased if x is out else isinstance(x, Array) and _is_spoilt(x, out, is_aliased):
                 # The copy may have other strides, and then needs another recipe.
                 assign(copy := allocate(Layout.like(x._view), out.device, stream), x, stream)
                 return run(rule, op, [copy if y is x else y for y in operands], out, stream, use)
@@ -225,8 +229,8 @@ def run(
     return out
 
 
-def _is_spoilt(operand: Array, out: Array) -> bool:
+def _is_spoilt(operand: Array, out: Array, is_aliased: bool) -> bool:
     """Whether writing one item of `out` could change another of the operand's."""
     if not np.may_share_memory(operand._view, out._view):
         return False
-    return operand._descriptor != out._descriptor or operand.itemsize != out.itemsize
+    return is_aliased or operand._descriptor != out._descriptor or operand.itemsize != out.itemsize
