@@ -111,3 +111,21 @@ def test_guvectorize_without_signatures(device):
         assert out.tolist() == a[..., ::-1].tolist()
     with pytest.raises(ValueError, match="axis k"):
         td.guvectorize("(n)->(k)")(backwards.py_func)
+
+
+def test_guvectorize_with_writable_inputs(device):
+    def add_to(row, other):
+        for i in range(row.size):
+            row[i] += other[i]
+
+    add = td.guvectorize("void(f8[:], f8[:])", "(n),(n)", writable_args=("row",))(add_to)
+    for x in np.arange(6.0), td.arange(6.0), td.arange(6, dtype=np.float32):
+        add(x, x[::-1])
+        assert x.tolist() == [5] * 6
+    with pytest.raises(TypeError, match="cannot be stored in int64"):
+        add(td.arange(6), x)
+    with pytest.raises(ValueError, match="arrays that can be written"):
+        add(td.broadcast_to(1.0, 6), x)
+    for unknown in "i", 2, -1:
+        with pytest.raises(ValueError, match=f"writable_args has {unknown!r}"):
+            td.guvectorize("(n),(n)", writable_args=(unknown,))(add_to)

@@ -78,7 +78,13 @@ class Generalized:
             raise TypeError(
                 f"the layout {layout!r} needs a function and signatures of {count} arguments"
             )
-        self._written = {code.co_varnames.index(n) if isinstance(n, str) else n for n in written}
+        names = code.co_varnames[:count]
+        if unknown := [n for n in written if n not in (*names, *range(count))]:
+            raise ValueError(
+                f"writable_args has {unknown[0]!r}, which is none of the arguments {names}"
+            )
+        positions = (names.index(n) if isinstance(n, str) else n for n in written)
+        self._written = {n for n in positions if n < len(self._inputs)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         function = DeviceFunction(self.py_func, self._options._replace(signatures=self._declared))
@@ -98,7 +104,7 @@ class Generalized:
             results = self._run(job, operands[:count], operands[count:])
             originals = [*args[:count], *given]
             for n in (*self._written, *range(count, len(originals))):
-                if n < len(originals) and originals[n] is not operands[n]:
+                if originals[n] is not operands[n]:
                     deliver(operands[n], originals[n], job.stream)
             if not given and are_on_host(args):
                 results = [on_host(result, job.stream) for result in results]
@@ -107,7 +113,8 @@ class Generalized:
 
     def _run(self, job: Job, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Array]:
         name, device = self.py_func.__name__, job.stream.device
-        if not all(isinstance(out, Array) and out._is_writable for out in outputs):
+        changed = [*outputs, *(inputs[n] for n in self._written)]
+        if not all(isinstance(out, Array) and out._is_writable for out in changed):
             raise ValueError(f"the outputs of {name} must be arrays that can be written")
         dtypes, are_arrays = self._types(inputs, outputs)
         arrays = [td.asarray(x, t, device=device) for x, t in zip(inputs, dtypes, strict=False)]
@@ -121,17 +128,17 @@ class Generalized:
             zip(arrays + results, self._inputs + self._outputs, strict=True)
         ):
             shape = tuple(lengths[axis] for axis in core)
+            original = inputs[n] if n in self._written else x
             if is_written := n >= len(inputs) or n in self._written:
-                check_result(name, dtypes[n], x.dtype)
+                check_result(name, dtypes[n], original.dtype)
                 if x.shape != loop + shape:
                     raise ValueError(
                         f"{name} fills an array of shape {loop + shape}, not {x.shape}"
                     )
-            elif any(np.may_share_memory(x._view, out._view) for out in outputs):
+            elif any(np.may_share_memory(x._view, out._view) for out in changed):
                 x = x.copy()
             flat = math.prod(loop), *(shape or (1,) * are_arrays[n])
             arguments.append(_flattened(x, loop + shape, flat, dtypes[n]))
-            original = inputs[n] if n in self._written and n < len(inputs) else x
             if is_written and not np.may_share_memory(arguments[-1]._view, original._view):
                 copies.append((original, arguments[-1]))
         plan, count = _ThreadPlan.of(), math.prod(loop)
@@ -190,7 +197,8 @@ def guvectorize(
 
     A layout such as "(m,n),(n)->(m)" names the last axes of each argument, which the function
     sees; the others broadcast. An output with no axes is written as `out[0]`. Without signatures,
-    outputs that are not passed have the inputs' common type.
+    outputs that are not passed have the inputs' common type. `writable_args` lists the inputs that
+    the function changes, by name or position.
     """
     if len(args) not in (1, 2) or not isinstance(args[-1], str):
         raise TypeError(f"guvectorize takes signatures and a layout, or a layout, not {args!r}")
