@@ -305,3 +305,15 @@ def test_bits(dtype, rng):
 def test_bits_of_constants_and_selp():
     found = evaluate(["td.popc(255)", "td.clz(td.uint32(1))", "td.selp(n, n, 2.5)"], n=3)
     assert list(found.values()) == [8, 31, 3.0]
+
+
+def test_a_large_integer_of_few_bits_overflows_a_float16():
+    @td.jit
+    def kernel(small, wide, out):
+        i = td.grid(1)
+        out[0, i] = td.float16(small[i] << 16)
+        out[1, i] = td.float16(td.float32(wide[i] << 56))
+
+    small, out = np.arange(32, dtype=np.uint8), np.zeros((2, 32), np.float32)
+    kernel[1, 32](small, small.astype(np.int64), out)
+    assert out.tolist() == [[0] + [math.inf] * 31] * 2

@@ -38,6 +38,8 @@ def from_half(shape: Instructions, bits: str) -> str:
 
 def to_half(shape: Instructions, value: str) -> str:
     if half := _native_name(shape):
+        # Or LLVM takes an integer of few significant bits to fit a float16, however large it is.
+        value = shape.intrinsic("arithmetic.fence", float32, value)
         rounded = shape.fn.pure(f"fptrunc {shape.name(float32)} {value} to {half}")
         return shape.fn.pure(f"bitcast {half} {rounded} to {shape.name(float16)}")
 
