@@ -64,7 +64,8 @@ def test_help_loads_no_driver_and_no_compiler(arguments):
     command = [sys.executable, "-X", "importtime", *TREADLE[1:], *arguments.split()]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "treadle.tools.cli" in loaded and "treadle" in result.stdout
+    assert "treadle.tools.cli" in loaded
+    assert ("entries" if arguments == "cache" else "treadle") in result.stdout
     assert not loaded & {"llvmlite", "pyopencl", "pynvml", "cuda", "treadle.backends.cuda"}
     if arguments == "--help":
         assert all(name in result.stdout for name in cli.COMMANDS) and "rich" not in loaded
