@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from treadle.backends.c.meetings import MEETINGS
 from treadle.compiler import ir
 
 _SHARED = "shared", "cluster"
@@ -39,8 +40,7 @@ def _gathered(body: ir.Body) -> ir.Body:
 
 def watchful_loops(program: ir.Program, waiting: set[ir.Loop]) -> set[ir.Loop]:
     """The loops that might never end for want of what a thread that failed was to write."""
-    meetings = (*ir.BARRIERS, *ir.WARP)
-    if not ir.holds([program.root], meetings):
+    if not ir.holds([program.root], MEETINGS):
         return waiting
     loops = ir.loops([program.root])
     return waiting | {loop for loop in loops if not _has_own_range(loop)}

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from treadle.backends.native.instructions import Instructions
 from treadle.backends.native.schedule import Schedule
+from treadle.backends.native.tallies import is_global_access
 from treadle.compiler import ir
 from treadle.compiler.types import int64
 
@@ -47,10 +48,10 @@ def plan_strands(plan: Schedule) -> Strands | None:
     """None unless each thread takes one step along a few arrays, and reaches nothing else."""
     program = plan.program
     loops = ir.loops([program.root])
-    if program.block[1:] != (1, 1) or any(map(_is_global, ir.operations(loops))):
+    if program.block[1:] != (1, 1) or any(map(is_global_access, ir.operations(loops))):
         return None
     streams: dict[ir.Value, int] = {}
-    for access in filter(_is_global, ir.operations([program.root])):
+    for access in filter(is_global_access, ir.operations([program.root])):
         stride = plan.guesses.stride(access.args[1])
         if stride is None or abs(stride) > _MAX_STRIDE:
             return None
@@ -62,7 +63,3 @@ def plan_strands(plan: Schedule) -> Strands | None:
     blocks, vectors = -(-threads // program.block[0]), -(-threads // plan.width)
     turn = vectors * plan.width if plan.max_run else blocks
     return Strands(_STRANDS_BY_STREAMS[len(streams)], turn)
-
-
-def _is_global(value: ir.Value) -> bool:
-    return value.op in ("load", "store") and value.attr.space == "global"

@@ -43,7 +43,7 @@ class Deferral:
         loops = (s for s in statements if isinstance(s, ir.Loop) and adds[0] in ir.walk([s]))
         later = statements[statements.index(next(loops, adds[0])) :]
         sums = dict.fromkeys(add.args[0] for add in adds)
-        others = dict.fromkeys(s.args[0] for s in later if _is_global_access(s))
+        others = dict.fromkeys(s.args[0] for s in later if is_global_access(s))
         arrays = {array.base: array for array in program.arrays}
         is_known = not others or arrays.keys() >= {*sums, *others}
         if is_known and sums.keys().isdisjoint(others) and not any(map(_may_be_endless, later)):
@@ -65,7 +65,7 @@ def _is_add(value: ir.Value) -> bool:
     return value.op == "atomic" and value.attr.kind in ("add", "sub") and value.type.bits >= 32
 
 
-def _is_global_access(statement: ir.Statement) -> bool:
+def is_global_access(statement: ir.Statement) -> bool:
     if isinstance(statement, ir.Value) and statement.op in ("load", "store"):
         return bool(statement.attr.space == "global")
     return False
