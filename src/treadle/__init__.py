@@ -2,11 +2,11 @@
 
 import os as _os
 import typing as _typing
-from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 
 from treadle import core
 from treadle.compiler.cache import cache_info
+from treadle.compiler.interruptions import load as _load
 from treadle.compiler.types import (
     boolean,
     complex64,
@@ -360,18 +360,18 @@ _NAMED_LIKE_BUILTINS = [
 
 
 def __dir__() -> list[str]:
-    vectors = _import_module("treadle.lang.vectors").NAMES
+    vectors = _load("treadle.lang.vectors").NAMES
     return [*__all__, *_NAMED_LIKE_BUILTINS, *vectors, "__version__"]
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name in _NAMESPACES:
-        value = _import_module(f"treadle.lang.{name}")
+        value = _load(f"treadle.lang.{name}")
     elif name in ("compute", "random"):
-        value = _import_module(f"treadle.{name}")
+        value = _load(f"treadle.{name}")
     elif name in _HOMES:
-        value = getattr(_import_module(f"treadle.{_HOMES[name]}"), name)
-    elif name in (vectors := _import_module("treadle.lang.vectors")).NAMES:  # Such as float32x4.
+        value = getattr(_load(f"treadle.{_HOMES[name]}"), name)
+    elif name in (vectors := _load("treadle.lang.vectors")).NAMES:  # Such as float32x4.
         value = vectors.vector_type(*vectors.NAMES[name])
     else:
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
@@ -379,4 +379,4 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 if _setting := _os.environ.get("TREADLE_SANITIZE"):
-    _import_module("treadle.tools.sanitizer.switch").start_if_asked(_setting)
+    _load("treadle.tools.sanitizer.switch").start_if_asked(_setting)

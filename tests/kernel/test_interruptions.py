@@ -94,6 +94,73 @@ def test_ctrl_c_while_source_is_read_silences_no_warning(python):
     assert python(PRELUDE + script) == "KeyboardInterrupt"
 
 
+def test_ctrl_c_waits_for_what_loads_on_first_use(python):
+    """It is sent wherever Python holds its import lock."""
+    script = """
+        import _imp, pickle
+
+        def send_in_lock():
+            if _imp.lock_held():
+                signal.raise_signal(signal.SIGINT)
+
+        def work():
+            x = td.arange(9)
+            pickle.dumps(td.jit(put))
+            return td.sum(x[x > 6])
+
+        interruptions = 0
+        while True:
+            try:
+                at_moments("_bootstrap>", send_in_lock)
+                total = work()
+                break
+            except KeyboardInterrupt:
+                interruptions += 1
+                assert not _imp.lock_held()
+        print(total, interruptions > 5)
+    """
+    assert python(PRELUDE + script) == "15 True"
+
+
+def test_a_child_takes_ctrl_c_though_its_parent_was_putting_it_off(python):
+    script = """
+        from treadle.compiler.interruptions import uninterrupted
+
+        def fork():
+            if not (child := os.fork()):
+                try:
+                    signal.raise_signal(signal.SIGINT)
+                except KeyboardInterrupt:
+                    os._exit(0)
+                os._exit(1)
+            return os.waitpid(child, 0)[1]
+
+        with uninterrupted(), uninterrupted(), ThreadPoolExecutor() as pool:
+            print(pool.submit(fork).result())
+    """
+    assert python(PRELUDE + script) == "0"
+
+
+def test_no_module_needs_the_compilers_lock_to_load(python):
+    """A compilation imports modules, so it could wait for a thread that waits for it."""
+    script = """
+        import contextlib, importlib
+        from pathlib import Path
+        from treadle.compiler.cache import compile_lock
+
+        def load_all():
+            for path in (root := Path(td.__path__[0])).rglob("[!_]*.py"):
+                parts = path.relative_to(root.parent).with_suffix("").parts
+                with contextlib.suppress(ImportError, OSError):  # An extra or a driver is missing.
+                    importlib.import_module(".".join(parts))
+
+        with compile_lock:
+            ThreadPoolExecutor().submit(load_all).result()
+        print("treadle.compute.sorting.passes" in sys.modules)
+    """
+    assert python(PRELUDE + script) == "True"
+
+
 @pytest.mark.parametrize(
     ("file", "action"),
     [("treadle/arrays/ranges.py", "td.arange"), ("native/facts.py", "td.Device().vendor")],

@@ -106,7 +106,8 @@ def test_eviction_takes_the_stalest_entry_and_nothing_foreign(folder, monkeypatc
 def test_sixteen_processes_at_once(folder):
     # The module is run from its file, which spares each process the import of NumPy.
     script = f"""if True:
-        import runpy
+        import runpy, sys, types
+        sys.modules["treadle.compiler.interruptions"] = types.SimpleNamespace(uninterrupted=None)
         cache = runpy.run_path({disk_cache.__file__!r})
         for n in range(60):
             key, data = f"{{n % 5:064x}}", bytes([n % 5]) * 50_000

@@ -7,9 +7,6 @@ import threading
 import time
 import traceback
 
-spares_imports = False
-"""Python gives half a module to the threads that were waiting for an import which fails."""
-
 
 def interruptibly(action, *arguments):
     """Whether an action ran to its end. Outside one, the signals do nothing."""
@@ -33,8 +30,6 @@ def start(rng, complain):
 
     def on_signal(number, frame):
         callers = {caller.f_code for caller, _ in traceback.walk_stack(frame)}
-        if spares_imports and any("importlib" in code.co_filename for code in callers):
-            return
         if _exposed.__code__ in callers and on_unraisable.__code__ not in callers:
             raise KeyboardInterrupt
 

@@ -73,7 +73,7 @@ class Process:
             length = min(max(seconds / ROUNDS, 2), seconds - elapsed)
             children.fail_after(length + self.options.timeout)
             shrink_caches()  # Some come with modules that load on first use.
-            self.round(time.monotonic() + length, is_first=not samples)
+            self.round(time.monotonic() + length)
             assert (sys.getrecursionlimit(), gc.isenabled()) == (limit, True)
             assert not [rule for rule in warnings.filters if rule[:3] == ("ignore", None, Warning)]
             samples.append(growth.measure())
@@ -88,15 +88,12 @@ class Process:
     def say(self, text):
         print(f"process {self.number}: {text}", flush=True)
 
-    def round(self, end, is_first):
+    def round(self, end):
         own, forker, *others = self.rng.spawn(2 + self.options.threads)
         jobs = [partial(self.work, rng, end) for rng in others]
         if not self.options.only:
             jobs.append(partial(self.fork, forker, end))
-        if is_first and self.is_interrupted:
-            jobs.clear()  # So that Ctrl-C may land in imports too.
         threads = [threading.Thread(target=job, daemon=True) for job in jobs]
-        interrupts.spares_imports = bool(threads)
         for thread in threads:
             thread.start()
         (self.work_under_ctrl_c if self.is_interrupted else self.work)(own, end)

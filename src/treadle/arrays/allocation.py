@@ -80,11 +80,9 @@ def maker(
 
 
 def _take_from_resource(device: Device, stream: StreamLike, is_zeroed: bool, size: int) -> View:
-    from treadle.core.buffer import Buffer
-
     is_early = device._queue_for(stream).is_capturing  # A graph's arrays are made at capture.
     buffer = device.allocate(size or 1, stream=device.default_stream if is_early else stream)
-    if not (isinstance(buffer, Buffer) and buffer.device is device and buffer.size >= size):
+    if not (isinstance(buffer, td.core.Buffer) and buffer.device is device and buffer.size >= size):
         raise ValueError(
             f"{device.memory_resource!r} was asked for {size} bytes on {device._label}, "
             f"and gave {buffer!r}"

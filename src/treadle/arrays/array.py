@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -27,6 +26,7 @@ from treadle.arrays.layout import (
 from treadle.arrays.methods import Methods, operator_method
 from treadle.arrays.printing import items_text
 from treadle.backends.interface import HostArray, View
+from treadle.compiler.interruptions import load
 from treadle.core.current import current, means_current, resolve_stream
 from treadle.core.device import Device
 from treadle.core.storage import Storage
@@ -35,10 +35,8 @@ from treadle.core.stream import StreamLike
 PICKLE_FORMAT = 1
 
 
-@functools.cache
-def _indexing() -> Any:
-    """A program that takes only views never loads it."""
-    return import_module("treadle.arrays.indexing")
+_indexing = functools.partial(load, "treadle.arrays.indexing")
+"""A program that takes only views never loads it."""
 
 
 def _equality(name: str, on_host: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:

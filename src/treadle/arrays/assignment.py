@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from treadle.arrays.layout import check_broadcast
 from treadle.backends import watching
 from treadle.backends.interface import BackendDevice, HostArray, Queue, View
 from treadle.compiler.cache import memoized
+from treadle.compiler.interruptions import load
 from treadle.core.current import means_current
 from treadle.core.storage import Storage, import_array
 from treadle.core.stream import StreamLike
@@ -135,10 +135,8 @@ def _is_kernel_quicker(target: View, source: View, backend: BackendDevice) -> bo
     return _plain_bytes > _WORTH_A_COMPILE
 
 
-@functools.cache
-def _recipes() -> Any:
-    """A program that only makes plain copies never loads it."""
-    return import_module("treadle.arrays.recipes")
+_recipes = functools.partial(load, "treadle.arrays.recipes")
+"""A program that only makes plain copies never loads it."""
 
 
 def copy_by_kernel(target: Array, source: Storage | np.generic, stream: StreamLike) -> None:

@@ -8,12 +8,12 @@ from __future__ import annotations
 import builtins
 import functools
 from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from treadle.compiler.frontend.builtin import also_names
+from treadle.compiler.interruptions import load
 
 if TYPE_CHECKING:
     from treadle.arrays.array import Array
@@ -29,10 +29,8 @@ class Binary(Protocol):
     def __call__(self, x1: Any, x2: Any, /, *, out: Array | None = None) -> Any: ...
 
 
-@functools.cache
-def _host() -> Any:
-    """A program that has these only in kernels never loads it."""
-    return import_module("treadle.arrays.ufuncs")
+_host = functools.partial(load, "treadle.arrays.ufuncs")
+"""A program that has these only in kernels never loads it."""
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from treadle.arrays.grouping import grouping
 from treadle.arrays.methods import Axes
 from treadle.arrays.scanning import scan_axis
 from treadle.arrays.work import job_and_array
+from treadle.compiler.interruptions import uninterrupted
 from treadle.compute.analysis import ask, is_symmetric, type_and_effects
 from treadle.compute.items import Dtype, cast
 from treadle.compute.jobs import Job
@@ -121,8 +122,8 @@ class Reduce:
         self._op = functor
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from treadle.kernel.pickling import reduce_decorated
-
+        with uninterrupted():
+            from treadle.kernel.pickling import reduce_decorated
         return reduce_decorated(reduce, self._op)
 
     def __call__(

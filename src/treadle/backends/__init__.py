@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from treadle.backends.interface import BackendDevice
+from treadle.compiler.interruptions import load
 
 
 class Census(NamedTuple):
@@ -83,4 +83,4 @@ def explain_absence(backend: str, device_type: str = "all") -> str | None:
 
 
 def _module(backend: str) -> Any:
-    return import_module(f"{__name__}.{_MODULES[backend]}")
+    return load(f"{__name__}.{_MODULES[backend]}")

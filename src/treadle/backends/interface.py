@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from treadle.backends import watching
+from treadle.compiler.interruptions import uninterrupted
 from treadle.errors import UnsupportedError
 
 if TYPE_CHECKING:
@@ -323,8 +324,8 @@ class BackendDevice(ABC):
 
     def costs(self, program: ir.Program) -> Costs:
         """What costs time in a program, which this takes apart, as `compile` would make it."""
-        from treadle.backends.costs import Costs
-
+        with uninterrupted():
+            from treadle.backends.costs import Costs
         return Costs(program, is_gpu=self.device_type == "gpu")
 
     def load(self, image: bytes) -> Library:

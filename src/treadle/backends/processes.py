@@ -22,6 +22,7 @@ import psutil
 from treadle.backends.interface import HostArray
 from treadle.backends.memory import Finalizer
 from treadle.compiler.cache import at_fork
+from treadle.compiler.interruptions import uninterrupted
 
 PAGE = mmap.PAGESIZE
 
@@ -184,9 +185,9 @@ def _create_nameless() -> int:
 def _send(handle: Handle) -> tuple[Any, ...]:
     parcel: object
     if sys.platform == "win32":
-        import _winapi
-        import msvcrt
-
+        with uninterrupted():
+            import _winapi
+            import msvcrt
         access = _winapi.FILE_GENERIC_READ | _winapi.FILE_GENERIC_WRITE
         parcel = reduction.DupHandle(msvcrt.get_osfhandle(handle.descriptor), access)
     elif sys.platform == "linux" and context.get_spawning_popen() is None:
@@ -204,8 +205,8 @@ def _receive(parcel: Any, sender: int) -> Handle:
     except (ConnectionError, EOFError, FileNotFoundError):
         return _LostHandle(sender)
     if sys.platform == "win32":
-        import msvcrt
-
+        with uninterrupted():
+            import msvcrt
         descriptor = msvcrt.open_osfhandle(descriptor, os.O_RDWR)
     return Handle(descriptor)
 

@@ -13,6 +13,8 @@ from _blake2 import blake2s  # What hashlib exports, without the milliseconds of
 from contextlib import suppress
 from typing import NamedTuple
 
+from treadle.compiler.interruptions import uninterrupted
+
 MAX_BYTES = 256 << 20
 
 _SHARDS = 16
@@ -34,8 +36,8 @@ def folder() -> str:
     """Where the entries are: TREADLE_CACHE_DIR, or else the user's cache folder."""
     if chosen := os.environ.get("TREADLE_CACHE_DIR"):
         return os.path.expanduser(chosen)
-    import platformdirs
-
+    with uninterrupted():
+        import platformdirs
     return platformdirs.user_cache_dir("treadle", appauthor=False)
 
 
@@ -98,8 +100,8 @@ def clear() -> list[Entry]:
 
 def find_obstacle() -> str | None:
     """Why nothing can be stored, or None."""
-    import tempfile
-
+    with uninterrupted():
+        import tempfile
     try:
         os.makedirs(folder(), exist_ok=True)
         with tempfile.TemporaryFile(dir=folder(), buffering=0) as file:

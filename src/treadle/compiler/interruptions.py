@@ -1,7 +1,8 @@
 """What keeps Ctrl-C and forks from leaving a lock held, or a setting changed, for good.
 
 Python raises KeyboardInterrupt as any function starts, and after any call of compiled code. So
-`with lock:` and the first call in a `finally` are safe, and a context manager in Python is not.
+`with lock:` and the first call in a `finally` are safe, and a context manager in Python is not,
+unless it puts Ctrl-C off itself.
 """
 
 from __future__ import annotations
@@ -10,9 +11,10 @@ import functools
 import gc
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import _bootstrap, import_module
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from treadle.compiler.cache import at_fork, compile_lock
 
@@ -46,24 +48,48 @@ def compiling(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
-    """Put Ctrl-C off until a function ends. It is for short uses of code that is not safe."""
+class _Deferral:
+    """Stands in for the handler of Ctrl-C."""
 
-    @functools.wraps(function)
-    def call(*args: P.args, **keywords: P.kwargs) -> T:
-        handler = _signal.getsignal(_signal.SIGINT)
-        if threading.get_ident() != threading.main_thread().ident or not callable(handler):
-            return function(*args, **keywords)
-        arrivals = []
-        try:
-            _signal.signal(_signal.SIGINT, lambda *arrival: arrivals.append(arrival))
-            return function(*args, **keywords)
-        finally:
-            _signal.signal(_signal.SIGINT, handler)
-            if arrivals:
-                handler(*arrivals[0])
+    def __init__(self, handler: Callable[..., object]) -> None:
+        self.handler, self.has_arrived = handler, False
 
-    return call
+    def __call__(self, *_: object) -> None:
+        self.has_arrived = True
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put Ctrl-C off, for a short use of code that is not safe.
+
+    Every import inside a function is such code: Python can leave its import lock held, which stops
+    all other threads' imports and forks, or hand half a module to a thread that waited for it.
+    """
+    handler = _signal.getsignal(_signal.SIGINT)
+    if threading.get_ident() != threading.main_thread().ident or not callable(handler):
+        yield
+        return
+    deferral = _Deferral(handler)
+    try:
+        _signal.signal(_signal.SIGINT, deferral)
+        yield
+    finally:
+        _signal.signal(_signal.SIGINT, handler)
+        if deferral.has_arrived:
+            handler(_signal.SIGINT, sys._getframe())
+
+
+def _end_deferrals() -> None:
+    """The thread that would have done so is not in the child."""
+    while isinstance(deferral := _signal.getsignal(_signal.SIGINT), _Deferral):
+        _signal.signal(_signal.SIGINT, deferral.handler)
+
+
+@functools.cache
+def load(name: str) -> Any:
+    """One of treadle's modules, imported on first use. Later calls cost less than an `import`."""
+    with uninterrupted():
+        return import_module(name)
 
 
 if TYPE_CHECKING:
@@ -90,3 +116,4 @@ def _abandon_imports() -> None:
 
 
 at_fork(after_in_child=_abandon_imports)
+at_fork(after_in_child=_end_deferrals)

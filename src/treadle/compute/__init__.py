@@ -1,9 +1,9 @@
 """Parallel algorithms on every device, spelled as in cuda.compute."""
 
 import typing as _typing
-from importlib import import_module as _import_module
 
 from treadle.compiler.cache import clear_all_caches
+from treadle.compiler.interruptions import load as _load
 from treadle.compute.enums import Determinism, OpKind, SortOrder
 
 if _typing.TYPE_CHECKING:  # `__getattr__` loads these on first use.
@@ -106,5 +106,5 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> _typing.Any:
     if name not in __all__:
         raise AttributeError(f"module 'treadle.compute' has no attribute {name!r}")
-    home = _import_module(f"treadle.compute.{_HOMES.get(name, 'makers')}")
+    home = _load(f"treadle.compute.{_HOMES.get(name, 'makers')}")
     return globals().setdefault(name, getattr(home, name))

@@ -9,7 +9,7 @@ import numpy as np
 from treadle.backends.geometry import Geometry, geometry
 from treadle.backends.interface import Limits, View
 from treadle.backends.memory import address_of, bytes_at
-from treadle.compiler.interruptions import compiling
+from treadle.compiler.interruptions import compiling, uninterrupted
 from treadle.compute.items import Dtype
 from treadle.compute.jobs import ALIGNMENT, OPTIONS, Job
 from treadle.compute.operands import ProxyArray, as_array, view_of
@@ -84,8 +84,8 @@ class CrossCompiling(Compiling):
 
     @compiling
     def _compile(self, kernel: Any, shape: Geometry, args: tuple[Any, ...]) -> str:
-        from treadle.kernel.cross import CrossCompilation
-
+        with uninterrupted():
+            from treadle.kernel.cross import CrossCompilation
         return CrossCompilation(kernel, OPTIONS, args, shape, self.arch).cache()
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 from treadle.backends.interface import Queue
+from treadle.compiler.interruptions import uninterrupted
 from treadle.compute.jobs import job_on
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -50,8 +51,8 @@ def replayable(algorithm: F) -> F:
         history.misses += 1 if count < _LONG else _LONG_WEIGHT
         if history.misses % RECORDING_PERIOD != FIRST_RECORDED or job.queue.is_capturing:
             return algorithm(**arguments)
-        from treadle.compute.recordings import recorded
-
+        with uninterrupted():
+            from treadle.compute.recordings import recorded
         if replay := recorded(algorithm, job, arguments):
             history.replays = replay, *history.replays[: _MOST_FOR_A_COUNT - 1]
         return None

@@ -1,8 +1,8 @@
 """The runtime: devices, streams, events, memory and programs, spelled as in cuda.core."""
 
 import typing as _typing
-from importlib import import_module as _import_module
 
+from treadle.compiler.interruptions import load as _load
 from treadle.core.current import use_stream
 from treadle.core.device import Device, get_devices
 from treadle.core.event import Event, EventOptions
@@ -93,8 +93,8 @@ def __dir__() -> list[str]:
 
 def __getattr__(name: str) -> _typing.Any:
     if name in _SUBMODULES:
-        return _import_module(f"treadle.core.{name}")
+        return _load(f"treadle.core.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'treadle.core' has no attribute {name!r}")
-    home = _import_module(f"treadle.core.{_HOMES[name]}")
+    home = _load(f"treadle.core.{_HOMES[name]}")
     return globals().setdefault(name, getattr(home, name))

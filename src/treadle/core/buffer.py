@@ -14,6 +14,7 @@ import numpy as np
 from treadle.backends import running_devices
 from treadle.backends.interface import View
 from treadle.backends.memory import Kind, address_of
+from treadle.compiler.interruptions import load, uninterrupted
 from treadle.core.current import means_current, resolve_stream
 from treadle.core.dlpack import DLPackExporter
 from treadle.core.resource import Resource
@@ -107,10 +108,8 @@ class Buffer(Resource, DLPackExporter):
 
         Either `mr` frees them, behind the work of `stream`, or `owner` is kept alive, or neither.
         """
-        from treadle.core.memory import MemoryResource
-
         address, size = as_address(ptr), as_size(size)
-        if mr is not None and not isinstance(mr, MemoryResource):
+        if mr is not None and not isinstance(mr, load("treadle.core.memory").MemoryResource):
             raise TypeError(f"mr must be a MemoryResource, not {type(mr).__name__}")
         if mr is not None and owner is not None:
             raise ValueError("a buffer is freed by its `mr` or held by its `owner`, not both")
@@ -135,8 +134,8 @@ class Buffer(Resource, DLPackExporter):
         stream: StreamLike = None,
     ) -> Buffer:
         """Another process's buffer, whose pool `mr` maps. `stream` is its deallocation stream."""
-        from treadle.core.pool_resource import SharingResource
-
+        with uninterrupted():
+            from treadle.core.pool_resource import SharingResource
         if not isinstance(mr, SharingResource):
             raise TypeError(
                 f"mr must be a device or pinned memory resource, not {type(mr).__name__}"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.backends import SCORES, Kind, each_device
 from treadle.backends.interface import BackendDevice, Queue
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core import selection
 from treadle.core.context import Context
 from treadle.core.current import current, means_current, resolve_stream
@@ -86,8 +87,8 @@ class Device(DeviceFacts):
     @property
     def uuid(self) -> str:
         """What names the device in every process, in the usual five groups of hex digits."""
-        from uuid import UUID
-
+        with uninterrupted():
+            from uuid import UUID
         return str(UUID(bytes=self._backend.uuid))
 
     @property
@@ -133,8 +134,8 @@ class Device(DeviceFacts):
     @property
     def properties(self) -> DeviceProperties:
         """The device's sizes, limits and features."""
-        from treadle.core.properties import DeviceProperties
-
+        with uninterrupted():
+            from treadle.core.properties import DeviceProperties
         return DeviceProperties(self._backend)
 
     @property
@@ -145,16 +146,16 @@ class Device(DeviceFacts):
     @property
     def memory_resource(self) -> MemoryResource:
         """Where `allocate` gets its memory: the device's default pool, until another is set."""
-        from treadle.core.pools import DeviceMemoryResource
-
         if self._default_pool is None:
+            with uninterrupted():
+                from treadle.core.pools import DeviceMemoryResource
             self._default_pool = DeviceMemoryResource(self)
         return self._default_pool if self._memory_resource is None else self._memory_resource
 
     @memory_resource.setter
     def memory_resource(self, mr: MemoryResource) -> None:
-        from treadle.core.memory import MemoryResource
-
+        with uninterrupted():
+            from treadle.core.memory import MemoryResource
         if not isinstance(mr, MemoryResource):
             raise TypeError(f"expected a MemoryResource, not {type(mr).__name__}")
         self._memory_resource = None if mr is self._default_pool else mr
@@ -188,15 +189,15 @@ class Device(DeviceFacts):
         An int gives as many as fit of that many compute units each, a sequence one for each of its
         counts but 0, and an affinity domain, such as "numa" or "L2_cache", one for each of those.
         """
-        from treadle.core.partitions import sub_devices
-
+        with uninterrupted():
+            from treadle.core.partitions import sub_devices
         return sub_devices(self, partition)
 
     def to_system_device(self) -> system.Device:
         """The same GPU as NVML monitors it. They are matched by UUID, since their orders differ."""
         self._backend.require("NVML readings")
-        from treadle.core import system
-
+        with uninterrupted():
+            from treadle.core import system
         return system.Device(uuid=self.uuid)
 
     def can_access_peer(self, peer: Device | int | str) -> bool:
@@ -287,8 +288,8 @@ class Device(DeviceFacts):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin:
-            from treadle.core.partitions import sub_device
-
+            with uninterrupted():
+                from treadle.core.partitions import sub_device
             return sub_device, self._origin[:3]
         return Device, (self.filter_string,)
 

@@ -20,6 +20,7 @@ from treadle.backends.interface import (
     View,
 )
 from treadle.backends.memory import Kind
+from treadle.compiler.interruptions import load
 
 UNORDERED = -1
 """The stream by which a consumer says that it sees to the ordering itself."""
@@ -85,8 +86,7 @@ class DLPackExporter:
             view = self._copy_for(wanted[0])
             if stream == UNORDERED:  # The consumer cannot order itself after a copy of ours.
                 stream = None
-        from treadle.backends.dlpack import make_capsule
-
+        make_capsule = load("treadle.backends.dlpack").make_capsule
         capsule = make_capsule(view, wanted, max_version, bool(copy or must_copy))
         self._hand_over(stream)
         return capsule

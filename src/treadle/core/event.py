@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from treadle.backends.interface import Marker
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.options import Options
 from treadle.core.resource import Resource
 from treadle.core.typing import SyncMode
@@ -44,8 +45,8 @@ class Event(Resource):
     @classmethod
     def _create(cls, device: Device, options: EventOptions) -> Event:
         if options.ipc_enabled:
-            from treadle.core.ipc import SharedEvent
-
+            with uninterrupted():
+                from treadle.core.ipc import SharedEvent
             if options.timing_enabled:
                 raise ValueError("an event with ipc_enabled=True cannot have timing_enabled=True")
             return cls._sharing(SharedEvent.create(device, bool(options.blocking_sync)))
@@ -65,8 +66,8 @@ class Event(Resource):
     @classmethod
     def from_ipc_descriptor(cls, ipc_descriptor: IPCEventDescriptor) -> Event:
         """Another process's event, on the device that it was made for."""
-        from treadle.core.ipc import SharedEvent
-
+        with uninterrupted():
+            from treadle.core.ipc import SharedEvent
         return cls._sharing(SharedEvent.open(ipc_descriptor))
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from treadle.backends.memory import NO_LIMIT, Pool, PoolOptions
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.buffer import Buffer, as_size
 from treadle.core.device import Device
 from treadle.core.memory import BuiltinResource
@@ -172,8 +173,8 @@ class SharingResource(PoolResource):
 
     def __init__(self, device: Device, options: PoolOptions | None, is_shared: bool) -> None:
         if options and is_shared:
-            from uuid import uuid4
-
+            with uninterrupted():
+                from uuid import uuid4
             self._share(device, device._backend.sharing.create_pool(self._kind, options))
             self.register(uuid4())
         else:
@@ -194,18 +195,18 @@ class SharingResource(PoolResource):
     @property
     def allocation_handle(self) -> IPCAllocationHandle:
         """What `from_allocation_handle` takes in another process. It closes with the resource."""
-        from treadle.core.ipc import IPCAllocationHandle
-
+        with uninterrupted():
+            from treadle.core.ipc import IPCAllocationHandle
         if self._handle is None or self._handle.is_closed:
             self._handle = IPCAllocationHandle(self)
         return self._handle
 
     def register(self, uuid: UUID) -> DeviceMemoryResource | PinnedMemoryResource:
         """Let pickled buffers of the pool `uuid` find this, or return the one that they find."""
-        from uuid import UUID
+        with uninterrupted():
+            from uuid import UUID
 
-        from treadle.core.ipc import registry
-
+            from treadle.core.ipc import registry
         self._check_shared()
         if not isinstance(uuid, UUID):
             raise TypeError(f"expected a UUID, not {type(uuid).__name__}")
@@ -217,8 +218,8 @@ class SharingResource(PoolResource):
     @staticmethod
     def from_registry(uuid: UUID) -> DeviceMemoryResource | PinnedMemoryResource:
         """The open resource that was registered for a pool. The registry keeps none alive."""
-        from treadle.core.ipc import registry
-
+        with uninterrupted():
+            from treadle.core.ipc import registry
         if (resource := registry.get(uuid)) is None:
             raise RuntimeError(
                 f"no memory resource is registered as {uuid}: send it by multiprocessing first, "
@@ -229,8 +230,8 @@ class SharingResource(PoolResource):
     def close(self) -> None:
         """End an own pool once its buffers, which stay valid, are gone. A borrowed one stays."""
         if self._shared:
-            from treadle.core.ipc import registry
-
+            with uninterrupted():
+                from treadle.core.ipc import registry
             if self._uuid and registry.get(self._uuid) is self:
                 del registry[self._uuid]
             if self._handle:
@@ -244,8 +245,8 @@ class SharingResource(PoolResource):
 
     @classmethod
     def _map(cls, device: Device, handle: IPCAllocationHandle | int) -> Self:
-        from treadle.core.ipc import open_pool
-
+        with uninterrupted():
+            from treadle.core.ipc import open_pool
         resource = cls._on(device)
         shared, resource._uuid = open_pool(device, cls._kind, handle)
         resource._share(device, shared)
@@ -258,20 +259,20 @@ class SharingResource(PoolResource):
         return self._shared
 
     def _share(self, device: Device, shared: SharedPool) -> None:
-        from treadle.core.ipc import enrol
-
+        with uninterrupted():
+            from treadle.core.ipc import enrol
         self._device, self._shared, self._open_pool = device, shared, shared.pool
         self._is_owner, self._is_ipc_enabled, self._is_mapped = True, True, shared.is_mapped
         enrol(self)
 
     def _export(self, address: int, size: int) -> IPCBufferDescriptor:
-        from treadle.core.ipc import IPCBufferDescriptor
-
+        with uninterrupted():
+            from treadle.core.ipc import IPCBufferDescriptor
         return IPCBufferDescriptor(self, self._shared_pool.export(address, size))
 
     def _import(self, descriptor: IPCBufferDescriptor, stream: StreamLike) -> Buffer:
-        from treadle.core.ipc import IPCBufferDescriptor
-
+        with uninterrupted():
+            from treadle.core.ipc import IPCBufferDescriptor
         if not isinstance(descriptor, IPCBufferDescriptor):
             raise TypeError(f"expected an IPCBufferDescriptor, not {type(descriptor).__name__}")
         shared = self._shared_pool
@@ -284,8 +285,8 @@ class SharingResource(PoolResource):
 
     def _recall(self) -> None:
         if self._shared:
-            from treadle.backends.sharing import recall
-
+            with uninterrupted():
+                from treadle.backends.sharing import recall
             recall()
 
     def _check_shared(self) -> None:

@@ -15,6 +15,7 @@ from treadle.backends.cuda import flags, nvrtc, nvvm
 from treadle.backends.cuda.nvrtc import Compiled
 from treadle.compiler import disk_cache
 from treadle.compiler.cache import counters
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.device import Device
 from treadle.core.linker import Linker, LinkerOptions
 from treadle.core.object_code import ObjectCode
@@ -201,8 +202,8 @@ class Program(Closable):
             raise UnsupportedError(
                 f"{device._label} cannot compile OpenCL C: make an OpenCL device current"
             )
-        from treadle.backends.opencl import flags, library
-
+        with uninterrupted():
+            from treadle.backends.opencl import flags, library
         backend = cast(Any, device._backend)
         source = flags.with_preamble(self._code.rstrip(b"\0").decode(), self._name, self._options)
         command = flags.command_line(self._options)

@@ -12,6 +12,7 @@ import numpy as np
 from treadle.backends.interface import CUDA, DEFAULT_HANDLE, DLPACK_HOST, BackendDevice, Queue, View
 from treadle.backends.memory import address_of
 from treadle.compiler.cache import memoized
+from treadle.compiler.interruptions import load
 from treadle.compiler.types import ArrayType, array_type, check_dtype
 from treadle.core.current import current
 from treadle.core.device import Device, device_of
@@ -141,8 +142,7 @@ def import_array(obj: Any, queue: Queue | None = None) -> Storage | None:
         return obj
     if isinstance(obj, type | ModuleType | np.generic):  # These may have an array's methods.
         return None
-    from treadle.core import foreign
-
+    foreign = load("treadle.core.foreign")
     if isinstance(obj, np.ndarray):  # DLPack has no records, and no strides that split an item.
         return Storage(obj.view(np.ndarray), foreign.device_at(DLPACK_HOST, obj))
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
 
 from treadle.backends.interface import BackendDevice, Queue
 from treadle.backends.memory import Finalizer
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.event import Event, EventOptions
 from treadle.core.options import Options
 from treadle.core.resource import Resource
@@ -173,8 +174,8 @@ class Stream(Resource):
 
     def async_done(self) -> Future[Stream]:
         """A future of the running event loop, which gives this stream once its work is done."""
-        import asyncio
-
+        with uninterrupted():
+            import asyncio
         loop = asyncio.get_running_loop()
         future: Future[Stream] = loop.create_future()
 
@@ -187,8 +188,8 @@ class Stream(Resource):
 
     def create_graph_builder(self) -> GraphBuilder:
         """A builder that records what this stream is given, once it has begun building."""
-        from treadle.core.graph.builder import GraphBuilder
-
+        with uninterrupted():
+            from treadle.core.graph.builder import GraphBuilder
         self._check_open()
         return GraphBuilder._create(self._for(self.device))
 

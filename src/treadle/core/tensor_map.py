@@ -12,6 +12,7 @@ import numpy as np
 from treadle.backends.dlpack import Tensor
 from treadle.backends.interface import View
 from treadle.backends.tensor_maps import Tiling
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.device import Device, device_of
 from treadle.core.storage import Descriptor
 from treadle.core.tensor_map_options import (
@@ -87,8 +88,8 @@ class TensorMapDescriptor:
 
     def replace_address(self, tensor: object) -> None:
         """Describe another array of the same shape and strides, or a flat one that is as large."""
-        from treadle.core.utils import StridedMemoryView
-
+        with uninterrupted():
+            from treadle.core.utils import StridedMemoryView
         view = tensor if isinstance(tensor, StridedMemoryView) else StridedMemoryView(tensor)
         if (device := _device_for(view, self._device)) is not self._device:
             raise ValueError(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from importlib import import_module
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+from treadle.compiler.interruptions import load
 
 if TYPE_CHECKING:  # `__getattr__` loads these on first use.
     from treadle.core.device_enums import (
@@ -64,7 +65,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'treadle.core.typing' has no attribute {name!r}")
     homes = {"TensorMap": "tensor_map_options", "Graphics": "graphics", "": "device_enums"}
     home = next(homes[start] for start in homes if name.startswith(start))
-    return globals().setdefault(name, getattr(import_module(f"treadle.core.{home}"), name))
+    return globals().setdefault(name, getattr(load(f"treadle.core.{home}"), name))
 
 
 class Choice(StrEnum):

@@ -24,7 +24,7 @@ from treadle.backends.geometry import Geometry, geometry, whole_number
 from treadle.backends.interface import BackendDevice, Limits
 from treadle.compiler.frontend.functions import Options
 from treadle.compiler.frontend.source import remember_source
-from treadle.compiler.interruptions import compiling
+from treadle.compiler.interruptions import compiling, uninterrupted
 from treadle.compiler.printer import format_program
 from treadle.compiler.signatures import signatures
 from treadle.core.current import current, is_builder, means_current, resolve_stream
@@ -102,8 +102,8 @@ class Jitted:
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from treadle.kernel.pickling import reduce_jitted
-
+        with uninterrupted():
+            from treadle.kernel.pickling import reduce_jitted
         return reduce_jitted(self)
 
 
@@ -197,15 +197,15 @@ class Kernel(Jitted):
     @property
     def attributes(self) -> KernelAttributes:
         """The registers, memory and limits of the code that was last launched or specialised."""
-        from treadle.core.kernel import KernelAttributes
-
+        with uninterrupted():
+            from treadle.core.kernel import KernelAttributes
         return KernelAttributes(self._latest_on)
 
     @property
     def occupancy(self) -> KernelOccupancy:
         """How many blocks a device holds at once. Asking about a new block size compiles for it."""
-        from treadle.kernel.occupancy import AnyBlockOccupancy
-
+        with uninterrupted():
+            from treadle.kernel.occupancy import AnyBlockOccupancy
         return AnyBlockOccupancy(self._latest_on)
 
     @_hiding_compiler_frames
@@ -237,11 +237,11 @@ class Kernel(Jitted):
 
         That is on the current device, or on an NVIDIA architecture such as "sm_90".
         """
-        from treadle.backends.costs import Costs
-        from treadle.backends.cuda.emitter import PRIMITIVES
-        from treadle.core.tool import architecture
-        from treadle.kernel.explain import explain
-
+        with uninterrupted():
+            from treadle.backends.costs import Costs
+            from treadle.backends.cuda.emitter import PRIMITIVES
+            from treadle.core.tool import architecture
+            from treadle.kernel.explain import explain
         if arch is not None:
             shape, place = self._shape(block, Limits()), architecture(arch)
             program = translate_once(self.py_func, self._options, args, PRIMITIVES)
@@ -274,14 +274,14 @@ class Kernel(Jitted):
         return variant, self._shape(block, variant.backend.limits)
 
     def _foreign(self, args: tuple[Any, ...], block: BlockLike, arch: str) -> CrossCompilation:
-        from treadle.kernel.cross import CrossCompilation
-
+        with uninterrupted():
+            from treadle.kernel.cross import CrossCompilation
         shape = self._shape(block, Limits())
         return CrossCompilation(self.py_func, self._options, args, shape, arch)
 
     def _latest_on(self, device: Device) -> AnyBlock:
-        from treadle.kernel.occupancy import AnyBlock
-
+        with uninterrupted():
+            from treadle.kernel.occupancy import AnyBlock
         if (latest := self._latest.get(device._backend)) is None:
             raise RuntimeError(
                 f"{self.__name__} has not been compiled for {device._label}: "

@@ -11,6 +11,7 @@ from treadle.backends.code import Configured
 from treadle.backends.geometry import Geometry
 from treadle.backends.interface import BackendDevice, Queue, Submit
 from treadle.compiler.frontend.functions import Options
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.current import current
 from treadle.core.stream import Stream
 from treadle.errors import ArgumentError, TreadleError
@@ -37,8 +38,8 @@ def prepare(
     def submitter_on(queue: Queue) -> Submit:
         if not variant.foreign or queue.device.shares_host_memory:
             return queue.submitter(kernel, always_waits or bool(variant.foreign))
-        from treadle.kernel.staging import staging_submitter
-
+        with uninterrupted():
+            from treadle.kernel.staging import staging_submitter
         written = [position for position, is_written in variant.foreign.items() if is_written]
         return staging_submitter(queue, kernel, written, always_waits)
 

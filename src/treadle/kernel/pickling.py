@@ -205,7 +205,7 @@ def _is_data(value: object) -> bool:
 @cache
 def _public_names() -> dict[int, str]:
     """What `resolve_name` takes for each of treadle's objects, wherever it is defined."""
-    package, names = import_module("treadle"), {}
+    package, names = sys.modules["treadle"], {}
     for name in (*package.__all__, *package._NAMED_LIKE_BUILTINS):
         if not isinstance(value := getattr(package, name), int):  # Equal numbers may be one object.
             names[id(value)] = f"treadle:{name}"

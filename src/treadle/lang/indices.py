@@ -9,6 +9,7 @@ from typing import Any, Literal, cast, overload
 from treadle.compiler import ir
 from treadle.compiler.frontend.builtin import Register, context, macro, portable
 from treadle.compiler.frontend.values import Value
+from treadle.compiler.interruptions import uninterrupted
 from treadle.compiler.types import int64
 from treadle.errors import CompileError
 from treadle.lang.operations import emit
@@ -41,8 +42,8 @@ class Dim3:
         return f"<{self._name}, which has values only inside a kernel>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from pkgutil import resolve_name
-
+        with uninterrupted():
+            from pkgutil import resolve_name
         return resolve_name, (f"treadle:{self._name}",)
 
 

@@ -8,11 +8,13 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from treadle.arrays.array import Array
 from treadle.arrays.assignment import as_source
 from treadle.arrays.layout import Layout, ShapeLike, reshaped
 from treadle.arrays.work import gather, new
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.current import current
 from treadle.core.storage import Storage
 from treadle.random import filling
@@ -39,9 +41,9 @@ class Generator:
     """
 
     def __init__(self, seed: Any = None) -> None:
-        if not isinstance(seed, np.random.SeedSequence):
+        if not isinstance(seed, SeedSequence):
             try:
-                seed = np.random.SeedSequence(seed)
+                seed = SeedSequence(seed)
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"a seed is an integer from 0 up or several, not {seed!r}") from None
@@ -118,10 +120,12 @@ class Generator:
 
     def permutation(self, x: Any, axis: int = 0) -> Array:
         """A copy of an array in a random order along an axis, or for an integer of `arange(x)`."""
-        from treadle.arrays.indexing import take
+        with uninterrupted():
+            from treadle.arrays.indexing import take
         from treadle.compute import CountingIterator
-        from treadle.compute.sorting import radix, ranking
 
+        with uninterrupted():
+            from treadle.compute.sorting import radix, ranking
         is_count = isinstance(x, int | np.integer)
         job, (x,) = gather(x if is_count else as_source(x))
         shape = (max(0, operator.index(x)),) if is_count else x.shape

@@ -5,10 +5,10 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import treadle
+from treadle.compiler.interruptions import load
 
 COMMANDS = {
     "demo": "run a few kernels beside NumPy, and draw a picture",
@@ -55,7 +55,7 @@ class _Subcommand(argparse.ArgumentParser):
         self._module = module
 
     def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
-        command = import_module(self._module)
+        command = load(self._module)
         command.add_arguments(self)
         self.set_defaults(run=command.run)
         return super().parse_known_args(*args, **kwargs)

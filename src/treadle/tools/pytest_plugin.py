@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 import pytest
 
 from treadle.backends import watching
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core import Device, get_devices
 
 
@@ -20,8 +21,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("treadle_sanitize"):
-        from treadle.tools.sanitizer import switch
-
+        with uninterrupted():
+            from treadle.tools.sanitizer import switch
         switch.start_for_all_processes()
 
 

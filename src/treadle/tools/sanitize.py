@@ -6,6 +6,7 @@ import argparse
 import sys
 
 from treadle.backends import failures
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.device import Device
 from treadle.errors import SanitizerError
 from treadle.tools import scripts
@@ -15,8 +16,8 @@ add_arguments = scripts.add_arguments
 
 def run(arguments: argparse.Namespace) -> int:
     """The script's status, or 1 if that is 0 and there was a fault."""
-    from treadle.tools.sanitizer import switch  # `--help` needs no compiler.
-
+    with uninterrupted():
+        from treadle.tools.sanitizer import switch  # `--help` needs no compiler.
     sanitizer = switch.start_for_all_processes()
     status = scripts.run_script(arguments)
     if status == 0:  # Otherwise it may have been interrupted, with work that never ends.

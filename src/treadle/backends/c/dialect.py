@@ -54,7 +54,7 @@ def type_name(type_: ScalarType) -> str:
 
 def read_support(path: str) -> dict[tuple[str, ...], str]:
     """The paragraphs of a file after its first, by the names that open their comments."""
-    with open(path, encoding="ascii") as file:
+    with open(path, encoding="utf-8") as file:
         _, *paragraphs = file.read().strip().split("\n\n")
     return {names_of(text): text for text in paragraphs}
 

@@ -24,6 +24,7 @@ from treadle.backends.strides import (
     packed_on_host,
     walk_bytes,
 )
+from treadle.compiler.interruptions import uninterrupted
 from treadle.compiler.types import has_gaps
 
 if TYPE_CHECKING:
@@ -43,8 +44,8 @@ _FILLS = {
 def copy(queue: CudaQueue, target: View, source: View) -> None:
     """Do what `Queue.copy` promises."""
     if np.may_share_memory(target, source) or not _copy_directly(queue, target, source):
-        from treadle.backends import copying
-
+        with uninterrupted():
+            from treadle.backends import copying
         copying.copy(queue, target, source, _copy_rows)
 
 

@@ -28,7 +28,7 @@ from treadle.backends.interface import (
     Queue,
 )
 from treadle.compiler.cache import at_fork
-from treadle.compiler.interruptions import cached_property
+from treadle.compiler.interruptions import cached_property, uninterrupted
 from treadle.errors import CUDAError
 
 if TYPE_CHECKING:
@@ -94,8 +94,8 @@ class CudaDevice(BackendDevice):
 
     @cached_property
     def facts(self) -> Facts:
-        from treadle.backends.cuda.facts import facts_of
-
+        with uninterrupted():
+            from treadle.backends.cuda.facts import facts_of
         return facts_of(self)
 
     @property
@@ -128,26 +128,26 @@ class CudaDevice(BackendDevice):
 
     @property
     def primitives(self) -> frozenset[str]:
-        from treadle.backends.cuda.emitter import PRIMITIVES
-
+        with uninterrupted():
+            from treadle.backends.cuda.emitter import PRIMITIVES
         return PRIMITIVES
 
     @cached_property
     def graphs(self) -> Graphs:
-        from treadle.backends.cuda.graphs import CudaGraphs
-
+        with uninterrupted():
+            from treadle.backends.cuda.graphs import CudaGraphs
         return CudaGraphs(self)
 
     @cached_property
     def sharing(self) -> Sharing:
-        from treadle.backends.cuda.sharing import CudaSharing
-
+        with uninterrupted():
+            from treadle.backends.cuda.sharing import CudaSharing
         return CudaSharing(self)
 
     @cached_property
     def paging(self) -> Paging:
-        from treadle.backends.cuda.paging import CudaPaging
-
+        with uninterrupted():
+            from treadle.backends.cuda.paging import CudaPaging
         self.require("managed-memory hints")
         return CudaPaging(self)
 
@@ -168,23 +168,23 @@ class CudaDevice(BackendDevice):
         check(cu.cuCtxSetCurrent(self.context.handle))
 
     def compile(self, program: ir.Program) -> Executable:
-        from treadle.backends.cuda.executable import CudaExecutable
-
+        with uninterrupted():
+            from treadle.backends.cuda.executable import CudaExecutable
         return CudaExecutable(program, self)
 
     def load(self, image: bytes) -> Library:
-        from treadle.backends.cuda.library import CudaLibrary
-
+        with uninterrupted():
+            from treadle.backends.cuda.library import CudaLibrary
         return CudaLibrary(self, image)
 
     def encode_tensor_map(self, tiling: Tiling) -> bytes:
-        from treadle.backends.cuda.tensor_maps import encode
-
+        with uninterrupted():
+            from treadle.backends.cuda.tensor_maps import encode
         return encode(self, tiling)
 
     def register_gl(self, name: int, target: int | None, flags: Set[str]) -> Registration:
-        from treadle.backends.cuda.graphics import CudaRegistration
-
+        with uninterrupted():
+            from treadle.backends.cuda.graphics import CudaRegistration
         self.require("OpenGL interop")
         return CudaRegistration(self, name, target, flags)
 
@@ -219,8 +219,8 @@ class CudaDevice(BackendDevice):
         return CudaMarker(self, is_timed, is_blocking)
 
     def create_clock(self) -> Clock:
-        from treadle.backends.cuda.clock import CudaClock
-
+        with uninterrupted():
+            from treadle.backends.cuda.clock import CudaClock
         return CudaClock(self)
 
     def order_after_all(self, queue: Queue) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 
 from treadle.backends import Census
 from treadle.compiler.cache import compile_lock
+from treadle.compiler.interruptions import uninterrupted
 from treadle.errors import CUDAError
 
 if TYPE_CHECKING:
@@ -67,8 +68,8 @@ def _census() -> Census:
     if obstacle := _obstacle():
         return obstacle
     try:
-        from treadle.backends.cuda.device import all_devices
-
+        with uninterrupted():
+            from treadle.backends.cuda.device import all_devices
         return Census(all_devices())
     except (ImportError, OSError) as error:
         reason = f"cuda-bindings does not load ({error}): reinstall it"
@@ -107,7 +108,8 @@ def version_problem(driver: tuple[int, int]) -> str | None:
     extra = "cuda12" if driver[0] == 12 else "cuda"
     install = f'install treadle\'s {extra} extra (pip install ".[{extra}]")'
     try:
-        from cuda.bindings import __version__ as version
+        with uninterrupted():
+            from cuda.bindings import __version__ as version
     except ImportError:
         return f"cuda-bindings is not installed: {install}"
     major, minor = map(int, version.split(".")[:2])

@@ -95,7 +95,7 @@ class Mailbox:
             self._printers.update(readers)
             self.last_printer = queue.record()
 
-    @uninterrupted
+    @uninterrupted()
     def empty(self) -> None:
         with _lock:
             self._write_lines()

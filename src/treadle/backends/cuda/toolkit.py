@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from treadle.compiler.interruptions import uninterrupted
 from treadle.errors import CUDAError
 
 INSTALL = 'pip install ".[cuda]" in treadle\'s source folder (".[cuda12]" for a CUDA 12 driver)'
@@ -23,8 +24,9 @@ def load(tool: str) -> Any:
     """The module of `cuda.bindings` for a tool whose library is there."""
     title, probe, remedy = _TOOLS[tool]
     try:
-        bindings = import_module(f"cuda.bindings.{tool}")
-        getattr(bindings, probe)()
+        with uninterrupted():
+            bindings = import_module(f"cuda.bindings.{tool}")
+            getattr(bindings, probe)()
     except (ImportError, RuntimeError) as error:
         raise CUDAError(f"NVIDIA's {title} could not be loaded: run {remedy}") from error
     return bindings

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from treadle.backends.interface import BackendDevice
 from treadle.backends.native.topology import data_caches
+from treadle.compiler.interruptions import uninterrupted
 
 
 def attribute(cpu: BackendDevice, name: str) -> int:
@@ -40,8 +41,8 @@ def attribute(cpu: BackendDevice, name: str) -> int:
 
 
 def _kilohertz() -> int:
-    import psutil
-
+    with uninterrupted():
+        import psutil
     clock = psutil.cpu_freq() if hasattr(psutil, "cpu_freq") else None
     return round(1000 * (clock.max or clock.current)) if clock else 0
 

@@ -22,7 +22,7 @@ from treadle.backends.native.layout import HEADER_WORDS, LOG_IS_FULL, Layout, si
 from treadle.backends.records import Reader, Record, error_of, text_of
 from treadle.compiler import disk_cache, ir
 from treadle.compiler.cache import Cache, counters
-from treadle.compiler.interruptions import cached_property
+from treadle.compiler.interruptions import cached_property, uninterrupted
 from treadle.compiler.printer import format_program
 
 if TYPE_CHECKING:
@@ -51,8 +51,8 @@ def _compiler_version() -> str:
 
 
 def _emit(program: ir.Program) -> Module:
-    from treadle.backends.native import emitter  # A process with a warm cache never needs it.
-
+    with uninterrupted():
+        from treadle.backends.native import emitter  # A process with a warm cache never needs it.
     return emitter.emit(program, target.host())
 
 

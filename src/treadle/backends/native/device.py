@@ -21,7 +21,7 @@ from treadle.backends.interface import (
 )
 from treadle.backends.native import queue as queues
 from treadle.backends.native.memory import NativeMemory
-from treadle.compiler.interruptions import cached_property
+from treadle.compiler.interruptions import cached_property, uninterrupted
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
@@ -74,20 +74,20 @@ class NativeDevice(BackendDevice):
     @cached_property
     def cores(self) -> Cores:
         """Those that sub-devices share out."""
-        from treadle.backends.native.topology import usable_cores
-
+        with uninterrupted():
+            from treadle.backends.native.topology import usable_cores
         return usable_cores(self.threads)
 
     @cached_property
     def facts(self) -> Facts:
-        from treadle.backends.native.facts import facts_of
-
+        with uninterrupted():
+            from treadle.backends.native.facts import facts_of
         return facts_of(self)
 
     @cached_property
     def hardware(self) -> Hardware:
-        from treadle.backends.native.target import host
-
+        with uninterrupted():
+            from treadle.backends.native.target import host
         return Hardware(
             name=f"CPU ({host().cpu})",
             compute_capability=(9, 0),
@@ -98,40 +98,40 @@ class NativeDevice(BackendDevice):
 
     @property
     def uuid(self) -> bytes:
-        import platform
-        import uuid
-
+        with uninterrupted():
+            import platform
+            import uuid
         return uuid.uuid5(uuid.NAMESPACE_DNS, f"cpu.{platform.node()}").bytes
 
     @property
     def primitives(self) -> frozenset[str]:
-        from treadle.backends.native.target import PRIMITIVES
-
+        with uninterrupted():
+            from treadle.backends.native.target import PRIMITIVES
         return PRIMITIVES
 
     @cached_property
     def graphs(self) -> Graphs:
-        from treadle.backends.native.graphs import NativeGraphs
-
+        with uninterrupted():
+            from treadle.backends.native.graphs import NativeGraphs
         return NativeGraphs(self)
 
     @cached_property
     def sharing(self) -> Sharing:
-        from treadle.backends.native.sharing import NativeSharing
-
+        with uninterrupted():
+            from treadle.backends.native.sharing import NativeSharing
         return NativeSharing(self)
 
     def attribute(self, name: str) -> int:
-        from treadle.backends.native.attributes import attribute
-
+        with uninterrupted():
+            from treadle.backends.native.attributes import attribute
         return attribute(self, name)
 
     def can_access(self, peer: BackendDevice) -> bool:
         return isinstance(peer, NativeDevice)
 
     def split(self, partition: Partition) -> Sequence[NativeDevice]:
-        from treadle.backends.native.groups import split
-
+        with uninterrupted():
+            from treadle.backends.native.groups import split
         return split(self, partition)
 
     def on_own_cores(self, function: Callable[..., None]) -> Callable[..., None]:
@@ -145,13 +145,13 @@ class NativeDevice(BackendDevice):
         """Other libraries have no such state for the CPU."""
 
     def compile(self, program: ir.Program) -> Executable:
-        from treadle.backends.native.compiler import compile_program
-
+        with uninterrupted():
+            from treadle.backends.native.compiler import compile_program
         return compile_program(program, self)
 
     def costs(self, program: ir.Program) -> Costs:
-        from treadle.backends.native.costs import NativeCosts
-
+        with uninterrupted():
+            from treadle.backends.native.costs import NativeCosts
         return NativeCosts(program)
 
     def create_queue(self, is_blocking: bool, priority: int = 0) -> Queue:

@@ -35,6 +35,7 @@ from treadle.backends.native.threads import Threads
 from treadle.backends.native.variables import Variable
 from treadle.backends.native.warps import warp_operation
 from treadle.compiler import ir
+from treadle.compiler.interruptions import uninterrupted
 from treadle.compiler.types import int32
 
 _GEOMETRY_WORDS = 4
@@ -54,8 +55,8 @@ def emit(program: ir.Program, target: Target) -> Module:
     """This takes the program apart, so it cannot be used again."""
     numbers = site_numbers(sites(program))
     if teams.is_team(program):
-        from treadle.backends.native.members import MemberEmitter
-
+        with uninterrupted():
+            from treadle.backends.native.members import MemberEmitter
         return MemberEmitter(schedule(teams.lowered(program), target), target, numbers).module()
     return Emitter(schedule(program, target), target, numbers).module()
 

@@ -10,7 +10,7 @@ from treadle.backends.interface import Partition, partition_property
 from treadle.backends.native import topology
 from treadle.backends.native.device import NativeDevice
 from treadle.backends.native.topology import Cores
-from treadle.compiler.interruptions import cached_property
+from treadle.compiler.interruptions import cached_property, uninterrupted
 
 
 class CoreGroup(NativeDevice):
@@ -28,8 +28,8 @@ class CoreGroup(NativeDevice):
 
     @cached_property
     def facts(self) -> Facts:
-        from treadle.backends.native.facts import facts_of
-
+        with uninterrupted():
+            from treadle.backends.native.facts import facts_of
         domain = self._partition if isinstance(self._partition, str) else NO_DOMAIN
         return facts_of(self)._replace(
             partition_type_property=partition_property(self._partition),

@@ -26,6 +26,7 @@ from treadle.backends.memory import (
 )
 from treadle.backends.native import leftovers
 from treadle.backends.pooling import HOST_DEFAULTS, Block, BlockPool
+from treadle.compiler.interruptions import uninterrupted
 
 ALIGNMENT = 64
 
@@ -97,15 +98,15 @@ class NativeMemory(Memory):
             pool.trim(0)
 
     def memory_info(self) -> MemoryInfo:
-        import psutil
-
+        with uninterrupted():
+            import psutil
         host = psutil.virtual_memory()
         return MemoryInfo(host.available, host.total)
 
 
 def _wait_for_all() -> None:
-    from treadle.backends.native.queue import drain_all
-
+    with uninterrupted():
+        from treadle.backends.native.queue import drain_all
     drain_all("auto")
 
 

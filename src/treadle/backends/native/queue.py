@@ -177,8 +177,8 @@ class InlineQueue(Queue):
 
     def hold_until(self, is_due: Callable[[], bool]) -> None:
         """Hold later work back until something outside this process has happened."""
-        from treadle.backends.signals import wait_until
-
+        with uninterrupted():
+            from treadle.backends.signals import wait_until
         wait_until(is_due)
 
     def synchronize(self, mode: str = "auto") -> None:
@@ -259,8 +259,8 @@ class ThreadQueue(Queue):
 
     def hold_until(self, is_due: Callable[[], bool]) -> None:
         """Hold later work back until something outside this process has happened."""
-        from treadle.backends.signals import wait_until
-
+        with uninterrupted():
+            from treadle.backends.signals import wait_until
         self._submit(partial(wait_until, lambda: self._cancel.value or is_due()))
 
     def synchronize(self, mode: str = "auto") -> None:
@@ -320,7 +320,7 @@ class ThreadQueue(Queue):
             _wait(list(self._tasks)[MAX_PENDING_TASKS // 2 :][:1])
         return task
 
-    @uninterrupted
+    @uninterrupted()
     def _start_thread(self) -> None:
         threading.Thread(target=self._serve, name="treadle stream", daemon=True).start()
 

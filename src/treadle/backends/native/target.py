@@ -74,7 +74,7 @@ class Target(NamedTuple):
 # Every use of llvmlite has these two decorators, or Ctrl-C or a fork could leave its lock held.
 @functools.cache
 @compiling
-@uninterrupted
+@uninterrupted()
 def host() -> Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -91,7 +91,7 @@ def _machine(target: Target, level: int) -> Any:
 
 
 @compiling
-@uninterrupted
+@uninterrupted()
 def build(source: str, target: Target, as_text: bool = False, is_optimized: bool = True) -> Any:
     """The object code of a module, or its assembly."""
     is_optimized = is_optimized and not _is_tangled(source)
@@ -140,7 +140,7 @@ class Library:
     """Each new one unloads those that are gone, since a finalizer could not do so safely."""
 
     @compiling
-    @uninterrupted
+    @uninterrupted()
     def __init__(self, code: bytes, *names: str, label: str = "runtime") -> None:
         for gone in [library for library in self._loaded if library() is None]:
             for part in self._loaded.pop(gone):

@@ -24,6 +24,7 @@ from treadle.backends.strides import (
     packed_on_host,
     walk_bytes,
 )
+from treadle.compiler.interruptions import uninterrupted
 from treadle.compiler.types import has_gaps
 
 if TYPE_CHECKING:
@@ -51,8 +52,8 @@ def copy(queue: OpenCLQueue, target: View, source: View) -> None:
         or np.may_share_memory(target, source)
         or not _copy_rows(queue, walk_bytes(target, broadcast(source, target.shape)))
     ):
-        from treadle.backends import copying
-
+        with uninterrupted():
+            from treadle.backends import copying
         copying.copy(queue, target, source, _copy_rows)
 
 

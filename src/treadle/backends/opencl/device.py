@@ -32,7 +32,7 @@ from treadle.backends.opencl.mailbox import Mailboxes
 from treadle.backends.opencl.memory import OpenCLMemory
 from treadle.backends.opencl.queue import OpenCLMarker, OpenCLQueue
 from treadle.compiler.cache import at_fork
-from treadle.compiler.interruptions import cached_property
+from treadle.compiler.interruptions import cached_property, uninterrupted
 from treadle.errors import TreadleError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -97,8 +97,8 @@ class OpenCLDevice(BackendDevice):
 
     @cached_property
     def facts(self) -> Facts:
-        from treadle.backends.opencl.facts import facts_of
-
+        with uninterrupted():
+            from treadle.backends.opencl.facts import facts_of
         return facts_of(self.cl_device)
 
     @cached_property
@@ -113,14 +113,14 @@ class OpenCLDevice(BackendDevice):
 
     @cached_property
     def primitives(self) -> frozenset[str]:
-        from treadle.backends.opencl import dialect
-
+        with uninterrupted():
+            from treadle.backends.opencl import dialect
         return dialect.primitives(self.target)
 
     @cached_property
     def graphs(self) -> Graphs:
-        from treadle.backends.opencl.graphs import OpenCLGraphs
-
+        with uninterrupted():
+            from treadle.backends.opencl.graphs import OpenCLGraphs
         return OpenCLGraphs(self)
 
     @property
@@ -131,21 +131,21 @@ class OpenCLDevice(BackendDevice):
         return self._attributes[name]
 
     def split(self, partition: Partition) -> list[OpenCLDevice]:
-        from treadle.backends.opencl.facts import split
-
+        with uninterrupted():
+            from treadle.backends.opencl.facts import split
         return [OpenCLDevice(part, self) for part in split(self.cl_device, partition)]
 
     def make_current(self) -> None:
         """OpenCL has no such state."""
 
     def compile(self, program: ir.Program) -> Executable:
-        from treadle.backends.opencl.executable import OpenCLExecutable
-
+        with uninterrupted():
+            from treadle.backends.opencl.executable import OpenCLExecutable
         return OpenCLExecutable(program, self)
 
     def load(self, image: bytes) -> Library:
-        from treadle.backends.opencl.library import OpenCLLibrary
-
+        with uninterrupted():
+            from treadle.backends.opencl.library import OpenCLLibrary
         return OpenCLLibrary(self, image)
 
     def create_queue(self, is_blocking: bool, priority: int = 0) -> OpenCLQueue:
@@ -165,8 +165,8 @@ class OpenCLDevice(BackendDevice):
         return OpenCLMarker(self.default_queue, is_timed, is_blocking)
 
     def create_clock(self) -> Clock:
-        from treadle.backends.opencl.clock import OpenCLClock
-
+        with uninterrupted():
+            from treadle.backends.opencl.clock import OpenCLClock
         return OpenCLClock()
 
     def order_after_all(self, queue: Any) -> None:

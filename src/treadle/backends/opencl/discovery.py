@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from treadle.backends import Census
 from treadle.compiler.cache import compile_lock
+from treadle.compiler.interruptions import uninterrupted
 
 OLDEST = (1, 2)
 _TYPE_BITS = {"gpu": 4, "cpu": 2, "accelerator": 8}
@@ -61,9 +62,9 @@ def _census() -> Census:
     listed, lacks, found_faults = _survey()
     devices, faults = [], [*found_faults]
     for device in listed:
-        from treadle.backends.opencl.device import OpenCLDevice
-        from treadle.backends.opencl.driver import cl
-
+        with uninterrupted():
+            from treadle.backends.opencl.device import OpenCLDevice
+            from treadle.backends.opencl.driver import cl
         try:
             devices.append(OpenCLDevice(device))
         except cl.Error as error:
@@ -76,7 +77,8 @@ def _census() -> Census:
 def _survey() -> _Survey:
     devices, lacks, faults = survey = _Survey([], [], [])
     try:
-        from treadle.backends.opencl.driver import cl  # From here on, forks are noticed.
+        with uninterrupted():
+            from treadle.backends.opencl.driver import cl  # From here on, forks are noticed.
     except Exception as error:  # A build for another NumPy can raise nearly anything.
         if isinstance(error, ModuleNotFoundError) and error.name == "pyopencl":
             lacks.append(NO_PACKAGE)

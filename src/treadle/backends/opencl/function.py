@@ -10,6 +10,7 @@ from treadle.backends.code import Attributes, Function
 from treadle.backends.geometry import Geometry, check_priority
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.source import NO_COOPERATION
+from treadle.compiler.interruptions import uninterrupted
 from treadle.errors import LaunchError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ class OpenCLFunction(Function):
     def __init__(self, device: OpenCLDevice, program: Any, symbol: str) -> None:
         self.device = device
         self.program = program
-        self.kernel = cl.Kernel(program, symbol)
+        with uninterrupted():  # PyOpenCL imports modules here.
+            self.kernel = cl.Kernel(program, symbol)
         # Before any argument is set, since local ones count once they are.
         shared, limits = self._info("LOCAL_MEM_SIZE"), device.limits
         self._attributes = Attributes(

@@ -106,7 +106,7 @@ class Mailboxes:
         if len(self._in_use) > CROWD and driver.is_done(self._in_use[0].last):
             self.collect()
 
-    @uninterrupted
+    @uninterrupted()
     def collect(self) -> None:
         """Write what finished kernels have printed, and post their errors."""
         with self._reading:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -69,8 +70,6 @@ def target_of(device: Any) -> Target:
 
 def intel_sub_group_sizes(device: Any) -> list[int]:
     """The sub-group sizes that a kernel may require. PyOpenCL has no name for the query."""
-    import ctypes
-
     sizes, length = (ctypes.c_size_t * 16)(), ctypes.c_size_t()
     try:  # Through PyOpenCL's module, to reach the loader that it is linked with.
         ask = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo

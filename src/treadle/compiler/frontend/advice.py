@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from treadle.compiler.interruptions import uninterrupted
 from treadle.errors import CompileError
 
 _ALLOCATING = frozenset({"array", "asarray", "copy", "empty", "full", "ones", "zeros"})
@@ -25,6 +26,6 @@ def cannot_call(function: object, name: str) -> CompileError:
 
 
 def nearest_attribute(obj: object, name: str) -> str | None:
-    from difflib import get_close_matches
-
+    with uninterrupted():
+        from difflib import get_close_matches
     return next((f"did you mean `{close}`?" for close in get_close_matches(name, dir(obj))), None)

@@ -8,13 +8,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from importlib import import_module
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
 from treadle.compiler.frontend.values import Value, number
+from treadle.compiler.interruptions import load, uninterrupted
 from treadle.errors import TreadleError
 
 if TYPE_CHECKING:
@@ -51,8 +51,8 @@ class Register:
         return f"<{self.name}, which has a value only inside a kernel>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from pkgutil import resolve_name
-
+        with uninterrupted():
+            from pkgutil import resolve_name
         return resolve_name, (f"treadle:{self.name}",)
 
 
@@ -91,7 +91,7 @@ def _may_be_alias(obj: object) -> bool:
 
 def _declare_the_rest() -> None:
     for module in undeclared.copy():
-        import_module(module)
+        load(module)
     undeclared.clear()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from treadle.compiler.interruptions import load
 from treadle.compute.enums import SortOrder
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
@@ -54,6 +55,5 @@ def sort(
     """
     if job.style.is_simd:
         return partition.sort_segments(job, ranking, source, sink, count, None, 1, spare)
-    from treadle.compute.sorting import passes
-
-    return passes.sort(job, ranking, source, sink, count, spare)
+    passes = load("treadle.compute.sorting.passes")
+    return bool(passes.sort(job, ranking, source, sink, count, spare))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from treadle.compiler.interruptions import uninterrupted
 from treadle.compute.enums import SortOrder
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
@@ -48,8 +49,8 @@ def sort(job: Job, ranking: Ranking, source: Any, *args: Any) -> bool:
     """The device's `sort_segments`."""
     if job.style.is_simd:
         return partition.sort_segments(job, ranking, source, *args)
-    from treadle.compute.sorting import gpu_segments, serial
-
+    with uninterrupted():
+        from treadle.compute.sorting import gpu_segments, serial
     sort_segments = (
         serial.sort_segments if serial.suits(job, source) else gpu_segments.sort_segments
     )

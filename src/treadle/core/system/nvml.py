@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from treadle.compiler.cache import at_fork
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.system import exceptions
 
 _REMEDIES = {
@@ -25,7 +26,8 @@ _REMEDIES = {
 def library() -> Any:
     """The `pynvml` module, started. NVML counts its users, so others may start and stop it too."""
     try:
-        pynvml = import_module("pynvml")
+        with uninterrupted():
+            pynvml = import_module("pynvml")
     except ImportError as error:
         raise exceptions.LibraryNotFoundError(
             'nvidia-ml-py is not installed: install treadle\'s cuda extra (pip install ".[cuda]")'

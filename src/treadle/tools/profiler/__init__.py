@@ -10,6 +10,7 @@ from typing import Self
 
 from treadle.backends import watching
 from treadle.compiler.cache import at_fork
+from treadle.compiler.interruptions import uninterrupted
 from treadle.tools.profiler.recording import Recording
 
 _open: list[Profile] = []
@@ -54,14 +55,14 @@ class Profile:
         return all([recording.wait(deadline) for recording in self._recordings.copy()])  # noqa: C419
 
     def _table(self) -> str:
-        from treadle.tools.profiler.table import format_table
-
+        with uninterrupted():
+            from treadle.tools.profiler.table import format_table
         return format_table(self._recordings.copy())
 
     def _write_trace(self, path: str | os.PathLike[str]) -> None:
-        from treadle.tools.profiler.trace import write_trace
-
-        with open(os.fspath(path), "w", encoding="ascii") as file:
+        with uninterrupted():
+            from treadle.tools.profiler.trace import write_trace
+        with open(os.fspath(path), "w", encoding="utf-8") as file:
             write_trace(self._recordings.copy(), file)
 
 

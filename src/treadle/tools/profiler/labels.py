@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import treadle
 from treadle.backends import watching
+from treadle.compiler.interruptions import uninterrupted
 from treadle.core.kernel import Kernel
 
 KERNEL, GRAPH, COPY, COMPILE, RANGE = "kernel", "graph", "copy", "compile", "range"
@@ -54,8 +55,8 @@ def label_of(work: object) -> Label:
 @functools.cache
 def _copying() -> CodeType:
     """What an array calls for a copy that takes a kernel."""
-    from treadle.arrays.assignment import copy_by_kernel  # A program may never need that layer.
-
+    with uninterrupted():
+        from treadle.arrays.assignment import copy_by_kernel  # A program may never need that layer.
     return copy_by_kernel.__code__
 
 

@@ -12,13 +12,15 @@ from time import perf_counter_ns as now
 from typing import Any, TypeVar, cast
 
 from treadle.backends import watching
+from treadle.compiler.interruptions import uninterrupted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @functools.cache
 def _nvtx() -> Any:
-    return find_spec("nvtx") and import_module("nvtx")
+    with uninterrupted():
+        return find_spec("nvtx") and import_module("nvtx")
 
 
 class Range:
