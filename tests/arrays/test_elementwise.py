@@ -118,6 +118,9 @@ def test_where_clip_and_round(device):
     assert_same(x.clip(0, 1), a.clip(0, 1))
     assert_same(td.clip(x, max=np.float64(1)), a.clip(max=1))
     assert_same(td.clip(small, 0, 1000), np.int8([0, 5, 127]))
+    assert_same(td.clip(small, np.int64(200)), np.int8([127] * 3))
+    assert_same(td.clip(small, [200, -300, 0], [300, -200, 9]), np.int8([127, -128, 9]))
+    assert_same(td.clip(small.view(td.uint8), max=np.int8(-1)), np.uint8([0] * 3))
     assert_same(x.round(1), a.round(1))
 
 

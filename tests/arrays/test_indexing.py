@@ -158,6 +158,13 @@ def test_bad_keys_change_nothing(device):
     same(array, host)
 
 
+def test_a_lone_index_is_checked_though_nothing_is_picked(device):
+    x = td.zeros((3, 4))
+    assert x[[9], []].shape == np.zeros((3, 4))[[9], []].shape
+    with pytest.raises(IndexError, match="index 9"):
+        x[td.asarray(9), []]
+
+
 def test_take(device, rng):
     array = td.to_device(host := numbered(4, 5, 3))
     for axis in None, 0, 1, -1:

@@ -118,6 +118,17 @@ def test_a_large_fill_reads_a_pinned_item_in_stream_order(device):
         assert (target.copy_to_host() == 7).all()
 
 
+def test_a_generator_reads_a_pinned_parameter_in_stream_order(device):
+    stream, pinned = device.create_stream(), td.pinned_array(1, np.float32)
+    seven, rng, pinned[:] = td.full(1, 7, td.float32), td.random.default_rng(0), 1
+    rng.normal(seven, 0, 3)  # So that the hold is not spent compiling.
+    device.sync()
+    with td.use_stream(stream):
+        hold_briefly(stream)
+        seven.copy_to_host(pinned, stream)
+        assert rng.normal(pinned, 0, 3).tolist() == [7] * 3
+
+
 @pytest.mark.parametrize("how", ["close", "with"])
 def test_closing_a_buffer_orders_it_behind_a_borrowed_handle(device, cu, raw_stream, how):
     stream = Stream.from_handle(raw_stream)

@@ -179,7 +179,7 @@ def _rows(job: Job, key: Key) -> _Rows:
         indices.update(enumerate(indices_where(job, given) if is_mask else [given], axis))
     block = _common_shape([index.shape for index in indices.values()])
     for given, axis, named_axis in key.picks:
-        if given.dtype.kind != "b" and 0 not in block:
+        if given.dtype.kind != "b" and not (given.ndim and 0 in block):  # As in NumPy.
             indices[axis] = checked(job, given, named_axis, view.shape[axis])
 
     axis, is_plain = key.picks[0].axis, len(indices) == 1 and key.is_in_place

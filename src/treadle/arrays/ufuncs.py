@@ -197,11 +197,27 @@ def clip(x: Any, low: Any, high: Any, out: Array | None) -> Array:
         limits = np.iinfo(dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
+        low, high = _reachable(low, x, limits.max), _reachable(high, x, limits.min)
     if low is None:
         return _AT_MOST.call((x, x if high is None else high), out)
     if high is None:
         return _AT_LEAST.call((x, low), out)
     return function("clip").call((x, low, high), out)
+
+
+def _reachable(bound: Any, x: Any, limit: int) -> Any:
+    """A bound of a wider type stops at the largest or least item of `x`'s, or items would wrap."""
+    if bound is None or type(bound) is int:
+        return bound
+    x, bound = placed((x, bound))[1]
+    own, other = np.dtype(kind_of(x)), np.dtype(kind_of(bound))
+    if other.kind not in "iu" or _clip_types((own, other))[-1] != own:
+        return bound
+    if not np.iinfo(other).min < limit < np.iinfo(other).max:
+        return bound
+    if isinstance(bound, Array):
+        return (_AT_MOST if limit > 0 else _AT_LEAST).call((bound, limit), None)
+    return (min if limit > 0 else max)(bound, other.type(limit))
 
 
 def round_(x: Any, decimals: int, out: Array | None) -> Array:

@@ -122,9 +122,7 @@ class Generator:
         """A copy of an array in a random order along an axis, or for an integer of `arange(x)`."""
         with uninterrupted():
             from treadle.arrays.indexing import take
-        from treadle.compute import CountingIterator
-
-        with uninterrupted():
+            from treadle.compute import CountingIterator
             from treadle.compute.sorting import radix, ranking
         is_count = isinstance(x, int | np.integer)
         job, (x,) = gather(x if is_count else as_source(x))
@@ -173,7 +171,7 @@ class Generator:
             if type(x) not in (int, float):
                 arrays[name] = x
         shape = _result_shape(size, out, arrays)
-        is_checked = not (arrays and any(isinstance(x, Storage) for x in values))
+        is_checked = not (arrays and any(map(_is_read_in_stream, values)))
         if is_checked and parameters and 0 not in shape:
             with np.errstate(all="ignore") if arrays else nullcontext():
                 refuse_on_host(distribution.faults_of(dtype, *values), parameters, dtype)
@@ -210,11 +208,18 @@ def _parameter(value: Any, name: str, kind: type) -> Any:
         if kind is int and not -(2**63) <= number <= 2**64:
             raise ValueError(f"{name}={number} is out of bounds for every dtype")
         return number
-    array = as_source(value)
+    array: Any = as_source(value)
     if array.dtype.kind not in ("iu" if kind is int else "biuf"):
         wanted = "integers" if kind is int else "real numbers"
         raise TypeError(f"{name} must hold {wanted}, not {array.dtype}")
-    return array.astype(float) if kind is float and isinstance(array, np.ndarray) else array
+    return array.astype(float) if kind is float and not _is_read_in_stream(array) else array
+
+
+def _is_read_in_stream(x: Any) -> bool:
+    """Then queued work may still write it, so the host must not look."""
+    if isinstance(x, np.ndarray):
+        return current.stream._queue.device.memory.is_pinned(x)
+    return isinstance(x, Storage)
 
 
 def _result_shape(size: Any, out: Any, arrays: dict[str, Any]) -> tuple[int, ...]:
