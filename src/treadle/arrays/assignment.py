@@ -60,15 +60,7 @@ def assign(target: Array, source: Storage | HostArray, stream: StreamLike = None
     elif is_narrowed or _is_kernel_quicker(view, items, target._backend):
         copy_by_kernel(target, source, stream)
     else:
-        target.device._queue_for(stream).copy(*_safe_to_overlap(view, items))
-
-
-def _safe_to_overlap(target: View, source: View) -> tuple[View, View]:
-    """A CPU's queue copies with NumPy, which lets one vector overtake another, but no matrix."""
-    may_overtake = target.ndim == 1 and source.strides[-1:] not in (target.strides, ())
-    if may_overtake and np.may_share_memory(target, source):
-        return target[None], source[None]
-    return target, source
+        target.device._queue_for(stream).copy(view, items)
 
 
 @memoized(256)
@@ -91,7 +83,7 @@ def _upload(target: Array, source: HostArray, stream: StreamLike) -> None:
     elif _is_host_copy_by_kernel(view, source, queue):
         copy_by_kernel(target, target._sibling(source), stream)
     else:
-        queue.upload(*_safe_to_overlap(view, source), wait=means_current(stream))
+        queue.upload(view, source, wait=means_current(stream))
 
 
 def download(target: HostArray, source: Array, stream: StreamLike) -> None:
@@ -101,7 +93,7 @@ def download(target: HostArray, source: Array, stream: StreamLike) -> None:
         queue.synchronize()
         copy_by_kernel(source._sibling(target), source, stream)
     else:
-        queue.download(*_safe_to_overlap(target, source._view), wait=means_current(stream))
+        queue.download(target, source._view, wait=means_current(stream))
 
 
 def _is_host_copy_by_kernel(target: View, source: View, queue: Queue) -> bool:

@@ -181,6 +181,14 @@ class _Holder:
     owner: object
 
 
+def copy_on_host(target: HostArray, source: HostArray) -> None:
+    """`np.copyto`, which alone would let one vector overtake another that it overlaps."""
+    may_overtake = target.ndim == 1 and source.strides[-1:] not in (target.strides, ())
+    if may_overtake and np.may_share_memory(target, source):
+        source = source.copy()
+    np.copyto(target, source, casting="unsafe")
+
+
 def bytes_at(address: int, size: int, owner: object) -> HostArray:
     """Bytes at an address, whose views all keep `owner`."""
     holder = _Holder()

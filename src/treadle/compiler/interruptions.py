@@ -7,12 +7,13 @@ unless it puts Ctrl-C off itself.
 
 from __future__ import annotations
 
+import ast
 import functools
 import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import _bootstrap, import_module
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -90,6 +91,14 @@ def load(name: str) -> Any:
     """One of treadle's modules, imported on first use. Later calls cost less than an `import`."""
     with uninterrupted():
         return import_module(name)
+
+
+def parse(text: str, file: str = "<unknown>", mode: str = "exec") -> Any:
+    """Some releases of Python 3.11 fail if a finalizer lets another thread parse meanwhile."""
+    for _ in range(10):
+        with suppress(SystemError):
+            return ast.parse(text, file, mode)
+    return ast.parse(text, file, mode)
 
 
 if TYPE_CHECKING:

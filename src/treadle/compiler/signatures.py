@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.interruptions import compiling
+from treadle.compiler.interruptions import parse
 from treadle.compiler.types import ArrayType, ScalarType, Signature, scalar_type, void
 
 _NAMES = {"boolean": "bool", "float_": "float32", "none": "void"}
@@ -32,10 +32,9 @@ def numbas_signatures(function: Any) -> tuple[Signature, ...]:
         return ()
 
 
-@compiling  # Python 3.11 fails if a finalizer lets another thread parse meanwhile.
 def _signature(spec: Any) -> Signature:
     if isinstance(spec, str):
-        spec = _evaluate(ast.parse(spec.strip(), mode="eval").body)
+        spec = _evaluate(parse(spec.strip(), mode="eval").body)
     if isinstance(spec, Signature):
         return Signature(spec.result, tuple(map(_type, spec.arguments)))
     if hasattr(spec, "return_type"):  # Numba's.

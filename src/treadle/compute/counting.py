@@ -186,7 +186,7 @@ def count_piece(
     """Add this block's counts to the totals. True in the one block that finds them complete.
 
     Where blocks may not wait, none can tell, and the totals are for the next launch to read.
-    `drops_most` is for callers whose items may mostly lie in no bin.
+    `drops_most` tells at run time whether most items lie in no bin. A CPU batches without it.
     """
 
     def own_copy(place: Any) -> Any:

@@ -14,8 +14,6 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from treadle.backends import failures, host_functions, watching
 from treadle.backends.interface import (
     DEFAULT_HANDLE,
@@ -27,6 +25,7 @@ from treadle.backends.interface import (
     Submit,
     View,
 )
+from treadle.backends.memory import copy_on_host
 from treadle.backends.native import leftovers
 from treadle.compiler.cache import at_fork
 from treadle.compiler.interruptions import uninterrupted
@@ -385,7 +384,7 @@ def _conclude_wait(waited: Queue) -> None:
 
 
 def _copy(target: View, source: View) -> None:
-    np.copyto(target, source, casting="unsafe")
+    copy_on_host(target, source)
     if sanitizer := watching.sanitizer:
         sanitizer.note_copy(target)
 

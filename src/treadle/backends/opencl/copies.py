@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from treadle.backends.interface import HostArray, View
-from treadle.backends.memory import address_of, bytes_at
+from treadle.backends.memory import address_of, bytes_at, copy_on_host
 from treadle.backends.opencl import driver
 from treadle.backends.opencl.addresses import MADE_UP
 from treadle.backends.opencl.driver import cl
@@ -72,7 +72,7 @@ def upload(queue: OpenCLQueue, target: View, source: HostArray) -> bool:
         return True
     if _is_out_of_reach(queue, target):
         queue.wait()
-        np.copyto(target.view(np.ndarray), source, casting="unsafe")
+        copy_on_host(target.view(np.ndarray), source)
         return False
     source = broadcast(source, target.shape)
     items = distinct(source)
@@ -99,7 +99,7 @@ def download(queue: OpenCLQueue, target: HostArray, source: View) -> None:
     if not target.size:
         return
     if address_of(source) < MADE_UP:
-        np.copyto(target, source.view(np.ndarray), casting="unsafe")
+        copy_on_host(target, source.view(np.ndarray))
         return
     is_plain = (target.shape, target.dtype) == (source.shape, source.dtype)
     if is_plain and not has_gaps(target.dtype) and _is_one_run(target, source):

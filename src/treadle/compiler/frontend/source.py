@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 from treadle.compiler.cache import Cache
 from treadle.compiler.frontend.magics import timed_sources
+from treadle.compiler.interruptions import parse
 from treadle.errors import CompileError, Span
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
@@ -114,7 +115,7 @@ def _find(function: FunctionType, lines: list[str]) -> FunctionNode | None:
     is_rewritten = "@pytest_ar" in function.__globals__
     with suppress(SyntaxError, ValueError):
         if (module := _files.get(text)) is None:
-            _files.put(text, module := _parse(text, code.co_filename).body)
+            _files.put(text, module := parse(text, code.co_filename).body)
         for node in _candidates(code, module):
             # A file's imports change how its calls compile. IPython compiles each statement alone.
             for imports in (list(_imports(module)), []):
@@ -124,14 +125,6 @@ def _find(function: FunctionType, lines: list[str]) -> FunctionNode | None:
                 if is_rewritten and _differs_only_in_asserts(node, rebuilt, code):
                     return node
     return None
-
-
-def _parse(text: str, file: str = "<unknown>") -> ast.Module:
-    """Some releases of Python 3.11 fail if a finalizer lets another thread parse meanwhile."""
-    for _ in range(10):
-        with suppress(SystemError):
-            return ast.parse(text, file)
-    return ast.parse(text, file)
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
@@ -161,7 +154,7 @@ def _compiled(node: FunctionNode, like: CodeType, imports: list[ast.stmt]) -> Co
     """The code of a tree, with the same names free as were free where `like` was written."""
     is_global = isinstance(node, ast.FunctionDef) and node.name not in like.co_freevars
     opening = f"global {getattr(node, 'name', '')}" if is_global else "pass"
-    module = _parse(f"def wrapper({', '.join(like.co_freevars)}): {opening}")
+    module = parse(f"def wrapper({', '.join(like.co_freevars)}): {opening}")
     wrapper = cast(ast.FunctionDef, module.body[0])
     wrapper.body.append(
         node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)
