@@ -141,6 +141,36 @@ def test_a_child_takes_ctrl_c_though_its_parent_was_putting_it_off(python):
     assert python(PRELUDE + script) == "0"
 
 
+def test_a_handler_of_ctrl_c_that_was_set_in_c_stays(python):
+    script = """
+        faulthandler.register(signal.SIGINT, sys.stdout, all_threads=False)
+        launch()
+        signal.raise_signal(signal.SIGINT)
+    """
+    assert python(PRELUDE + script).startswith("Stack")
+
+
+def test_a_thread_that_is_mistaken_for_the_main_one_can_launch(python):
+    """That happens where a program embeds Python, and first imports `threading` in a worker."""
+    script = """
+        import _thread, queue, sys
+
+        def work():
+            try:
+                del sys.modules["threading"]
+                import treadle as td
+
+                results.put(td.zeros(2, device="cpu").tolist())
+            except Exception as error:
+                results.put(error)
+
+        results = queue.SimpleQueue()
+        _thread.start_new_thread(work, ())
+        print(results.get())
+    """
+    assert python(script) == "[0.0, 0.0]"
+
+
 def test_no_module_needs_the_compilers_lock_to_load(python):
     """A compilation imports modules, so it could wait for a thread that waits for it."""
     script = """

@@ -8,6 +8,7 @@ unless it puts Ctrl-C off itself.
 from __future__ import annotations
 
 import ast
+import ctypes
 import functools
 import gc
 import sys
@@ -23,6 +24,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _signal = import_module("_signal")  # `signal` without the microseconds that its enums cost.
+_sigaction = (lambda *_: 0) if sys.platform == "win32" else ctypes.PyDLL(None).sigaction
+_Action = ctypes.c_uint64 * 32  # Room for any system's `struct sigaction`.
 
 _RECURSION_ALLOWANCE = 10_000
 """The compiler recurses on the nesting of a kernel, some frames to a level."""
@@ -59,6 +62,17 @@ class _Deferral:
         self.has_arrived = True
 
 
+def _set_handler(handler: Callable[..., object]) -> None:
+    """`signal.signal` alone would drop a handler that a library has put before Python's in C."""
+    _sigaction(_signal.SIGINT, None, action := _Action())
+    try:
+        _signal.signal(_signal.SIGINT, handler)
+    except ValueError:  # `threading` takes whichever thread imported it for the main one.
+        pass
+    finally:
+        _sigaction(_signal.SIGINT, action, None)
+
+
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Put Ctrl-C off, for a short use of code that is not safe.
@@ -72,10 +86,10 @@ def uninterrupted() -> Iterator[None]:
         return
     deferral = _Deferral(handler)
     try:
-        _signal.signal(_signal.SIGINT, deferral)
+        _set_handler(deferral)
         yield
     finally:
-        _signal.signal(_signal.SIGINT, handler)
+        _set_handler(handler)
         if deferral.has_arrived:
             handler(_signal.SIGINT, sys._getframe())
 
@@ -83,7 +97,7 @@ def uninterrupted() -> Iterator[None]:
 def _end_deferrals() -> None:
     """The thread that would have done so is not in the child."""
     while isinstance(deferral := _signal.getsignal(_signal.SIGINT), _Deferral):
-        _signal.signal(_signal.SIGINT, deferral.handler)
+        _set_handler(deferral.handler)
 
 
 @functools.cache
