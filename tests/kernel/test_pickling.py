@@ -2,6 +2,7 @@ import collections
 import copy
 import enum
 import functools
+import inspect
 import math
 import pickle
 import pickletools
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import treadle as td
+from treadle.compute import gpu_struct
 from treadle.kernel import pickling
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -119,6 +121,49 @@ def test_local_classes():
     assert result(kernel) == 110
     with pytest.raises(ValueError, match="below zero"):
         result(kernel, -1)
+
+
+def test_an_enums_members_keep_their_attributes():
+    class Planet(enum.Enum):
+        NEAR, FAR = (2, 3), (5, 7)
+
+        def __init__(self, mass, radius):
+            self.mass, self.radius, self.lock = mass, radius, lock
+
+        def scaled(self, v):
+            return v * self.radius
+
+    planet = Planet.NEAR
+    kernel = storing(lambda v: planet.scaled(v) + Planet.FAR.mass + Planet.FAR.value[1])
+    assert result(clone(clone(kernel))) == 21
+
+
+def test_a_struct_keeps_its_fields_types():
+    Outer = gpu_struct({"inner": {"small": np.int8}, "large": np.int64})
+    outer = Outer((1,), 1000)
+    inner = outer.inner
+
+    def function(v):
+        items = td.local.array(1, Outer.dtype)
+        items[0] = outer
+        return Outer((100 * v,), 0).inner.small + items[0].large + inner.small
+
+    assert result(clone(clone(storing(function)))) == 300 - 256 + 1001
+
+
+def test_no_f_string_has_quotes_that_python_3_11_cannot_read(device, capfd):
+    table = {"key": 2, "it's": 5}
+    record = np.array((7,), [("field", np.int32)])[()]
+
+    @td.jit
+    def show():
+        print(f"""{table["key"]}, {table["it's"]:d}, {record["field"]}""")
+
+    twin = clone(clone(show))
+    twin[1, 1]()
+    device.sync()
+    assert capfd.readouterr().out == "2, 5, 7\n"
+    assert sum(map(inspect.getsource(twin.py_func).count, "'\"")) == 2
 
 
 @pytest.mark.parametrize("place", [np.array, td.to_device])

@@ -17,14 +17,14 @@ import pickle
 import symtable
 import sys
 from collections import namedtuple
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum, Flag
 from functools import cache, partial
 from importlib import import_module
 from pkgutil import resolve_name
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -95,6 +95,9 @@ class _Packer:
                 return self.jitted(value)
             case ModuleType() if _is_everywhere(value.__name__):
                 return _Call(import_module, value.__name__)
+            case type() if hasattr(value, "_in_kernel"):  # What `gpu_struct` made.
+                gpu_struct = _Call(resolve_name, "treadle.compute:gpu_struct")
+                return _Call(gpu_struct, cast(Any, value).dtype, value.__name__)
             case FunctionType() | type() if _is_everywhere(value.__module__):
                 return value
             case FunctionType():
@@ -141,12 +144,13 @@ class _Packer:
 
     def function(self, function: FunctionType) -> _Call:
         node = _bare(definition_of(function).node)
+        strings = _lift_quoted(node)
         text = ast.unparse(node)
         self.mentioned.update(n.attr for n in ast.walk(node) if isinstance(n, ast.Attribute))
         call = _Call(_function, FORMAT, text)
         self.packed[id(function)] = function, call
 
-        visible = dict(function.__globals__)
+        visible = function.__globals__ | strings
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
@@ -166,16 +170,21 @@ class _Packer:
             return _Call(type, name, self.pack(class_.__bases__), {}) if is_local else class_
         if issubclass(class_, Enum):
             base = next((b for b in (int, float, str) if issubclass(class_, b)), None)
-            members = {key: member.value for key, member in class_.__members__.items()}
+            members = class_.__members__
             kind = Flag if issubclass(class_, Flag) else Enum
-            return _Call(kind, name, members, type=base, module="unpickled")
+            values = {key: member.value for key, member in members.items()}
+            call = _Call(kind, name, values, type=base, module="unpickled")
+            known = {"name", "value", *members, *dir(base or object)}
+            extras = {key: self.namespace(member, known) for key, member in members.items()}
+            call.recipe += extras, None, None, _fill_members
+            return call
         if fields := issubclass(class_, tuple) and getattr(class_, "_fields", None):
             defaults = self.pack(list(getattr(class_, "_field_defaults", {}).values()))
             return _Call(namedtuple, name, fields, defaults=defaults, module="unpickled")
         return self.namespace(class_)
 
-    def namespace(self, owner: object) -> SimpleNamespace:
-        self.namespaces.append((owner, set(), namespace := SimpleNamespace()))
+    def namespace(self, owner: object, left_out: Iterable[str] = ()) -> SimpleNamespace:
+        self.namespaces.append((owner, set(left_out), namespace := SimpleNamespace()))
         return namespace
 
     def fill_namespaces(self) -> None:
@@ -222,10 +231,31 @@ def _bare(node: FunctionNode) -> FunctionNode:
     node.args.kw_defaults = [default and ast.Constant(...) for default in node.args.kw_defaults]
     if isinstance(node, ast.FunctionDef):
         node.decorator_list, node.returns = [], None
+        vars(node)["type_params"] = []
     for child in ast.walk(node.args):
         if isinstance(child, ast.arg):
             child.annotation = None
     return node
+
+
+def _lift_quoted(node: FunctionNode) -> dict[str, str]:
+    """Turn the strings in f-strings' fields into names: Python 3.11 cannot read 3.12's quoting."""
+    strings: dict[str, str] = {}
+
+    class Lifter(ast.NodeTransformer):
+        def visit_Constant(self, node: ast.Constant) -> ast.expr:
+            if not isinstance(node.value, str):
+                return node
+            strings[name := f"_quoted_{len(strings)}"] = node.value
+            return ast.Name(name, ast.Load())
+
+        def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+            return node  # Its text must stay, and the walk comes to its fields.
+
+    for field in ast.walk(node):
+        if isinstance(field, ast.FormattedValue):
+            field.value = Lifter().visit(field.value)
+    return strings
 
 
 def _outer_names(scope: symtable.SymbolTable) -> Iterator[str]:
@@ -258,6 +288,11 @@ def _function(version: int, text: str) -> FunctionType:
 def _fill(function: FunctionType, state: Any) -> None:
     captures, function.__defaults__, function.__kwdefaults__ = state
     function.__globals__.update(captures)
+
+
+def _fill_members(class_: type[Enum], extras: dict[str, SimpleNamespace]) -> None:
+    for name, attributes in extras.items():
+        vars(class_[name]).update(vars(attributes))
 
 
 def _jitted(version: int, function: FunctionType, declared: Any, settings: dict[str, Any]) -> Any:
