@@ -83,6 +83,15 @@ def test_strides_of_uniform_affine_and_varying_values():
     assert list(map(Uniformity(program, axis=0).stride, line.args)) == [0, 3, None, 0, None]
 
 
+def test_the_first_thread_of_a_warp_is_uniform():
+    def kernel():
+        print(td.threadIdx.x & -32, td.grid(1) & 96, td.threadIdx.x & -16)
+
+    program = program_of(kernel)
+    [line] = operations(program, "print")
+    assert list(map(Uniformity(program, axis=0).stride, line.args)) == [0, 0, None]
+
+
 def test_a_counter_is_uniform_inside_a_divergent_loop_and_varying_after_it():
     def kernel(x):
         count = 0

@@ -90,8 +90,8 @@ class Uniformity:
 
 
 def _tells_only_the_warp(value: ir.Value) -> bool:
-    """Whether a value is like `threadIdx.x // 32` or `threadIdx.x < 32`."""
-    if value.op not in ("shr", "lt", "le"):
+    """Whether a value is like `threadIdx.x // 32`, `threadIdx.x & -32` or `threadIdx.x < 32`."""
+    if value.op not in ("shr", "and", "lt", "le"):
         return False
     a, b = value.args
     index, bound = (b, a) if a.is_constant else (a, b)
@@ -99,6 +99,8 @@ def _tells_only_the_warp(value: ir.Value) -> bool:
         return False
     if value.op == "shr":
         return index is a and bool(bound.attr >= 5)
+    if value.op == "and":
+        return bool(bound.attr % ir.WARP_SIZE == 0)
     return bool((bound.attr + ((value.op == "le") == (index is a))) % ir.WARP_SIZE == 0)
 
 
