@@ -11,6 +11,7 @@ from tests.compute.support import PACKED, Outer, Output, is_cpu, random_items, s
 from treadle import compute as tc
 from treadle.compute.jobs import job_on
 from treadle.compute.sorting.comparators import rankings_for
+from treadle.compute.sorting.few import MOST_COMPARED
 from treadle.compute.sorting.merge import MOST_ALWAYS_MERGED
 from treadle.compute.sorting.merge_path import MergePlan
 
@@ -55,7 +56,15 @@ def check_by_tens(numbers):
 
 def test_stable_at_every_edge(rng):
     plan = plan_of_pairs()
-    edges = plan.run, 2 * plan.run, 32 * plan.run, 64 * plan.run, plan.tile, 2 * plan.tile
+    edges = (
+        plan.run,
+        2 * plan.run,
+        MOST_COMPARED,
+        32 * plan.run,
+        64 * plan.run,
+        plan.tile,
+        2 * plan.tile,
+    )
     for count in [*sizes_around(*edges), *rng.integers(0, plan.tile, 6)]:
         check_by_tens(rng.integers(-300, 300, count))
 
@@ -176,9 +185,10 @@ def test_no_ordering_still_gives_a_permutation(rng):
             assert_array_equal(out_keys, keys[places])
 
 
-def test_a_comparator_that_fails_writes_nothing_out_of_bounds(device, rng):
-    keys = (10 * rng.integers(0, 500, 2 * plan_of_pairs().tile + 3) + 7).astype(np.int32)
-    keys[1234] = 0
+@pytest.mark.parametrize("tiles", [0, 2])
+def test_a_comparator_that_fails_writes_nothing_out_of_bounds(device, rng, tiles):
+    keys = (10 * rng.integers(0, 500, tiles * plan_of_pairs().tile + 70) + 7).astype(np.int32)
+    keys[1234 % len(keys)] = 0
     d_keys, outs = td.to_device(keys), [Output(len(keys), np.int32) for _ in range(2)]
     with pytest.raises(AssertionError):
         tc.merge_sort(
@@ -196,7 +206,7 @@ def test_a_comparator_that_fails_writes_nothing_out_of_bounds(device, rng):
 
 @pytest.mark.parametrize("op", [lambda a, b: a < b, lambda a, b: (a,) < (b,)], ids=["<", "tuples"])
 def test_nans_go_last_whether_merged_or_ranked(rng, op):
-    for count in 5, MOST_ALWAYS_MERGED, 10_000:
+    for count in 5, 100, MOST_ALWAYS_MERGED, 10_000:
         keys = rng.choice([2, -np.nan, -np.inf, np.nan, 1, 0.0, -0.0], count).astype(np.float32)
         check_pairs(keys, op, np.argsort(keys, stable=True))
 

@@ -62,6 +62,7 @@ def test_an_object_is_compiled_when_it_is_made(device, name, built):
     assert make(Call(name, 7)) is algorithm
     run(algorithm, call)
     run(tc.deserialize(tc.serialize(algorithm)), Call(name, 3000))
+    run(algorithm, Call(name, 200))
     assert built() == 0
 
 

@@ -27,7 +27,7 @@ from treadle.core.stream import Stream, StreamLike
 ComputeCapability: TypeAlias = (
     int | str | tuple[int, int] | list[int | str | tuple[int, int]] | None
 )
-_REHEARSED_COUNTS = 1, 5000, 1 << 17, 1 << 22
+_REHEARSED_COUNTS = 1, 300, 5000, 1 << 17, 1 << 22
 """Between them, these reach every kernel of every algorithm."""
 _NEED_NO_STORAGE = {"unary_transform", "binary_transform", "lower_bound", "upper_bound"}
 _UNSET: Any = object()

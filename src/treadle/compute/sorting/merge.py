@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from treadle.compute.items import Dtype
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
 from treadle.compute.operators import OperatorLike
 from treadle.compute.replays import replayable
-from treadle.compute.sorting import merge_path, partition, radix
+from treadle.compute.sorting import few, merge_path, partition, radix
 from treadle.compute.sorting.buffers import columns
 from treadle.compute.sorting.comparators import rankings_for
 from treadle.compute.sorting.ranking import Ranking
@@ -50,8 +51,16 @@ def merge_sort(
             source = sink
     elif rankings and (job.is_cpu or _needs_fewer_launches(job, rankings[0], sink, count)):
         radix.sort(job, rankings[0], source, sink, count)
+    elif _is_few(job, sink[0].dtype, count):
+        plan = few.FewPlan.of(sink[0].dtype, few.MOST_COMPARED)
+        job.launch(few.place_compared, 1, plan, source, sink, count, less)
     else:
         merge_path.sort(job, less, source, sink, count)
+
+
+def _is_few(job: Job, key: Dtype, count: int) -> bool:
+    fits = key.itemsize <= few.LARGEST_COMPARED_KEY
+    return job.style.is_simd and fits and 0 < count <= few.MOST_COMPARED
 
 
 def _needs_fewer_launches(job: Job, ranking: Ranking, sink: tuple[Any, ...], count: int) -> bool:

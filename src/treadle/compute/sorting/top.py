@@ -17,17 +17,17 @@ import numpy as np
 
 from treadle.compiler.frontend.values import Inlined
 from treadle.compiler.types import uint32, uint64
-from treadle.compute.access import read, read_hinted, shared_items, write
+from treadle.compute.access import read, read_hinted, write
 from treadle.compute.compaction import CompactPlan, compact
 from treadle.compute.counting import CountPlan, Split, count_piece, each_of, planned
 from treadle.compute.enums import SortOrder
-from treadle.compute.items import Dtype, cast, tuple_dtype
+from treadle.compute.items import cast, tuple_dtype
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import copy, rereadable
 from treadle.compute.operands import ENDLESS, DataLike
 from treadle.compute.plans import Plan, ceil_div, floor_power_of_two
 from treadle.compute.replays import replayable
-from treadle.compute.sorting import radix
+from treadle.compute.sorting import few, radix
 from treadle.compute.sorting.buffers import output
 from treadle.compute.sorting.ranking import Ranking, ranking_of
 from treadle.compute.warps import ALL, each_item, fold_lanes, lane, running_sum
@@ -38,8 +38,6 @@ from treadle.lang.indices import blockIdx, threadIdx
 from treadle.lang.lanes import ballot_sync, shfl_sync
 
 DIGIT_BITS = 11
-FEW_ITEMS = 256
-"""Up to so many, one block compares each key with all the others."""
 SORTED_ITEMS = 4096
 """Up to so many, it is quickest to sort them all."""
 _SHORTEST_GROUP, _LONGEST_GROUP = 128, 1024
@@ -75,8 +73,9 @@ def top_k(
         output(job, given[kind][1], kind, k, column, may_be_in_place=False)
         for kind, column in zip(given, source, strict=True)
     )
-    if k and count <= FEW_ITEMS:
-        job.launch(place_few, 1, FewPlan.of(ranking.word), ranking, source, sink, count, k)
+    if k and count <= few.MOST_RANKED:
+        plan = few.FewPlan.of(ranking.word, few.MOST_RANKED)
+        job.launch(few.place_ranked, 1, plan, ranking, source, sink, count, k)
     elif k:
         _write_first(job, ranking, source, sink, count, k)
 
@@ -97,26 +96,6 @@ def _write_first(job: Job, ranking: Ranking, source: Any, sink: Any, count: int,
     sinks = sink, _Ties(sink, found, k)
     compact(job, plan, source, sinks, (k, ENDLESS), None, count, (ranking, found))
     radix.sort(job, ranking, sink, sink, k)
-
-
-class FewPlan(Plan):
-    def __init__(self, word: Dtype) -> None:
-        self.word, self.threads = word, FEW_ITEMS
-
-
-def place_few(plan: FewPlan, ranking: Ranking, source: Any, sink: Any, count: int, k: int) -> None:
-    ranks, own = shared_items(plan.threads, plan.word), threadIdx.x
-    if own < count:
-        item = read(source, own)
-        write(ranks, own, rank := ranking.of(item[0]))
-    syncthreads()
-    if own < count:
-        place = uint32(0)
-        for other in range(min(count, plan.threads)):
-            rival = read(ranks, other)
-            place += uint32((rival < rank) | (rival == rank) & (other < own))
-        if place < k:
-            write(sink, place, item)
 
 
 def _select(job: Job, ranking: Ranking, keys: Any, count: int, k: int) -> Any:
