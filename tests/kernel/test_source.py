@@ -86,3 +86,10 @@ def test_ipython_cells(python, tmp_path):
     """
     lines = python(script, IPYTHONDIR=str(tmp_path)).splitlines()
     assert [line for line in lines if line[0] == "["] == ["[5.]", "[6.]", "[6.]", "[17.]"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs type parameters")
+def test_a_function_may_have_type_parameters(load):
+    kernel = load("def put[T](out: T):\n    out[0] = 6")["put"]
+    td.jit(kernel)[1, 1](out := np.zeros(1))
+    assert out[0] == 6

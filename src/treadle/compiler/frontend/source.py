@@ -162,7 +162,8 @@ def _compiled(node: FunctionNode, like: CodeType, imports: list[ast.stmt]) -> Co
     module.body += imports
     flags = like.co_flags & __future__.annotations.compiler_flag
     (outer,) = _nested(compile(module, like.co_filename, "exec", flags, dont_inherit=True))
-    return _nested(outer)[-1]
+    code = _nested(outer)[-1]
+    return _nested(code)[-1] if getattr(node, "type_params", None) else code  # They have a scope.
 
 
 def _nested(code: CodeType) -> list[CodeType]:
