@@ -84,9 +84,11 @@ def test_a_captured_condition_and_empty_branches():
     log, graph = cell(), GraphDefinition()
     condition = graph.create_condition()
 
+    one = td.ones((), int)
+
     @td.jit
     def choose():
-        td.set_conditional(condition, 1)
+        td.set_conditional(condition, one)
 
     last = graph.launch(ONE, choose).switch(condition, 3)
     last.branches[1].launch(ONE, append, log, 1)

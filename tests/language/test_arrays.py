@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treadle as td
-from tests.language.support import TYPES, assert_values, kernel_of
+from tests.language.support import TYPES, assert_values, evaluate, kernel_of
 
 pytestmark = pytest.mark.usefixtures("device")
 PARTICLE = np.dtype([("id", "i2"), ("size", "f4"), ("at", "f8", (2,))], align=True)
@@ -38,6 +38,27 @@ def test_views_are_numpys():
     args = {"a": a, "dense": dense, "z": z, "n": 2, "cell": np.array(1)}
     texts = re.split(r"[;\n] *", texts.strip())
     assert_values({text: eval(text, {"np": np, "td": td}, args) for text in texts}, **args)
+
+
+def test_an_array_with_no_axes_stands_for_its_item():
+    expressions = [
+        "abs(n)", "np.sign(n)", "np.fmod(n, 3)", "np.reciprocal(n)", "round(n, ndigits=-1)",
+        "n.astype(np.int8)", "type(n)(2.5)", "abs(z)", "z.conjugate()", "n if a[0] else 0.5",
+        "z if a[1] else 1", "np.where(a[1], n, a[0])", "(n, a[0])[a[1]]", "least(n, a)",
+        "a.reshape(two, 1)[1, 0]", "td.int2(n, two).y", "td.load_wide(a, two - 2, 2)[1]", "half(n)",
+    ]  # fmt: skip
+
+    def least(start, items):
+        best = start, -1
+        for i, item in enumerate(items):
+            best = min(best[0], item), i
+        return best[0]
+
+    half = td.jit("float32(float32)", device=True)(lambda x: x / 2)
+    numbers = {"n": np.int64(-(2**60) - 1), "z": np.complex64(3 + 4j), "two": np.int64(2)}
+    rest = {"a": np.array([1, 0]), "least": least, "half": half}
+    arrays = {name: td.asarray(number) for name, number in numbers.items()}
+    assert_values(evaluate(expressions, **numbers, **rest), **arrays, **rest)
 
 
 def test_slices_clamp_as_in_python():

@@ -20,6 +20,11 @@ def test_reductions_have_numpys_values_and_types(dtype, rng):
     assert_values(expected | {"min(a[1])": min(a[1]), "max(a[:, 0])": max(a[:, 0])}, a=a)
 
 
+def test_float16_is_added_in_float32():
+    a = np.ones(3000, np.float16)
+    assert_values({"a.sum()": a.sum(), "a.mean()": a.mean()}, a=a)
+
+
 def test_each_thread_reduces_its_own_row(rng):
     @td.jit
     def summarise(rows, out):

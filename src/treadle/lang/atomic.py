@@ -122,7 +122,7 @@ def cas(ary: KernelArray, idx: Index, old: Any, val: Any) -> Any:
     return _update("cas", "iu", ary, idx, old, val)
 
 
-@portable()
+@portable(arrays=True)
 def compare_and_swap(ary: KernelArray, old: Any, val: Any) -> Any:
     """`cas` on the first item."""
     return cas(ary, 0, old, val)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.compiler.frontend.builtin import context, macro, portable
+from treadle.compiler.frontend.operators import operand
 from treadle.compiler.frontend.values import Captured, Scalar, settled
 from treadle.compiler.types import uint64
 from treadle.errors import CompileError
@@ -24,7 +25,8 @@ def set_conditional(condition: Any, value: int) -> None:
     if not (isinstance(condition, Captured) and hasattr(condition.obj, "_word")):
         hint = "get one from create_condition(), and pass it to the kernel"
         raise CompileError("set_conditional() takes a graph's condition first", hint=hint)
-    if not isinstance(number := settled(value), Scalar) or number.ir.type.kind == "f":
+    number = settled(operand(context(), value))
+    if not isinstance(number, Scalar) or number.ir.type.kind == "f":
         hint = "compare it with something, or convert it with int()"
         raise CompileError("a condition is set to a bool or an integer", hint=hint)
     context().call_builtin("store_condition", condition, number)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import joins, memory, numbers
+from treadle.compiler.frontend import joins, memory, numbers, operators
 from treadle.compiler.frontend.builtin import context, macro, portable
 from treadle.compiler.frontend.values import Value, describe
 from treadle.compiler.types import int64, sized, uint32
@@ -92,7 +92,7 @@ def eq_sync(mask: int, predicate: Any) -> bool:
 @macro()
 def match_any_sync(mask: int, value: Any) -> Any:
     """The lanes whose value has the same bits as this one's. CUDA C++: `__match_any_sync`."""
-    bits = numbers.real(value).ir
+    bits = numbers.real(operators.operand(context(), value)).ir
     if bits.type.kind == "f":
         bits = context().out.emit("bitcast", sized("u", bits.type.bits), bits)
     return emit("match", uint32, integer(mask, uint32, "a mask"), bits)

@@ -65,6 +65,7 @@ def complex_(real: Value, imag: Value = None) -> Value:
 
 @macro(type)
 def type_(value: Value) -> Value:
+    value = operators.operand(context(), value)
     if not isinstance(value, Scalar | Complex):
         raise CompileError(f"type() takes a number in a kernel, not {describe(value)}")
     return value.type
@@ -128,7 +129,7 @@ def _range_argument(value: Value) -> ir.Value:
 
 @macro(enumerate)
 def enumerate_(iterable: Value, start: Value = None) -> Value:
-    out = context().out
+    out, start = context().out, operators.operand(context(), start)
     first = ir.ZERO if start is None else numbers.integer(out, start, "the start")
     if isinstance(iterable, tuple):
         return tuple(

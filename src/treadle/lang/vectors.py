@@ -33,6 +33,7 @@ def vector_type(item: ScalarType, fields: str) -> Any:
     name = f"{item}x{len(fields)}"
 
     def make(*parts: Value) -> Record:
+        parts = tuple(operators.operand(context(), part) for part in parts)
         groups = ([p] if isinstance(p, Scalar) else members.unpacked(context(), p) for p in parts)
         items = [operators.convert(context(), each, item) for group in groups for each in group]
         if len(items) != len(fields):

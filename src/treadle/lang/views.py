@@ -30,7 +30,7 @@ def item_at(array: Value, key: Value) -> ArrayView:
     return item
 
 
-@portable()
+@portable(arrays=True)
 def fill(array: Any, value: Any) -> None:
     for position in range(len(array)):
         array[position] = value
@@ -55,6 +55,7 @@ def _require_dense(array: ArrayView, first_axis: int, what: str) -> None:
 def array_reshape(array: ArrayView, *shape: Value) -> ArrayView:
     out = context().out
     shape = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    shape = operators.key(context(), shape)
     extents = [numbers.integer(out, extent, "a length") for extent in shape]
     size = memory.product(out, array.shape)
     for axis, extent in enumerate(extents):
@@ -77,12 +78,12 @@ def array_reshape(array: ArrayView, *shape: Value) -> ArrayView:
     return array.replace(shape=tuple(extents), strides=strides)
 
 
-@portable()
+@portable(arrays=True)
 def array_ravel(array: Any) -> Any:
     return array if array.ndim == 1 else array.reshape(array.size)
 
 
-@portable()
+@portable(arrays=True)
 def array_transpose(array: Any) -> Any:
     return array.T
 

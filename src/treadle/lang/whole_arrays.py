@@ -51,7 +51,7 @@ def _store_each(out: Any, function: Any, inputs: Any, at: Any) -> None:
         out[at] = function(*items)
 
 
-@portable()
+@portable(arrays=True)
 def ufunc_into(out: Any, function: Any, *inputs: Any) -> Any:
     """`np.sin(x, out)` and its kin."""
     _store_each(out, function, _broadcast(inputs, _array(out)), ())
@@ -85,46 +85,55 @@ def _position_of_best(beats: Any, array: Any) -> Any:
     return _fold(visit, (_first(array), 0, 0), array)[1]
 
 
-@portable(np.sum)
+def _total(op: Any, start: Any, array: Any) -> Any:
+    """As in NumPy, float16 is combined in float32, since a sum of it stops growing at 2,048."""
+    return _fold(op, np.float32(start) if _array(array).dtype == np.float16 else start, array)
+
+
+def _narrowed(total: Any, array: Any) -> Any:
+    return np.float16(total) if array.dtype == np.float16 else total
+
+
+@portable(np.sum, arrays=True)
 def array_sum(array: Any) -> Any:
-    return _fold(operator.add, 0, array)
+    return _narrowed(_total(operator.add, 0, array), array)
 
 
-@portable(np.prod)
+@portable(np.prod, arrays=True)
 def array_prod(array: Any) -> Any:
-    return _fold(operator.mul, 1, array)
+    return _narrowed(_total(operator.mul, 1, array), array)
 
 
-@portable(np.mean)
+@portable(np.mean, arrays=True)
 def array_mean(array: Any) -> Any:
-    return _fold(operator.add, 0.0, array) / array.size
+    return _narrowed(_total(operator.add, 0.0, array) / array.size, array)
 
 
-@portable(np.any)
+@portable(np.any, arrays=True)
 def array_any(array: Any) -> Any:
     return _fold(np.logical_or, False, array)
 
 
-@portable(np.all)
+@portable(np.all, arrays=True)
 def array_all(array: Any) -> Any:
     return _fold(np.logical_and, True, array)
 
 
-@portable(np.min, np.amin)
+@portable(np.min, np.amin, arrays=True)
 def array_min(array: Any) -> Any:
     return _fold(min, _first(array), array).astype(array.dtype)
 
 
-@portable(np.max, np.amax)
+@portable(np.max, np.amax, arrays=True)
 def array_max(array: Any) -> Any:
     return _fold(max, _first(array), array).astype(array.dtype)
 
 
-@portable(np.argmin)
+@portable(np.argmin, arrays=True)
 def array_argmin(array: Any) -> Any:
     return _position_of_best(operator.lt, array)
 
 
-@portable(np.argmax)
+@portable(np.argmax, arrays=True)
 def array_argmax(array: Any) -> Any:
     return _position_of_best(operator.gt, array)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import members, memory, numbers
+from treadle.compiler.frontend import members, memory, numbers, operators
 from treadle.compiler.frontend.builtin import context, macro
 from treadle.compiler.frontend.values import ArrayView, Scalar, Value, describe, index, number
 from treadle.compiler.types import has_gaps
@@ -27,6 +27,7 @@ def _vector(array: Value) -> ArrayView:
 
 def _checked_start(array: ArrayView, start: Value, count: int) -> ir.Value:
     compilation, (length,) = context(), array.shape
+    start = operators.operand(compilation, start)
     out, first = compilation.out, memory.checked_indices(compilation, {0: start}, array.shape)[0]
     if compilation.checks_bounds:
         last = Scalar(out.apply("add", first, index(count - 1)))
@@ -108,7 +109,7 @@ def prefetch_item(array: ArrayView, position: ir.Value) -> None:
 def prefetch(array: KernelArray, index: int) -> None:
     """Start to bring `array[index]` into the cache. An index outside the array does nothing."""
     out, vector = context().out, _vector(array)
-    at = numbers.integer(out, index, "an index")
+    at = numbers.integer(out, operators.operand(context(), index), "an index")
     is_inside = out.apply("le", ir.ZERO, at), out.apply("lt", at, vector.shape[0])
     with out.when(out.apply("and", *is_inside)):
         prefetch_item(vector, at)

@@ -25,13 +25,20 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class Builtin:
     def __init__(
-        self, kind: str, name: str, function: Any, has_floats: bool = False, complex: Any = None
+        self,
+        kind: str,
+        name: str,
+        function: Any,
+        has_floats: bool = False,
+        complex: Any = None,
+        has_arrays: bool = False,
     ) -> None:
         self.kind = kind
         self.name = name
         self.function: FunctionType = function
         self.has_floats = has_floats
         self.complex = complex
+        self.has_arrays = has_arrays
         self.out_position: int | None = None
         """Where, among its arguments, a NumPy ufunc takes the array for its results."""
 
@@ -122,13 +129,15 @@ def _declare(
     return declare
 
 
-def portable(*aliases: object, floats: bool = False, complex: Any = None) -> Callable[[F], F]:
+def portable(
+    *aliases: object, floats: bool = False, complex: Any = None, arrays: bool = False
+) -> Callable[[F], F]:
     """A builtin whose body is kernel code, inlined unless the target has its own.
 
     With `floats` the body sees arguments that are all float32 or all float64, and `complex` is the
-    function for complex ones.
+    function for complex ones. It sees the item of a 0-D array, unless it works on `arrays`.
     """
-    return _declare("portable", aliases, has_floats=floats, complex=complex)
+    return _declare("portable", aliases, has_floats=floats, complex=complex, has_arrays=arrays)
 
 
 def primitive(*aliases: object, name: str = "", complex: Any = None) -> Callable[[F], F]:

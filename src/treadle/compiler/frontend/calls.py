@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import advice, functions, numbers, operators
+from treadle.compiler.frontend import advice, functions, joins, numbers, operators
 from treadle.compiler.frontend.builtin import Builtin, builtin_for
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.functions import Function, Options, Partial
@@ -129,6 +129,9 @@ class Translation(Context):
         if builtin.kind == "macro":
             _bound(builtin.signature, builtin.name.rstrip("_"), args, keywords)
             return builtin.function(*args, **keywords)
+        if not builtin.has_arrays:
+            args = tuple(operators.operand(self, arg) for arg in args)
+            keywords = {name: operators.operand(self, arg) for name, arg in keywords.items()}
         if not builtin.has_floats:
             return self.inline(self.body_of(builtin), args, keywords)
         args = _bound(builtin.signature, builtin.name, args, keywords).args
@@ -181,6 +184,7 @@ def _best_signature(function: Function, args: list[Value]) -> Signature:
         if isinstance(type_, ArrayType):
             is_same = isinstance(arg, ArrayView) and (arg.dtype, len(arg.shape)) == type_[:2]
             return 0 if is_same else None
+        arg = joins.item_like(arg)
         if not isinstance(arg, Scalar | Complex) or (
             isinstance(arg, Complex) and type_.kind != "c"
         ):

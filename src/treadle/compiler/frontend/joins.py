@@ -49,11 +49,26 @@ def merged(values: Sequence[Value], role: str) -> Value:
     known = [v.value if isinstance(v, Unsure) else v for v in values if v is not UNSET]
     if not known:
         return UNSET
-    result = _merged(known, role)
-    is_sure = not any(value is UNSET or isinstance(value, Unsure) for value in values)
+    has_unsure = any(isinstance(value, Unsure) for value in values)  # It may have no item to read.
+    result = _merged(known if has_unsure else _with_items(known), role)
+    is_sure = not has_unsure and len(known) == len(values)
     if is_sure or all(leaf.type is not ir.address for leaf in leaves(result)):
         return result
     return Unsure(result, Scalar(ir.phi(boolean)))
+
+
+def item_like(value: Value) -> Value:
+    """For a 0-D array, a value of its item's type. Anything else as it is."""
+    is_item = isinstance(value, ArrayView) and not value.shape
+    return memory.load(Builder([]), value) if is_item else value
+
+
+def _with_items(values: Sequence[Value]) -> Sequence[Value]:
+    """A 0-D array that meets a number stands for its item, in tuples too."""
+    if all(type(value) is tuple and value and len(value) == len(values[0]) for value in values):
+        return list(zip(*map(_with_items, zip(*values, strict=True)), strict=True))
+    has_number = any(isinstance(value, Scalar | Complex) for value in values)
+    return list(map(item_like, values)) if has_number else values
 
 
 def _merged(values: Sequence[Value], role: str) -> Value:
@@ -170,6 +185,8 @@ def conform(out: Builder, value: Value, like: Value) -> list[ir.Value]:
     if value is UNSET:
         return [ir.constant(leaf.type, 0) for leaf in leaves(like)]
     match like:
+        case Scalar() | Complex() if isinstance(value, ArrayView):
+            return conform(out, memory.load(out, value), like)
         case Scalar():
             return [out.convert(value.ir, like.type)]
         case Complex():

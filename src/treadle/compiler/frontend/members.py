@@ -50,6 +50,8 @@ def attribute(context: Context, value: Value, name: str) -> Value:
         if found is None and name in (value.dtype.names or ()):
             return subscript(context, value, name)
         found = _method("array", value, name) if found is None else found
+        if found is None and not value.shape:
+            return attribute(context, memory.load(context.out, value), name)
     elif isinstance(value, Scalar | Complex):
         found = _number_attribute(value, name)
     elif isinstance(value, Record | RecordRef):
@@ -197,6 +199,7 @@ def _are_of_one_type(items: tuple[Value, ...]) -> bool:
     """Weak numbers count as being of the type that they would adopt."""
     if len(enums := set(map(joins.enum_of, items))) == 1 and None not in enums:
         return True
+    items = tuple(map(joins.item_like, items))
     if not all(isinstance(item, Scalar) for item in items):
         return len(set(map(describe, items))) == 1 and bool(joins.leaves(items))
     strong = {item.type for item in items if not item.is_weak}
