@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import treadle as td
+from tests.runtime.holding import hold_briefly
 
 
 @td.vectorize(["int8(float64, float64)"], identity=0)
@@ -42,6 +43,17 @@ def test_an_item_accumulates_without_changing_its_array(device):
     assert x.tolist() == [[1, 12], [13, 4]]
 
 
+def test_what_is_derived_from_an_item_is_an_item(device):
+    z = td.asarray(np.array([1 + 2j]))
+    item, real = z[0], z.real[0]
+    derived = item.real, item.imag, item.T, item.reshape(()), copy.copy(real), real.astype("f4")
+    for total, value in zip(derived, (1, 2, 1 + 2j, 1 + 2j, 1, 1), strict=True):
+        before = total
+        total += 10
+        assert (before.item(), total.item()) == (value, value + 10)
+    assert (z.tolist(), math.trunc(real)) == ([1 + 2j], 1)
+
+
 def test_items_and_totals_act_as_numbers(device):
     x = td.asarray(np.array([1, 2]))
     for total in x.sum(), x[0] + x[1]:
@@ -71,6 +83,36 @@ def test_a_pinned_operand_may_change_once_the_call_returns(device):
         total = x + pinned
         pinned[:] = 7
         assert total.tolist() == [1] * 4
+
+
+def test_a_host_array_may_change_once_it_was_copied(device):
+    def copies(xp, x):
+        return [
+            xp.roll(x, 1),
+            xp.tile(x, 2),
+            xp.repeat(x, 2),
+            xp.astype(x, np.float32),
+            xp.reshape(x, 4, copy=True),
+            xp.reshape(x.T, 4),
+            xp.from_dlpack(x, copy=True),
+            xp.diff(xp.zeros((2, 1), int), prepend=x),
+        ]
+
+    x = np.array([[1, 2], [3, 4]])
+    expected = [each.tolist() for each in copies(np, x)]
+    with td.use_stream(td.stream()) as stream:
+        copies(td, x)  # So that no compilation outlasts the delay.
+        hold_briefly(stream)
+        found = copies(td, x)
+        x[...] = 0
+        assert [each.tolist() for each in found] == expected
+
+
+def test_a_masked_array_is_refused(device):
+    masked = np.ma.array([1, 2], mask=[False, True])
+    for use in td.sum, td.to_device, td.zeros(2).__add__:
+        with pytest.raises(TypeError, match="ignore the mask"):
+            use(masked)
 
 
 @pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, td.Array.flatten])

@@ -148,6 +148,8 @@ def test_permutation(device):
         assert (order.dtype, order.tolist()) == (np.int64, np.argsort(keys).tolist())
     x = np.arange(300).reshape(3, 100)
     assert (host(default_rng(10).permutation(x, axis=-1)) == x[:, order]).all()
+    seed, count = td.asarray([10, 100])
+    assert (host(default_rng(seed).permutation(count)) == order).all()
 
 
 def test_seeds(device):

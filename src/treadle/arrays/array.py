@@ -226,7 +226,7 @@ class Array(Methods):
         strides = None if order == "C" else Layout.of(shape, dtype, order).strides
         result = maker(shape, dtype, self.device, strides)(None)
         assign(result, self)
-        return result
+        return self._passing_on(result)
 
     def copy_to_host(self, ary: HostArray | None = None, stream: StreamLike = 0) -> HostArray:
         """Copy the items into `ary`, or into a new NumPy array, and return that.
@@ -310,6 +310,9 @@ class Array(Methods):
     def __round__(self, ndigits: SupportsIndex | None = None) -> Any:
         return round(self._scalar("be rounded").item(), ndigits)
 
+    def __trunc__(self) -> int:
+        return int(self)
+
     def __contains__(self, value: object) -> bool:
         return value in self.copy_to_host()
 
@@ -335,7 +338,13 @@ class Array(Methods):
 
     def _sibling(self, view: View) -> Array:
         """The Array over another view of this device's memory."""
-        return Array(view, self._backend)
+        return self._passing_on(Array(view, self._backend))
+
+    def _passing_on(self, derived: Array) -> Array:
+        """A view, copy or conversion of an item is an item, as one of NumPy's scalars is."""
+        if not derived._view.ndim and hasattr(self, "_is_item"):
+            derived._is_item = True
+        return derived
 
     def _scalar(self, use: str) -> Any:
         if self.ndim:

@@ -36,6 +36,8 @@ def as_source(obj: Any, dtype: Any = None, queue: Queue | None = None) -> Storag
     if isinstance(obj, Storage):
         return obj
     if isinstance(obj, np.ndarray):
+        if hasattr(obj, "_mask"):
+            raise TypeError("an Array would ignore the mask of a masked array; pass its .data")
         return obj.view(np.ndarray)
     if type(obj) in (int, float) or (storage := import_array(obj, queue)) is None:
         return np.asarray(obj, dtype)

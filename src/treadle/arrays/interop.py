@@ -42,24 +42,36 @@ def asarray(
     return result
 
 
+def as_input(x: Any, device: DeviceLike = None) -> Array:
+    """`asarray`, for work that reads it. The owner of a host array may change that on return."""
+    array = asarray(x, device=device)
+    backend = array._backend
+    is_read_later = array.device._queue_for(None) is not backend.default_queue
+    is_borrowed = backend.shares_host_memory and not isinstance(x, Array)
+    return asarray(x, device=device, copy=True) if is_borrowed and is_read_later else array
+
+
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: DeviceLike = None) -> Array:
     """The items as another type. Without `copy`, an Array that already suits is returned as it is.
 
     A float becomes an integer as in a kernel: it is truncated and saturates, and NaN gives 0.
     """
-    array = x if isinstance(x, Array) else asarray(x, device=device)
+    array = x if isinstance(x, Array) else as_input(x, device)
     if device is not None or not copy or not array._view.flags.c_contiguous:
-        return asarray(array, np.dtype(dtype), device=device, copy=copy or None)
+        return array._passing_on(asarray(array, np.dtype(dtype), device=device, copy=copy or None))
     result = maker(array._view.shape, np.dtype(dtype), array.device)(None)
     assign(result, array)
-    return result
+    return array._passing_on(result)
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
     """An Array over the memory of any array that speaks DLPack, on the device that holds it."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"{type(x).__name__} does not speak DLPack: it has no __dlpack__ method")
-    return asarray(as_cuda_array(x), device=device, copy=copy)
+    array = as_cuda_array(x)
+    if copy:  # From `x` itself, so that a host array is done with on return.
+        return asarray(x, device=device_for(array, device), copy=True)
+    return asarray(array, device=device, copy=copy)
 
 
 def as_cuda_array(obj: Any, sync: bool = True) -> Array:

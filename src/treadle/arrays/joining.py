@@ -15,8 +15,8 @@ import treadle as td
 from treadle.arrays.array import Array
 from treadle.arrays.assignment import assign
 from treadle.arrays.layout import ShapeLike, integers
-from treadle.arrays.views import Axes, as_array, broadcast_to, expand_dims
-from treadle.arrays.work import gather, gather_arrays, new
+from treadle.arrays.views import Axes, broadcast_to, expand_dims
+from treadle.arrays.work import gather, gather_arrays, job_and_array, new
 from treadle.core.typing import Choice
 
 
@@ -76,7 +76,7 @@ def meshgrid(*arrays: Any, indexing: Indexing | str = "xy") -> list[Array]:
 
 def roll(x: Any, /, shift: ShapeLike, axis: Axes | None = None) -> Array:
     """The items moved along some axes, round the ends. With None they move as if flattened."""
-    x = as_array(x)
+    x = job_and_array(x)[1]
     if axis is None:
         return roll(x, shift, 0) if x.ndim == 1 else roll(x.ravel(), shift, 0).reshape(x.shape)
     axes = normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
@@ -101,7 +101,7 @@ def roll(x: Any, /, shift: ShapeLike, axis: Axes | None = None) -> Array:
 
 def tile(x: Any, repetitions: ShapeLike, /) -> Array:
     """Copies of the whole array, so many along each axis, counted from the last."""
-    x, counts = as_array(x), integers("repetitions", repetitions)
+    x, counts = job_and_array(x)[1], integers("repetitions", repetitions)
     if min(counts, default=0) < 0:
         raise ValueError(f"repetitions {repetitions} has a negative count")
     lengths = (1,) * (len(counts) - x.ndim) + x.shape
@@ -114,7 +114,7 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
 
     `repeats` is one count, or an array with a count for each item. An array makes the host wait.
     """
-    x = as_array(x)
+    x = job_and_array(x)[1]
     if axis is None:
         x, axis = x.ravel(), 0
     axis = normalize_axis_index(axis, x.ndim)

@@ -116,7 +116,7 @@ def merge_range(views: Sequence[View], first: int, stop: int) -> list[Axis]:
     )
 
 
-def reshaped(view: View, shape: tuple[int, ...]) -> View | None:
+def reshaped(view: View, shape: ShapeLike) -> View | None:
     """The view in another shape, if strides can express that."""
     try:
         return view.reshape(shape, copy=False)

@@ -17,7 +17,7 @@ from treadle.arrays.grouping import axes_of, check_kind, grouping, one_axis, pla
 from treadle.arrays.methods import Axes
 from treadle.arrays.replays import replayed
 from treadle.arrays.scanning import scan_axis
-from treadle.arrays.work import SHORT, job_and_array, new
+from treadle.arrays.work import SHORT, gather_arrays, job_and_array, new
 from treadle.compiler.cache import memoized
 from treadle.compiler.frontend.builtin import also_names
 from treadle.compiler.types import scalar_type
@@ -354,7 +354,7 @@ def diff(
         return array.copy()
 
     def end(items: Any) -> Array:
-        items = items if isinstance(items, Array) else td.asarray(items, device=array.device)
+        _, (_, items) = gather_arrays(array, items)
         row = (*array.shape[:along], 1, *array.shape[along + 1 :])
         return items if items.ndim else td.broadcast_to(items, row)
 

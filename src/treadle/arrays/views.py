@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from treadle.arrays.array import Array
-from treadle.arrays.interop import asarray
-from treadle.arrays.layout import ShapeLike, integers
+from treadle.arrays.interop import as_input, asarray
+from treadle.arrays.layout import ShapeLike, integers, reshaped
 from treadle.arrays.placement import placed
 
 Axes: TypeAlias = int | Sequence[int]
@@ -90,16 +90,15 @@ def reshape(x: Any, /, shape: ShapeLike, *, copy: bool | None = None) -> Array:
     `copy=True` always copies, and `copy=False` raises ValueError where a copy is needed.
     """
     array = as_array(x)
-    if copy is None or copy:
-        return (array.copy() if copy else array).reshape(shape)
-    lengths = np.broadcast_to(False, array.shape).reshape(shape).shape
-    try:
-        return array._sibling(array._view.reshape(lengths, copy=False))
-    except ValueError:
+    if not copy and (view := reshaped(array._view, shape)) is not None:
+        return array._sibling(view)
+    lengths = np.broadcast_to(False, array.shape).reshape(shape).shape  # Or raises.
+    if copy is not None and not copy:
         raise ValueError(
             f"copy=False, but shape {array.shape} with strides {array.strides} must be copied "
             f"to become {lengths}"
-        ) from None
+        )
+    return (array if array is x else as_input(x)).copy().reshape(lengths)
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:

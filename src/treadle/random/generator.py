@@ -43,7 +43,7 @@ class Generator:
     def __init__(self, seed: Any = None) -> None:
         if not isinstance(seed, SeedSequence):
             try:
-                seed = SeedSequence(seed)
+                seed = SeedSequence(operator.index(seed) if _is_integer(seed) else seed)
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"a seed is an integer from 0 up or several, not {seed!r}") from None
@@ -124,9 +124,10 @@ class Generator:
             from treadle.arrays.indexing import take
             from treadle.compute import CountingIterator
             from treadle.compute.sorting import radix, ranking
-        is_count = isinstance(x, int | np.integer)
+        is_count = _is_integer(x)
+        x = operator.index(x) if is_count else x
         job, (x,) = gather(x if is_count else as_source(x))
-        shape = (max(0, operator.index(x)),) if is_count else x.shape
+        shape = (max(0, x),) if is_count else x.shape
         count = shape[np.lib.array_utils.normalize_axis_index(axis, len(shape))]
         keys, order = new(job, (count,), _UINT64), new(job, (count,), _INT64)
         filling.fill(job, filling.BITS, keys, count, self._next_stream(), (), True)
@@ -189,6 +190,12 @@ class Generator:
         sink = sink if out is None else job.sink(sink, "out", count)
         filling.fill(job, distribution, sink, count, self._next_stream(), values, is_checked)
         return result
+
+
+def _is_integer(x: Any) -> bool:
+    """An item of an Array is one too."""
+    is_item = isinstance(x, Array) and not x.ndim and x.dtype.kind in "iu"
+    return is_item or isinstance(x, int | np.integer)
 
 
 def _result_type(dtype: Any, out: Any, default: np.dtype[Any]) -> np.dtype[Any]:
