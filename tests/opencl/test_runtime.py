@@ -278,6 +278,42 @@ def test_a_child_forked_with_work_queued_is_refused_and_disturbs_nothing(run):
     assert run(lines).split("\n") == ["True", "0 [5, 105, 205]"]
 
 
+def test_a_forked_child_releases_nothing_of_the_drivers(run):
+    """That could wait for a lock which one of the driver's threads held at the fork."""
+    lines = """
+        import gc, os, warnings
+        from treadle.backends.opencl.function import OpenCLFunction
+        from treadle.backends.opencl.queue import OpenCLMarker, OpenCLQueue
+        from treadle.compiler.cache import clear_all_caches
+
+        def census():
+            gc.collect()
+            kinds, found = (OpenCLFunction, OpenCLMarker, OpenCLQueue), gc.get_objects()
+            counts = [sum(issubclass(type(each), kind) for each in found) for kind in kinds]
+            return [*counts, len(memory.addresses._made_up)]
+
+        def what_goes():
+            global count, things
+            before, count, things = census(), None, None
+            clear_all_caches()
+            return [old > new for old, new in zip(before, census())]
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        memory = td.Device()._backend.memory
+        count[1, 3](x)
+        pool = td.core.DeviceMemoryResource(td.Device(), td.core.DeviceMemoryResourceOptions())
+        things = td.stream(), td.default_stream().record(), pool, pool.allocate(1 << 20, stream=0)
+        del pool
+        td.synchronize()
+        if os.fork() == 0:
+            print(what_goes(), flush=True)
+            os._exit(0)
+        os.wait()
+        print(what_goes())
+    """
+    assert run(lines).split("\n") == [str([False] * 4), str([True] * 4)]
+
+
 def test_exit_with_work_queued_in_many_streams(run):
     lines = """
         from treadle.core import host_launch

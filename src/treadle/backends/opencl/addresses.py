@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from treadle.backends.memory import Finalizer, Kind
+from treadle.backends.opencl.inheritance import inherited
 
 MADE_UP = 1 << 62
 _OFFSET_BITS = 40
@@ -44,12 +45,12 @@ class AddressSpace:
             start = MADE_UP | (next(_numbers) << _OFFSET_BITS) % MADE_UP
             region = Region(start, start + size, "device", buffer, start)
             if self._made_up.setdefault(start >> _OFFSET_BITS, region) is region:
-                return start, Finalizer(partial(self._remove, region, None))
+                return start, inherited(Finalizer(partial(self._remove, region, None)))
 
     def add_host(self, region: Region, holder: object) -> Finalizer:
         """The owner of a region of host memory, which `holder` keeps allocated."""
         insort(self._on_host, region)
-        return Finalizer(partial(self._remove, region, holder))
+        return inherited(Finalizer(partial(self._remove, region, holder)))
 
     def find(self, address: int) -> Region | None:
         """The region that holds an address."""

@@ -27,6 +27,7 @@ from treadle.backends.interface import (
 from treadle.backends.opencl import discovery, driver, traits
 from treadle.backends.opencl import queue as queues
 from treadle.backends.opencl.driver import cl
+from treadle.backends.opencl.inheritance import keep_for_ever
 from treadle.backends.opencl.lifetime import Releases
 from treadle.backends.opencl.mailbox import Mailboxes
 from treadle.backends.opencl.memory import OpenCLMemory
@@ -233,7 +234,7 @@ def _shut_down() -> None:
                 queue.interrupt()
             device.mailboxes.collect()
         if _is_working(device):
-            _keep_for_ever(device)
+            _leave_unreleased(device)
             _skip_the_drivers_shutdown()
 
 
@@ -244,14 +245,14 @@ def _skip_the_drivers_shutdown() -> None:
         libc.on_exit(libc._exit, None)
 
 
-def _keep_for_ever(device: OpenCLDevice) -> None:
+def _leave_unreleased(device: OpenCLDevice) -> None:
     """Releasing its queues and memory could wait for work that never ends, or pull them from it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((device, device.busy.copy())))
+    keep_for_ever((device, device.busy.copy()))
 
 
 def _leave_devices_to_parent() -> None:
     while _started:
-        _keep_for_ever(device := _started.pop())
+        _leave_unreleased(device := _started.pop())
         device.turn = None
         device.busy.clear()
 

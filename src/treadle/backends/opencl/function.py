@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from treadle.backends.code import Attributes, Function
 from treadle.backends.geometry import Geometry, check_priority
 from treadle.backends.opencl.driver import cl
+from treadle.backends.opencl.inheritance import inherited
 from treadle.backends.opencl.source import NO_COOPERATION
 from treadle.compiler.interruptions import uninterrupted
 from treadle.errors import LaunchError, UnsupportedError
@@ -27,6 +28,7 @@ class Config(NamedTuple):
 
 class OpenCLFunction(Function):
     def __init__(self, device: OpenCLDevice, program: Any, symbol: str) -> None:
+        inherited(self)
         self.device = device
         self.program = program
         with uninterrupted():  # PyOpenCL imports modules here.

@@ -22,6 +22,7 @@ from treadle.backends.opencl import building, driver
 from treadle.backends.opencl.arguments import out_of_reach
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.function import Config, OpenCLFunction
+from treadle.backends.opencl.inheritance import inherited
 from treadle.errors import ArgumentError, LaunchError, TreadleError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -98,6 +99,7 @@ class OpenCLLibrary(Library):
                 "compile it again with this device current"
             )
         self._device, self._kernels = device, header["kernels"]
+        inherited(self)
         self._program = building.from_binary(device, binary, ())
         self.handle = self._program.int_ptr
 

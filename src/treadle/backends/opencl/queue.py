@@ -14,6 +14,7 @@ from treadle.backends.interface import HostArray, Marker, View
 from treadle.backends.opencl import copies, driver
 from treadle.backends.opencl.driver import cl
 from treadle.backends.opencl.errands import Errands
+from treadle.backends.opencl.inheritance import inherited
 from treadle.compiler.interruptions import cached_property
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class OpenCLMarker(Marker):
     """Holds the event of a command, or None."""
 
     def __init__(self, queue: OpenCLQueue, is_timed: bool, is_blocking: bool) -> None:
+        inherited(self)
         self.queue = queue
         self.is_timed = is_timed
         self.is_blocking = is_blocking
@@ -68,6 +70,7 @@ class OpenCLQueue(DriverQueue):
         self, device: OpenCLDevice, is_blocking: bool, priority: int, handle: int = 0
     ) -> None:
         super().__init__(device, handle, is_blocking, priority)
+        inherited(self)
         self.last: Any = None
         """The event of the newest command, until that is seen to be done."""
         self.awaited: Any = None
