@@ -66,12 +66,40 @@ def test_items_and_totals_act_as_numbers(device):
     assert alias.item() == 1
 
 
+def test_the_parts_of_complex_items_can_be_assigned(device):
+    z = td.asarray([1 + 2j, 3j])
+    z.real += 1
+    z.imag = 5
+    assert z.tolist() == [2 + 5j, 1 + 5j]
+    with pytest.raises(TypeError, match="no imaginary parts"):
+        z.real.imag = 0
+
+
+def test_counts_may_be_small_numpy_integers(device):
+    x = td.arange(300.0)
+    assert [len(part) for part in x.split(np.uint8(200))] == [200, 100]
+    assert td.var(x, ddof=np.uint8(1)).item() == pytest.approx(np.arange(300).var(ddof=1))
+
+
+def test_the_value_of_a_flag_does_not_choose_the_type_of_a_result(device):
+    def halved(item, is_on):
+        return item / 2 if is_on else item
+
+    x = td.asarray([1, 3])
+    assert td.vectorize(["(int64, boolean)"])(halved)(x, True).tolist() == [0.5, 1.5]
+    assert td.map(halved, x, False).dtype == td.map(halved, x, True).dtype == np.float64
+
+
 def test_vectorize_takes_wide_scalars_and_foreign_outputs(device):
     torch = pytest.importorskip("torch")
     halved = td.vectorize(["float32(float32, float32)"])(lambda a, b: a * b)
     out = torch.zeros(2)
     assert halved(np.ones(2, np.float32), np.float64(0.5), out=out) is out
     assert out.tolist() == [0.5, 0.5]
+    ones = td.ones(2, np.float32)
+    hold_briefly(stream := td.stream())
+    halved(ones, np.float64(0.25), out=out, stream=stream)
+    assert out.tolist() == [0.25, 0.25]
 
 
 def test_a_pinned_operand_may_change_once_the_call_returns(device):

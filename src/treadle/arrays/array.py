@@ -137,10 +137,20 @@ class Array(Methods):
         """A view of the real parts."""
         return self._sibling(self._view.real)
 
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> Array:
         """A view of the imaginary parts, or new zeros if the items are real."""
         return self._sibling(self._view.imag) if self.dtype.kind == "c" else td.zeros_like(self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError(f"an Array of {self.dtype} has no imaginary parts to set")
+        self.imag[...] = value
 
     def transpose(self, *order: Any, axes: ShapeLike | None = None) -> Array:
         """A view with the axes in the given order, or reversed."""
@@ -175,7 +185,7 @@ class Array(Methods):
 
     def split(self, section: int) -> Iterator[Array]:
         """Views of `section` rows each; the last may have fewer."""
-        if section < 1:
+        if (section := operator.index(section)) < 1:
             raise ValueError(f"a section has at least 1 row, not {section}")
         return (self[start : start + section] for start in range(0, len(self), section))
 

@@ -40,10 +40,11 @@ def _giving_its_type(trial: Trial) -> Unconverted:
 
 def returned_type(op: Callable[..., Any], operands: Sequence[Any]) -> Dtype:
     """What `op` returns for the items of Arrays and for scalars."""
-    dtypes = [x._view.dtype for x in operands if isinstance(x, Array)]
-    if len(dtypes) < len(operands):  # Given as they are, Python's floats stay weak.
-        op = _given(op, tuple(None if isinstance(x, Array) else x for x in operands))
-        dtypes = [x.dtype if isinstance(x, Array) else np.dtype(bool) for x in operands]
+    # Given as they are, Python's floats stay weak. A bool would become a constant.
+    given = tuple(None if isinstance(x, Array | np.generic | bool) else x for x in operands)
+    if any(x is not None for x in given):
+        op = _given(op, given)
+    dtypes = [np.dtype(getattr(x, "dtype", bool)) for x in operands]
     dtype: Dtype = ask(type_and_effects, op, *dtypes)[0]
     return dtype
 

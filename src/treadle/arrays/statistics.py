@@ -276,7 +276,7 @@ def _spread(name: str, x: Any, axis: Axes, correction: float, ddof: float, keepd
     job, array = job_and_array(x)
     groups = grouping(array, axis, True)
     extents, is_root = groups.extents, name == "std"
-    freedom = float(extents.length - (correction or ddof))
+    freedom = extents.length - float(correction or ddof)
     freedom = 0.0 if freedom < 0 else freedom
     averaging, items = _averaging(array.dtype, None, extents.length, name), groups.flat(job, array)
     means = fold(job, averaging._replace(dtype=averaging.working), items, extents)

@@ -12,6 +12,7 @@ import numpy as np
 import treadle as td
 from treadle.arrays.array import Array
 from treadle.arrays.assignment import as_source, assign
+from treadle.arrays.interop import as_input
 from treadle.arrays.mapping import returned_type
 from treadle.arrays.placement import SCALARS, placed
 from treadle.arrays.recipes import Kind, Types, identity_of, kind_of, run
@@ -138,7 +139,7 @@ class Vectorized:
     def reduce(self, arg: Any, /, axis: int | None = 0, *, stream: StreamLike = 0) -> Any:
         """The items along an axis, combined by the function, which must be associative."""
         with td.use_stream(stream):
-            items = td.asarray(arg)
+            items = as_input(arg)
             if declared := self._options.signatures:
                 first = choose(self.py_func.__name__, declared, (items.dtype,) * 2).arguments[0]
                 items = items.astype(first.dtype, copy=False)
@@ -161,8 +162,8 @@ def on_host(result: Array, stream: Stream) -> Any:
 
 def deliver(result: Array, out: Any, stream: Stream) -> None:
     """Copy into an output that is another library's."""
-    if isinstance(out, np.ndarray):
-        out[...] = on_host(result, stream)
+    if isinstance(target := as_source(out), np.ndarray):
+        target[...] = on_host(result, stream)
     else:
         assign(td.as_cuda_array(out), result, stream)
 
