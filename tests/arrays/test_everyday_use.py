@@ -5,12 +5,15 @@ import math
 import operator
 import pickle
 import time
+from collections import namedtuple
 
 import numpy as np
 import pytest
 
 import treadle as td
 from tests.runtime.holding import hold_briefly
+
+Sample = namedtuple("Sample", "count mean")
 
 
 @td.vectorize(["int8(float64, float64)"], identity=0)
@@ -171,6 +174,22 @@ def test_totals_keep_the_kind_of_number_that_the_operator_gives(device):
     assert td.accumulate(operator.add, x > 0).tolist() == [1, 2, 2, 3]
     assert td.reduce(operator.or_, x > 0).item() is True
     assert td.reduce(math.hypot, x).item() == pytest.approx(math.sqrt(3))
+
+
+def test_each_field_of_a_total_keeps_its_kind_of_number(device):
+    def pooled(a, b):
+        count = a.count + b.count
+        return Sample(count, (a.count * a.mean + b.count * b.mean) / count)
+
+    def added(a, b):
+        return a[0] + b[0], a[1] + b[1]
+
+    x = td.asarray([3, 100, 200, 2])
+    for init in None, Sample(0, 0.0):
+        found = td.map_reduce(lambda v: Sample(True, v), pooled, x, init)
+        assert found.item() == pytest.approx((4, 76.25))
+    narrow = np.int8(0), np.int8(0)
+    assert td.map_reduce(lambda v: (v > 2, v), added, x, narrow).item() == (3, 305)
 
 
 def test_decorated_functions_pickle_with_their_signatures(device):
