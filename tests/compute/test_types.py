@@ -155,3 +155,19 @@ def test_structs_work_in_plain_kernels(device):
     items = np.array([(5, 6)], Span.dtype)
     widen[1, 1](items, Span(1, 2))
     assert items.tolist() == [(4, 8)]
+
+
+@pytest.mark.parametrize(("is_struct", "init"), [(False, (0, 0)), (False, None), (True, (0, 0))])
+def test_each_field_accumulates_in_a_type_that_holds_the_outputs(device, is_struct, init):
+    items = np.array([(200, True)] * 5, [("x", "u1"), ("y", "?")])
+    columns = [td.to_device(items[name].copy()) for name in "xy"]
+    totals = td.zeros(5, td.int64), td.zeros(5, td.int64)
+    by_name, by_place = lambda a, b: (a.x + b.x, a.y + b.y), lambda a, b: (a[0] + b[0], a[1] + b[1])
+    tc.inclusive_scan(
+        d_in=td.to_device(items) if is_struct else tc.ZipIterator(*columns),
+        d_out=tc.ZipIterator(*totals),
+        op=by_name if is_struct else by_place,
+        init_value=init,
+        num_items=5,
+    )
+    assert [total.tolist() for total in totals] == [items[name].cumsum().tolist() for name in "xy"]

@@ -15,7 +15,7 @@ from treadle.arrays.scanning import scan_axis
 from treadle.arrays.work import job_and_array
 from treadle.compiler.interruptions import uninterrupted
 from treadle.compute.analysis import ask, is_symmetric, type_and_effects
-from treadle.compute.items import Dtype, cast, is_tuple, parts_of, tuple_dtype
+from treadle.compute.items import Dtype, cast, field_by_field, is_tuple
 from treadle.compute.jobs import Job
 from treadle.compute.operators import apply
 from treadle.compute.values import check_types
@@ -83,7 +83,7 @@ def _reduce(
         if dtype.names is not None or given.names is not None:
             check_types(given, "x", dtype, "init")
         named, other = (given, dtype) if is_tuple(dtype) else (dtype, given)
-        dtype = _field_by_field(np.promote_types, named, other)
+        dtype = field_by_field(np.promote_types, named, other)
     dtype = _total_type(op, dtype)
     name, finish = ("a reduction without init", None) if init is None else ("reduce", after_init)
     commutes = ask(is_symmetric, op, dtype, dtype)
@@ -97,7 +97,7 @@ def _total_type(op: Any, items: Dtype) -> Dtype:
     """That of the items, unless a count would become a bool, or a fraction an integer."""
     if items.kind in "fc":
         return items
-    total = _field_by_field(_of_higher_kind, items, ask(type_and_effects, op, items, items)[0])
+    total = field_by_field(_of_higher_kind, items, ask(type_and_effects, op, items, items)[0])
     return items if total == items else _total_type(op, total)  # One field may raise another.
 
 
@@ -105,21 +105,6 @@ def _of_higher_kind(item: Dtype, result: Dtype) -> Dtype:
     if item.kind in "biu" and result.kind in "fc":
         return result
     return np.dtype(np.int64) if item.kind == "b" and result.kind in "iu" else item
-
-
-def _field_by_field(choose: Callable[[Dtype, Dtype], Dtype], ours: Dtype, theirs: Dtype) -> Dtype:
-    """Our type, with a choice between each of its numbers and the other's in that place."""
-    parts, others = parts_of(ours), parts_of(theirs)
-    if parts is None and others is None:
-        return choose(ours, theirs)
-    if parts is None or others is None or len(parts) != len(others):
-        return ours  # The conversion to it is refused, at the operator's line.
-    chosen = [_field_by_field(choose, *pair) for pair in zip(parts, others, strict=True)]
-    if chosen == parts:
-        return ours
-    if ours.names is None:
-        return tuple_dtype(chosen)
-    return np.dtype(list(zip(ours.names, chosen, strict=True)), align=True)
 
 
 def accumulate(op: Binary, x: Any, /, *, axis: int | None = None) -> Array:

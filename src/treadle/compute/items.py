@@ -5,7 +5,7 @@ A tuple's dtype is a record whose fields are named "0", "1" and so on.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,6 +49,21 @@ def is_convertible(source: Dtype, target: Dtype) -> bool:
     if source.names and target.names and not (is_tuple(source) or is_tuple(target)):
         return _layout(source) == _layout(target)
     return len(ours) == len(theirs) and all(map(is_convertible, ours, theirs))
+
+
+def field_by_field(choose: Callable[[Dtype, Dtype], Dtype], ours: Dtype, theirs: Dtype) -> Dtype:
+    """Our type, with a choice between each of its numbers and the other's in that place."""
+    parts, others = parts_of(ours), parts_of(theirs)
+    if parts is None and others is None:
+        return choose(ours, theirs)
+    if parts is None or others is None or len(parts) != len(others):
+        return ours  # The conversion to it is refused, at the operator's line.
+    chosen = [field_by_field(choose, *pair) for pair in zip(parts, others, strict=True)]
+    if chosen == parts:
+        return ours
+    if ours.names is None:
+        return tuple_dtype(chosen)
+    return np.dtype(list(zip(ours.names, chosen, strict=True)), align=True)
 
 
 def _layout(dtype: Dtype) -> object:

@@ -8,7 +8,7 @@ import numpy as np
 
 from treadle.compiler.cache import memoized
 from treadle.compiler.types import check_dtype
-from treadle.compute.items import Dtype, is_convertible, parts_of, tuple_dtype
+from treadle.compute.items import Dtype, field_by_field, is_convertible, parts_of, tuple_dtype
 from treadle.compute.operands import ProxyArray
 from treadle.compute.structs import Struct
 
@@ -38,9 +38,8 @@ def host_value(value: Any, name: str, *beside: Dtype | None) -> tuple[Any, Dtype
         check_dtype(value.dtype)
         return value.copy(), value.dtype
     if isinstance(value, tuple) and value:
-        like = next(
-            (d for d in beside if d is not None and len(parts_of(d) or ()) == len(value)), None
-        )
+        alike = [d for d in beside if d is not None and len(parts_of(d) or ()) == len(value)]
+        like = wider(*alike) if alike else None
         fields = [[parts_of(like)[n]] if like is not None else [] for n in range(len(value))]  # type: ignore[index]
         parts = [host_value(item, name, *near) for item, near in zip(value, fields, strict=True)]
         items, dtypes = zip(*parts, strict=True)
@@ -67,8 +66,10 @@ def _adopted(kind: type, *beside: Dtype | None) -> Dtype:
 @memoized(256)
 def wider(source: Dtype, sink: Dtype | None = None) -> Dtype:
     """A type that holds the items of an input and of an output."""
-    if sink is None or source.names is not None or sink.names is not None:
-        return source
+    return source if sink is None else field_by_field(_wider_number, source, sink)
+
+
+def _wider_number(source: Dtype, sink: Dtype) -> Dtype:
     common = np.promote_types(source, sink)
     is_inexact = common.kind == "f" and "f" not in (source.kind, sink.kind)
     return np.dtype(f"{source.kind}8") if is_inexact else common  # Signed, with uint64.
