@@ -6,6 +6,7 @@ import gc
 import itertools
 import sys
 import types
+import typing
 import weakref
 
 import numpy as np
@@ -280,3 +281,31 @@ def test_a_launch_does_not_keep_its_arguments():
     before = sys.getrefcount(x)
     apply[1, 4](helper, x)
     assert sys.getrefcount(x) == before
+
+
+def test_captures_behind_enums_defaults_and_attribute_dicts_are_read_again():
+    class Kind(enum.Enum):
+        ONE, TWO = 1, 2
+
+        @property
+        def size(self):
+            return self.value * settings.scale
+
+        def times(self, x):
+            return x * settings.scale
+
+    class Step(typing.NamedTuple):
+        op: object = lambda: settings.scale
+
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    @td.jit
+    def read(kind, out):
+        sized = td.local.array(kind.size, td.int8)
+        out[:] = len(sized), kind.times(5), Step().op(), (kind if out[0] else Kind.ONE).size
+
+    for scale in (2, 3):
+        settings, out = Settings(scale=scale), np.zeros(4, int)
+        read[1, 1](Kind.TWO, out)
+        assert out.tolist() == [2 * scale, 5 * scale, scale, scale]

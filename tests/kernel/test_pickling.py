@@ -107,7 +107,7 @@ def test_local_classes():
     Pair = collections.namedtuple("Pair", "a b", defaults=[7])
     Mode = enum.IntEnum("Mode", "LOW HIGH")
     Colour = enum.Enum("Colour", "RED GREEN")
-    pair, colour = Pair(1, 2), Colour.GREEN
+    pair, colour = type("Derived", (Pair,), {})(1, 2), Colour.GREEN
 
     class Negative(ValueError):
         pass
@@ -115,6 +115,7 @@ def test_local_classes():
     def function(v):
         if v < 0:
             raise Negative("below zero")
+        assert isinstance(pair, Pair)
         return Pair(v).b + pair.a + Mode.HIGH + (100 if colour == Colour.GREEN else 0)
 
     kernel = clone(storing(function))

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -46,6 +47,8 @@ def test_an_array_with_no_axes_stands_for_its_item():
         "n.astype(np.int8)", "type(n)(2.5)", "abs(z)", "z.conjugate()", "n if a[0] else 0.5",
         "z if a[1] else 1", "np.where(a[1], n, a[0])", "(n, a[0])[a[1]]", "least(n, a)",
         "a.reshape(two, 1)[1, 0]", "td.int2(n, two).y", "td.load_wide(a, two - 2, 2)[1]", "half(n)",
+        "isinstance(n, int)", "isinstance(z, td.complex64)", "yes is True",
+        "two if a[0] else z", "(pair(n, 1) if a[0] else pair(2, 1)).x",
     ]  # fmt: skip
 
     def least(start, items):
@@ -56,7 +59,9 @@ def test_an_array_with_no_axes_stands_for_its_item():
 
     half = td.jit("float32(float32)", device=True)(lambda x: x / 2)
     numbers = {"n": np.int64(-(2**60) - 1), "z": np.complex64(3 + 4j), "two": np.int64(2)}
+    numbers["yes"] = np.True_
     rest = {"a": np.array([1, 0]), "least": least, "half": half}
+    rest["pair"] = namedtuple("Pair", "x y")
     arrays = {name: td.asarray(number) for name, number in numbers.items()}
     assert_values(evaluate(expressions, **numbers, **rest), **arrays, **rest)
 

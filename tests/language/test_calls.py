@@ -3,6 +3,7 @@
 import enum
 import functools
 import inspect
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -174,3 +175,50 @@ def test_builtins_are_documented_and_refuse_the_host():
         assert all(p.annotation is not p.empty for p in signature.parameters.values()), builtin
     with pytest.raises(td.TreadleError, match=r"grid\(\) can be called only inside a kernel"):
         td.grid(1)
+
+
+def test_a_wrapper_of_a_device_function_is_not_skipped():
+    plain = td.jit(device=True)(lambda x: x + 1)
+    doubled = td.jit(device=True)(functools.wraps(plain)(lambda x: 2 * plain(x)))
+    assert_values({"doubled(3)": 8}, doubled=doubled)
+    with pytest.raises(td.CompileError, match="not supported"):
+        kernel_of("", "cached(1)", cached=functools.cache(plain))[1, 1]()
+
+
+def test_a_device_function_can_be_a_method():
+    class Line:
+        slope = 3
+
+        @td.jit(device=True)
+        def at(self, x):
+            return self.slope * x
+
+    line = Line()
+    assert_like_python(lambda x: line.at(x) + Line.at(line, 1), [2])
+
+
+def test_isinstance_answers_as_in_python():
+    class Circle(NamedTuple):
+        size: int
+
+    class Square(NamedTuple):
+        size: int
+
+    class Tile(Square):
+        pass
+
+    record, array = np.zeros(1, "i4,f4")[0], td.zeros(1)
+
+    def answers(n):
+        shape = Tile(n) if n else Tile(2)
+        tests = (
+            isinstance(shape, Circle), isinstance(shape, Square), isinstance(record, tuple),
+            isinstance(record, np.void), isinstance(array, td.Array), isinstance(range(n), range),
+            isinstance(digits, Callable), isinstance(f"{n}", str),
+        )  # fmt: skip
+        bits = 0
+        for test in tests:
+            bits = 2 * bits + test
+        return bits
+
+    assert_like_python(answers, [1])

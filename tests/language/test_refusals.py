@@ -29,6 +29,8 @@ with a: pass  # `with` is not supported
 try: pass¶except Exception: pass  # `try` is not supported
 match i:¶ case 0: pass  # `match` is not supported
 yield 1  # `yield` is not supported
+return; global settings  # `global` is not supported
+return; yield  # `yield` is not supported
 return 1  # a kernel cannot return a value
 raise  # `raise` needs an exception class
 raise 1  # `raise` needs an exception class
@@ -71,6 +73,7 @@ x = 9**9**9  # does not fit in 64
 x = a[0] * 10**400  # too large even for a float
 if a: pass  # an array has no truth value
 if settings: pass  # a dict has no truth value
+if td.int2(0, 0): pass  # a record of (x, y) has no truth value
 if range(i): pass  # a range has no truth value
 x = a if i else 1  # is a 1-D array of float32 on one path and int64 on another
 x = a if i else td.shared.array(1, a.dtype)  # and a 1-D shared array of float32 on another
@@ -164,6 +167,23 @@ def test_hint(code, hint):
     names = {"random": random, "cached": cache(lambda x: x), "cuda": ModuleType("numba.cuda")}
     found = refusal(kernel_of("", code, **names)).hint
     assert hint in found if hint else found is None
+
+
+@pytest.mark.parametrize(
+    "code, message",
+    [
+        ("Ranked(1, 2)", "Ranked redefines `__lt__`"),
+        ("print(ranked)", "Ranked redefines `__lt__`"),
+        ("Hiding(1, 2)", "Hiding redefines `x`"),
+        ("Pair(1, 2)._replace(x=3)", "only the fields of a named tuple Pair(x, y), not `_replace`"),
+        ("Pair(1, 2) if td.grid(1) else Twin(1, 2)", "and a named tuple Twin(x, y) on another"),
+    ],
+)
+def test_a_named_tuple_is_only_its_fields(code, message):
+    names = {name: collections.namedtuple(name, "x y") for name in ("Pair", "Twin")}
+    names["Ranked"] = type("Ranked", (names["Pair"],), {"__lt__": lambda a, b: a.y < b.y})
+    names["Hiding"] = type("Hiding", (names["Pair"],), {"x": 0})
+    assert message in refusal(kernel_of("", code, ranked=names["Ranked"](1, 2), **names)).message
 
 
 def test_an_error_shows_the_chain_of_calls():

@@ -288,6 +288,7 @@ FAILURES = [
     ("assert i != 5, f'got {a[i - 5]}'", AssertionError, "got 1.0"),
     ("if i == 5: raise Custom", Custom, "raise Custom"),
     ("if i == 5: raise ValueError('bad', i)", ValueError, "bad, 5"),
+    ("if i == 5: raise Custom('bad', code=i)", Custom, "bad, code=5"),
     ("a[0] = refuse(i) + 1 if i == 5 else 1", Custom, "no 5"),
     ("while i == 5 and refuse(i): pass", Custom, "no 5"),
     ("for _ in range(0, 1, i - 5): pass", ValueError, "range() step cannot be zero"),
@@ -315,3 +316,28 @@ def test_failures_name_their_line_and_thread(line, exception, message):
 def test_a_kernel_that_always_raises():
     with pytest.raises(Custom, match="no 3"):
         kernel_of("a", "for a[refuse(3)] in 1, 2: pass\na[0] = 1", refuse=refuse)[1, 1](np.ones(1))
+
+
+def test_targets_and_defaults_are_evaluated_as_in_python():
+    def steps(out):
+        def count():
+            out[0] += 1
+            return out[0]
+
+        def digits(a=count(), b=count(), *, c=count()):
+            return a * 100 + b * 10 + c
+
+        out[1], at, last = digits(), 2, 1
+        for out[at] in range(1, 4):
+            at += 1
+        if out[0]:
+            last = 5
+        out[(last := 7) if out[7] else 6] = 1
+        if out is None:
+            print([MAX for MAX in out])
+        out[last] = MAX
+
+    found, expected = np.zeros((2, 8), int)
+    td.jit(steps)[1, 1](found)
+    steps(expected)
+    assert found.tolist() == expected.tolist()

@@ -30,6 +30,7 @@ _STEPS = {
     "keyword default": "{owner}.__kwdefaults__[{key}]",
     "attribute": "getattr({owner}, {key})",
     "item": "{owner}[{key}]",
+    "class": "type({owner})",
     "code": "{owner}.__code__",
 }
 _TESTS = {

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -22,7 +22,7 @@ from weakref import ref
 
 from treadle.backends.geometry import Geometry, geometry, whole_number
 from treadle.backends.interface import BackendDevice, Limits
-from treadle.compiler.frontend.functions import Options
+from treadle.compiler.frontend.functions import Options, py_func_of
 from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.interruptions import compiling, uninterrupted
 from treadle.compiler.printer import format_program
@@ -112,6 +112,9 @@ class DeviceFunction(Jitted):
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self.py_func(*args, **keywords)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
     def __getitem__(self, config: object) -> NoReturn:
         raise LaunchError(f"{self.__name__} has device=True, so only a kernel can call it")
@@ -336,7 +339,7 @@ def jit(  # type: ignore[misc]
     bound = None if first is None else whole_number(first, "launch_bounds", 1)
 
     def decorate(function: Any) -> Kernel | DeviceFunction:
-        function = getattr(function, "py_func", function)
+        function = py_func_of(function) or function
         if not isinstance(function, FunctionType):
             raise TypeError(f"jit takes a function written in Python, not {function!r}")
         if device:

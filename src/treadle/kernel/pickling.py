@@ -29,8 +29,8 @@ from typing import Any, cast
 import numpy as np
 
 from treadle.compiler.frontend.builtin import builtin_for
-from treadle.compiler.frontend.functions import Options
-from treadle.compiler.frontend.inputs import is_library
+from treadle.compiler.frontend.functions import Options, py_func_of
+from treadle.compiler.frontend.inputs import check_tuple_class, is_library
 from treadle.compiler.frontend.source import FunctionNode, definition_of
 from treadle.compiler.signatures import numbas_signatures
 from treadle.compiler.types import ArrayType, Signature, scalar_type
@@ -66,7 +66,7 @@ def _by_value(function: Any) -> Any:
     try:
         packed = packer.pack(function)
         packer.fill_namespaces()
-    except CompileError as error:  # Some function has no source.
+    except CompileError as error:  # Some function has no source, or some class is refused.
         name = getattr(function, "__name__", function)
         raise pickle.PicklingError(f"cannot pickle {name}: {error}") from None
     return packed
@@ -118,11 +118,10 @@ class _Packer:
                 return tuple(map(self.pack, value))
             case Mapping():
                 return {key: self.pack(item) for key, item in value.items()}
-            case _ if isinstance(getattr(value, "_options", None), Options):  # A vectorized one.
-                return self.jitted(DeviceFunction(value.py_func, value._options))
-            case _ if isinstance(getattr(value, "py_func", None), FunctionType):  # Numba's.
-                options = Options(signatures=numbas_signatures(value))
-                return self.jitted(DeviceFunction(value.py_func, options))
+            case _ if inner := py_func_of(value):  # A vectorized one, or Numba's.
+                if not isinstance(options := getattr(value, "_options", None), Options):
+                    options = Options(signatures=numbas_signatures(value))
+                return self.jitted(DeviceFunction(inner, options))
             case _ if hasattr(type(value), "cast_python_value"):  # One of Numba's types.
                 return self.pack(scalar_type(value.name))
         return value if _is_data(value) else self.namespace(value)
@@ -179,6 +178,10 @@ class _Packer:
             call.recipe += extras, None, None, _fill_members
             return call
         if fields := issubclass(class_, tuple) and getattr(class_, "_fields", None):
+            check_tuple_class(class_)
+            if "_fields" not in vars(class_):  # So that `isinstance` still knows its base.
+                parent = next(each for each in class_.__bases__ if hasattr(each, "_fields"))
+                return _Call(type, name, (self.pack(parent),), {})
             defaults = self.pack(list(getattr(class_, "_field_defaults", {}).values()))
             return _Call(namedtuple, name, fields, defaults=defaults, module="unpickled")
         return self.namespace(class_)

@@ -6,13 +6,15 @@ import builtins
 import math
 import operator
 from functools import reduce
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import members, messages, numbers, operators
-from treadle.compiler.frontend.builtin import context, macro, portable
+from treadle.compiler.frontend import joins, members, messages, numbers, operators
+from treadle.compiler.frontend.builtin import Builtin, context, macro, portable
+from treadle.compiler.frontend.functions import Function, Partial
 from treadle.compiler.frontend.values import (
     ArrayView,
     Captured,
@@ -22,6 +24,7 @@ from treadle.compiler.frontend.values import (
     Record,
     RecordRef,
     Scalar,
+    Text,
     Value,
     Walk,
     describe,
@@ -34,6 +37,11 @@ from treadle.errors import CompileError
 from treadle.lang.operations import dtype_of, truth
 
 _KINDS = {bool: "b", int: "biu", float: "f", complex: "c"}
+_STANDS_FOR: dict[type, type] = {
+    **dict.fromkeys((Builtin, Function, Partial), FunctionType),
+    Range: range,
+    Text: str,
+}
 
 
 @macro(bool)
@@ -80,10 +88,13 @@ def _is_instance(value: Value, class_: Value) -> bool:
     if isinstance(class_, tuple):
         return any(_is_instance(value, each) for each in class_)
     if isinstance(class_, ScalarType):
+        value = joins.item_like(value)
         return isinstance(value, Scalar | Complex) and value.type is class_
     if not isinstance(class_, type):
         raise CompileError(f"isinstance() takes types, not {describe(class_)}")
     match value:
+        case ArrayView(shape=()) if _is_instance(joins.item_like(value), class_):
+            return True
         case Scalar(enum=type() as enum) if issubclass(enum, class_):
             return True
         case Scalar() | Complex():
@@ -92,11 +103,15 @@ def _is_instance(value: Value, class_: Value) -> bool:
         case Member():
             return issubclass(value.enum, class_)
         case ArrayView():
-            return issubclass(np.ndarray, class_)
-        case Record():
+            return issubclass(np.ndarray, class_) or hasattr(class_, "__dlpack__")
+        case Record(class_=type() as own):
+            return issubclass(own, class_)
+        case Record(origin=None):
             return issubclass(tuple, class_) or getattr(class_, "_fields", ()) == (*value.fields,)
-        case RecordRef():
+        case Record() | RecordRef():
             return issubclass(np.void, class_)
+    if type(value) in _STANDS_FOR:
+        return issubclass(_STANDS_FOR[type(value)], class_)
     return isinstance(value.obj if isinstance(value, Captured) else value, class_)
 
 
@@ -170,7 +185,7 @@ def tuple_(iterable: Value) -> Value:
 @macro(print)
 def print_(*values: Value, sep: Value = None, end: Value = None, flush: Value = None) -> None:
     sep, end = " " if sep is None else sep, "\n" if end is None else end
-    message = [part for value in values for part in (sep, operators.operand(context(), value))]
+    message = [part for value in values for part in (sep, value)]
     messages.emit(context().out, "print", None, [], (*message[1:], end))
 
 

@@ -15,6 +15,7 @@ from treadle.compiler.frontend import advice, functions, joins, numbers, operato
 from treadle.compiler.frontend.builtin import Builtin, builtin_for
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.functions import Function, Options, Partial
+from treadle.compiler.frontend.inputs import check_tuple_class
 from treadle.compiler.frontend.statements import Statements
 from treadle.compiler.frontend.values import (
     ArrayView,
@@ -74,9 +75,13 @@ class Translation(Context):
         generated = next(base for base in class_.__mro__ if "_fields" in vars(base))
         if class_.__new__ is not generated.__new__:
             raise CompileError(f"{class_.__name__}() has a constructor that kernels cannot run")
+        check_tuple_class(class_)
         given = _bound(inspect.signature(class_), class_.__name__, args, keywords).arguments
-        defaults = {n: self.inputs.adopt(v, None) for n, v in class_._field_defaults.items()}
-        return Record({name: settled((defaults | given)[name]) for name in class_._fields})
+        for name, default in class_._field_defaults.items():
+            if name not in given:
+                path = self.inputs.part_of_class(class_, "_field_defaults", name)
+                given[name] = self.inputs.adopt(default, path)
+        return Record({name: settled(given[name]) for name in class_._fields}, class_=class_)
 
     @contextmanager
     def entering(self, function: Function) -> Iterator[None]:

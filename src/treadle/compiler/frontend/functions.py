@@ -69,12 +69,24 @@ class Partial:
         self.keywords = keywords
 
 
+def py_func_of(obj: object) -> FunctionType | None:
+    """The function under a decorator of treadle's or Numba's.
+
+    `functools.wraps` copies that attribute to any wrapper, whose own code must not be skipped.
+    """
+    homes = {str(base.__module__).partition(".")[0] for base in type(obj).__mro__}
+    inner = getattr(obj, "py_func", None) if homes & {"treadle", "numba"} else None
+    return inner if isinstance(inner, FunctionType) else None
+
+
 def positional_names(params: ast.arguments) -> list[str]:
     return [arg.arg for arg in (*params.posonlyargs, *params.args)]
 
 
 def default_nodes(params: ast.arguments) -> dict[str, ast.expr]:
-    positional = zip(reversed(positional_names(params)), reversed(params.defaults), strict=False)
+    """In the order in which Python evaluates them."""
+    names = positional_names(params)
+    positional = zip(names[len(names) - len(params.defaults) :], params.defaults, strict=True)
     keyword = zip(params.kwonlyargs, params.kw_defaults, strict=True)
     return dict(positional) | {arg.arg: node for arg, node in keyword if node}
 

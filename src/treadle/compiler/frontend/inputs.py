@@ -11,6 +11,7 @@ import functools
 import sys
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum
+from itertools import takewhile
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -20,7 +21,13 @@ from treadle.compiler import folding, ir
 from treadle.compiler.builder import Builder
 from treadle.compiler.frontend import advice
 from treadle.compiler.frontend.builtin import Register, builtin_for
-from treadle.compiler.frontend.functions import Function, Options, Partial, positional_names
+from treadle.compiler.frontend.functions import (
+    Function,
+    Options,
+    Partial,
+    positional_names,
+    py_func_of,
+)
 from treadle.compiler.frontend.source import definition_of
 from treadle.compiler.frontend.values import (
     MAX_ITEMS,
@@ -57,6 +64,10 @@ CONSTANT_MEMORY: Path = (("constant", None),)
 _MAX_PATH = 256
 _LIBRARIES = frozenset({"treadle", "math", "cmath", "numpy", "operator", "builtins"})
 _MISSING = object()
+_TUPLE_METHODS = (
+    "__add__", "__bool__", "__contains__", "__eq__", "__ge__", "__getitem__", "__gt__", "__iter__",
+    "__le__", "__len__", "__lt__", "__mul__", "__ne__", "__reversed__", "__rmul__",
+)  # fmt: skip
 
 
 class Probe(NamedTuple):
@@ -87,8 +98,20 @@ def is_library(module: object) -> bool:
 
 def is_capture(path: Path) -> bool:
     return path[0] == KERNEL[0] or any(
-        step.endswith(("global", "cell", "default")) for step, _ in path
+        step.endswith(("global", "cell", "default", "class")) for step, _ in path
     )
+
+
+def check_tuple_class(class_: type) -> None:
+    """Refuse a subclass that has its own meaning for something that kernels do with any tuple."""
+    fields = getattr(class_, "_fields", ())
+    own = [name for name in _TUPLE_METHODS if isinstance(getattr(class_, name, 0), FunctionType)]
+    if fields:  # Kernels refuse to add and repeat named tuples.
+        own = [name for name in own if not name.endswith(("add__", "mul__"))]
+    for base in takewhile(lambda base: "_fields" not in vars(base), class_.__mro__):
+        own += [name for name in fields if name in vars(base)]
+    if own:
+        raise CompileError(f"{class_.__name__} redefines `{own[0]}`, which a kernel would ignore")
 
 
 def _step(path: Path | None, step: str, key: Any = None) -> Path | None:
@@ -132,6 +155,10 @@ class Inputs:
 
     def _attribute(self, obj: object, path: Path | None, name: str) -> Value:
         return self.child(getattr(obj, name), path, "attribute", name)
+
+    def part_of_class(self, class_: type, table: str, key: str) -> Path | None:
+        """The path to `class_.table[key]`."""
+        return _step(_step(self.classes.get(class_), "attribute", table), "item", key)
 
     def note_write(self, view: ArrayView, span: Span | None) -> None:
         if CONSTANT_MEMORY in view.owners:
@@ -196,6 +223,8 @@ class Inputs:
             return self._number(obj, path)
         if isinstance(obj, str | Enum | np.dtype):
             self._probe(obj, path, "equal", obj)
+            if path and isinstance(obj, Enum) and not is_library(type(obj).__module__):
+                self.classes.setdefault(type(obj), (*path, ("class", type(obj).__name__)))
             return obj
         if isinstance(obj, tuple | list):
             return self._sequence(obj, path)
@@ -211,8 +240,8 @@ class Inputs:
             if path and isinstance(obj, type) and not is_library(obj.__module__):
                 self.classes.setdefault(obj, path)
             return obj
-        with refusing_types():
-            array_type = self.array_type_of(obj)
+        with refusing_types():  # A dict whose keys are its attributes may answer to any name.
+            array_type = None if isinstance(obj, dict) else self.array_type_of(obj)
         if path and array_type:
             return self._array(obj, path, array_type)
         return self._object(obj, path)
@@ -224,7 +253,7 @@ class Inputs:
             self._probe(obj, path, "type")
             callee, owner = (self._attribute(obj, path, name) for name in ("__func__", "__self__"))
             return Partial(callee, (owner,), {})
-        if isinstance(inner := getattr(obj, "py_func", None), FunctionType):  # Ours, or Numba's.
+        if inner := py_func_of(obj):
             if isinstance(options := getattr(obj, "_options", None), Options):
                 self._probe(options, _step(path, "attribute", "_options"), "equal", options)
             else:
@@ -308,10 +337,12 @@ class Inputs:
         if len(obj) > MAX_ITEMS:
             message = f"a {type(obj).__name__} of {len(obj)} items is over the limit of {MAX_ITEMS}"
             raise CompileError(message, hint="make it an array")
+        if isinstance(obj, tuple) and type(obj) is not tuple:
+            check_tuple_class(type(obj))
         self._probe(obj, path, "length", len(obj))
         items = tuple(self.child(item, path, "item", n) for n, item in enumerate(obj))
         names = getattr(obj, "_fields", None)
-        return Record(dict(zip(names, items, strict=True))) if names else items
+        return Record(dict(zip(names, items, strict=True)), class_=type(obj)) if names else items
 
     def _array(self, obj: object, path: Path, type_: ArrayType) -> ArrayView:
         self._probe(obj, path, "array", type_)
@@ -354,8 +385,11 @@ class Inputs:
             if name in names:
                 key: Any = names.index(name) - len(names)
                 self.names["default", key] = name
-                return self.child((obj.__defaults__ or ())[key], path, "default", key)
-            return self.child((obj.__kwdefaults__ or {})[name], path, "keyword default", name)
+                if -key <= len(defaults := obj.__defaults__ or ()):
+                    return self.child(defaults[key], path, "default", key)
+            elif name in (by_name := obj.__kwdefaults__ or {}):
+                return self.child(by_name[name], path, "keyword default", name)
+            raise CompileError(f"{definition.name}() is missing its argument `{name}`")
 
         return Function(obj, definition, outer, default, options)
 

@@ -64,11 +64,17 @@ def item_like(value: Value) -> Value:
 
 
 def _with_items(values: Sequence[Value]) -> Sequence[Value]:
-    """A 0-D array that meets a number stands for its item, in tuples too."""
-    if all(type(value) is tuple and value and len(value) == len(values[0]) for value in values):
-        return list(zip(*map(_with_items, zip(*values, strict=True)), strict=True))
+    """A 0-D array that meets a number, or another type of array, stands for its item."""
+    if all(isinstance(value, tuple | Record) for value in values):
+        rows = [tuple(_children(value)) for value in values]
+        if not rows[0] or len(set(map(len, rows))) > 1:
+            return values
+        rows = list(zip(*map(_with_items, zip(*rows, strict=True)), strict=True))
+        pairs = zip(values, rows, strict=True)
+        return [value.holding(row) if isinstance(value, Record) else row for value, row in pairs]
     has_number = any(isinstance(value, Scalar | Complex) for value in values)
-    return list(map(item_like, values)) if has_number else values
+    arrays = {(v.dtype, v.access.space) for v in values if isinstance(v, ArrayView)}
+    return list(map(item_like, values)) if has_number or len(arrays) > 1 else values
 
 
 def _merged(values: Sequence[Value], role: str) -> Value:
@@ -118,11 +124,15 @@ def _merged_items(values: Sequence[Value], role: str) -> Value:
     if any(isinstance(value, RecordRef) for value in values):
         values = [memory.by_value(scratch, value) for value in values]
     layouts = {tuple(value.fields) for value in values if isinstance(value, Record)}
+    classes = {value.class_ for value in values if isinstance(value, Record) and value.class_}
     rows = [memory.items_of(scratch, value) for value in values]
-    if len(layouts) > 1 or len(set(map(len, rows))) > 1:
+    if len(layouts) > 1 or len(classes) > 1 or len(set(map(len, rows))) > 1:
         return None
     items = tuple(_merged(column, role) for column in zip(*rows, strict=True))
-    return Record(dict(zip(layouts.pop(), items, strict=True))) if layouts else items
+    if not layouts:
+        return items
+    fields = dict(zip(layouts.pop(), items, strict=True))
+    return Record(fields, class_=classes.pop() if classes else None)
 
 
 def _hides_operations(value: Value) -> bool:
@@ -177,7 +187,8 @@ def type_key(value: Value) -> Hashable:
         return value.type.name, value.is_weak, value.enum
     if isinstance(value, ArrayView):
         return value.access, value.owners
-    return type(value), *map(type_key, _children(value))
+    kind = value.class_ if isinstance(value, Record) else type(value)
+    return kind, *map(type_key, _children(value))
 
 
 def conform(out: Builder, value: Value, like: Value) -> list[ir.Value]:
@@ -226,7 +237,7 @@ def with_leaves(value: Value, new: Iterable[ir.Value]) -> Value:
         case Member():
             return Member(value.enum, *children)
         case Record():
-            return Record(dict(zip(value.fields, children, strict=True)))
+            return value.holding(children)
     return tuple(children) if isinstance(value, tuple) else value
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from treadle.compiler.frontend.source import FunctionNode
@@ -16,7 +17,9 @@ _FOLLOWED: dict[type, tuple[str, ...]] = {
     ast.Attribute: ("value",),
     ast.FunctionDef: ("args",),
     ast.Lambda: ("args",),
+    ast.comprehension: ("iter", "ifs"),
 }
+_OF_WHOLE_FUNCTION = ast.Global, ast.Nonlocal, ast.Yield, ast.YieldFrom
 
 
 def _in_scope(nodes: Iterable[ast.AST]) -> list[ast.AST]:
@@ -40,6 +43,15 @@ def assigned(nodes: Iterable[ast.AST]) -> Names:
         if isinstance(node, ast.FunctionDef)
         or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
     )
+
+
+def _overwritten(*targets: ast.expr) -> Names:
+    """The variables that these targets are sure to bind, which a `:=` in an index is not."""
+    groups = (t.elts for t in targets if isinstance(t, ast.Tuple | ast.List))
+    starred = (t.value for t in targets if isinstance(t, ast.Starred))
+    inner = [*chain.from_iterable(groups), *starred]
+    names = frozenset(target.id for target in targets if isinstance(target, ast.Name))
+    return names | _overwritten(*inner) if inner else names
 
 
 def _read(*nodes: ast.AST) -> Names:
@@ -73,6 +85,8 @@ class Liveness:
         nodes = _in_scope(body)
         self.walruses = frozenset(n.target.id for n in nodes if isinstance(n, ast.NamedExpr))
         """The variables that an expression may assign."""
+        self.refused = [node for node in nodes if isinstance(node, _OF_WHOLE_FUNCTION)]
+        """What changes the meaning of the function even if it is never reached."""
         self._captured = _captured(nodes)  # Any call may read these.
         self._exposed: dict[ast.stmt, Names] = {}
         self._block(body, _NONE, _Exits())
@@ -99,19 +113,21 @@ class Liveness:
             case ast.AugAssign():
                 return live | _read(node) | assigned([node.target])
             case ast.Assign():
-                return (live - assigned(node.targets)) | _read(node)
+                return (live - _overwritten(*node.targets)) | _read(node)
             case ast.FunctionDef():
                 return (live - {node.name}) | _read(node)
             case ast.AnnAssign(value=ast.expr()):
-                return (live - assigned([node.target])) | _read(node)
+                return (live - _overwritten(node.target)) | _read(node)
         return live | _read(node)
 
     def _loop(self, node: ast.While | ast.For, live: Names, exits: _Exits) -> Names:
         is_for = isinstance(node, ast.For)
         head = _read(node.iter if isinstance(node, ast.For) else node.test)
         if node not in self._exposed:  # What one pass reads first does not depend on what follows.
-            bound = assigned([node.target]) if isinstance(node, ast.For) else _NONE
-            self._exposed[node] = self._block(node.body, _NONE, _Exits()) - bound
+            exposed = self._block(node.body, _NONE, _Exits())
+            if isinstance(node, ast.For):
+                exposed = (exposed - _overwritten(node.target)) | _read(node.target)
+            self._exposed[node] = exposed
         top = (
             self._block(node.orelse, live, exits)
             | self._exposed[node]

@@ -54,6 +54,9 @@ def attribute(context: Context, value: Value, name: str) -> Value:
             return attribute(context, memory.load(context.out, value), name)
     elif isinstance(value, Scalar | Complex):
         found = _number_attribute(value, name)
+    elif isinstance(value, Record) and name not in value.fields and hasattr(value.class_, name):
+        message = f"a kernel has only the fields of {describe(value)}, not `{name}`"
+        raise CompileError(message, hint="write a function that takes it")
     elif isinstance(value, Record | RecordRef):
         return subscript(context, value, name)
     elif isinstance(value, Member):
@@ -117,6 +120,8 @@ def _of_object(context: Context, value: Value, step: str, key: Any) -> Value:
         obj = obj.dtype
     elif isinstance(obj, type):
         path = context.inputs.classes.get(obj)
+    elif key not in ("name", "value") and (enum := joins.enum_of(obj)):
+        path = context.inputs.part_of_class(enum, "__members__", obj.name)  # It may read captures.
     try:
         found = getattr(obj, key) if step == "attribute" else obj[key]
     except (AttributeError, LookupError, TypeError):

@@ -180,7 +180,7 @@ def by_value(out: Builder, value: Value) -> Value:
             fields = {name: load(out, field(out, view, name)) for name in view.dtype.names or ()}
             return by_value(out, Record(fields))
         case Record():
-            return Record({name: by_value(out, item) for name, item in value.fields.items()})
+            return value.holding(by_value(out, item) for item in value.fields.values())
         case tuple():
             return tuple(by_value(out, item) for item in value)
         case ArrayView(shape=()):

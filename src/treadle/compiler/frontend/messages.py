@@ -11,6 +11,7 @@ from treadle.compiler import ir
 from treadle.compiler.builder import Builder
 from treadle.compiler.frontend import memory
 from treadle.compiler.frontend.values import (
+    ArrayView,
     Complex,
     Record,
     RecordRef,
@@ -55,6 +56,8 @@ def _pieces(out: Builder, value: Value, spec: str) -> Iterator[str | tuple[ir.Va
             parts: list[str | tuple[Value, str]]
             parts = ["(", (value.real, spec), (value.imag, f"+{spec}"), "j)"]
             yield from _pieces(out, Text(parts), "")
+        case ArrayView(shape=()):
+            yield from _pieces(out, memory.load(out, value), spec)
         case Text() if not spec:
             for part in value.parts:
                 yield from [part] if isinstance(part, str) else _pieces(out, *part)

@@ -76,8 +76,10 @@ def truth(context: Context, value: Value) -> ir.Value:
         raise CompileError("an array has no truth value", hint="test one of its items")
     if isinstance(value, Member):
         return _holds_for(context, value, lambda member: truth(context, member))
-    if isinstance(value, Function | Partial | Record | np.dtype):
+    if isinstance(value, Function | Partial | np.dtype):
         return ir.TRUE
+    if isinstance(value, Record) and value.class_:
+        return ir.constant(boolean, bool(value.fields))
     if not isinstance(value, _Constant | tuple | int):
         raise CompileError(f"{describe(value)} has no truth value in a kernel")
     return ir.constant(boolean, bool(value))
@@ -240,6 +242,8 @@ def _equal_constants(a: object, b: object) -> bool:
 
 
 def _identical(context: Context, a: Value, b: Value) -> ir.Value:
+    if isinstance(a, Scalar) or isinstance(b, Scalar):
+        a, b = operand(context, a), operand(context, b)
     if isinstance(a, Scalar) and isinstance(b, Scalar) and a.enum and b.enum:
         return compare(context, "==", a, b) if a.enum is b.enum else ir.FALSE
     if isinstance(a, Scalar | Complex) and isinstance(b, Scalar | Complex):

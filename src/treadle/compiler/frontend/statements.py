@@ -49,6 +49,8 @@ class Statements(Expressions):
         super().__init__(context, function, variables, liveness)
         self.returns: Join | None = None
         self.exits: list[_Exits] = []
+        for node in liveness.refused:
+            self.at(node, _refuse)
 
     def run_kernel(self) -> None:
         if self.block(self.function.definition.body):
@@ -188,6 +190,8 @@ class Statements(Expressions):
         if not (isinstance(exception, type) and issubclass(exception, BaseException)):
             raise CompileError("`raise` needs an exception class, or a call of one")
         message = [part for arg in self.items(call.args if call else []) for part in (", ", arg)]
+        for keyword in call.keywords if call else ():
+            message += ", ", f"{keyword.arg}=", self.value(keyword.value)
         if self.function.is_library and exception is TypeError:
             raise CompileError("".join(message[1:]))  # Library code refuses types this way.
         self.context.check(ir.FALSE, exception, *message[1:])
@@ -323,6 +327,10 @@ class Statements(Expressions):
         loop.params += tuple(joins.leaves(tuple(carried.values())))
         loop.step = step
         return self.resume(at_break, self.liveness.after[node])
+
+
+def _refuse(node: ast.AST) -> None:
+    raise unsupported(node)
 
 
 def _widened(carried: Variables, variables: Variables) -> Variables:

@@ -7,7 +7,7 @@ A Python `int` is a literal too large for 64 bits, which can still become a floa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
 from types import ModuleType
@@ -92,13 +92,23 @@ class ArrayView:
 
 
 class Record:
-    """A record, or a named tuple, held by value. `origin` leads to the NumPy record that it was."""
+    """A record, or a named tuple of `class_`, held by value.
 
-    __slots__ = ("fields", "origin")
+    `origin` leads to the NumPy record that it was.
+    """
 
-    def __init__(self, fields: dict[str, Value], origin: Path | None = None) -> None:
+    __slots__ = ("class_", "fields", "origin")
+
+    def __init__(
+        self, fields: dict[str, Value], origin: Path | None = None, class_: type | None = None
+    ) -> None:
         self.fields = fields
         self.origin = origin
+        self.class_ = class_
+
+    def holding(self, items: Iterable[Value]) -> Record:
+        """One of the same kind, with other items."""
+        return Record(dict(zip(self.fields, items, strict=True)), class_=self.class_)
 
 
 class RecordRef:
@@ -242,6 +252,8 @@ def describe(value: Value) -> str:
             return f"a {len(value.shape)}-D {space}array of {value.dtype}"
         case tuple():
             return f"({', '.join(map(describe, value))}{',' * (len(value) == 1)})"
+        case Record(class_=type() as class_):
+            return f"a named tuple {class_.__name__}({', '.join(value.fields)})"
         case Record():
             return f"a record of ({', '.join(value.fields)})"
         case RecordRef():
