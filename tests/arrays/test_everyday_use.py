@@ -1,6 +1,7 @@
 """What a program that was written for NumPy or numba.cuda takes for granted."""
 
 import copy
+import functools
 import math
 import operator
 import pickle
@@ -202,3 +203,10 @@ def test_decorated_functions_pickle_with_their_signatures(device):
     assert reloaded(last_of)(x) == reloaded(greatest)(x) == 2.5
     reloaded(td.jit(use))[1, 1](x)
     assert x[0] == 2
+
+
+def test_vectorize_runs_a_wrapper_of_a_device_function(device):
+    inner = td.jit(device=True)(lambda x: x + 1)
+    wrapper = functools.wraps(inner)(lambda x: 2 * inner(x))
+    assert td.vectorize(wrapper)(np.arange(3)).tolist() == [2, 4, 6]
+    assert td.map(wrapper, td.arange(3)).tolist() == [2, 4, 6]

@@ -17,7 +17,7 @@ from treadle.arrays.mapping import returned_type
 from treadle.arrays.placement import SCALARS, placed
 from treadle.arrays.recipes import Kind, Types, identity_of, kind_of, run
 from treadle.arrays.ufuncs import check_result, kind_names
-from treadle.compiler.frontend.functions import Options
+from treadle.compiler.frontend.functions import Options, py_func_of
 from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.signatures import signatures as read_signatures
 from treadle.compiler.types import Signature
@@ -98,11 +98,11 @@ class Vectorized:
     """A function of numbers that takes arrays. In a kernel it takes numbers."""
 
     def __init__(self, function: Callable[..., Any], options: Options, identity: Any) -> None:
-        self.py_func: Any = getattr(function, "py_func", function)
+        self.py_func: Any = py_func_of(function) or function
         """The function as it was written."""
         if not isinstance(self.py_func, FunctionType):
             raise TypeError(f"vectorize takes a Python function, not {function!r}")
-        functools.update_wrapper(self, self.py_func)
+        functools.update_wrapper(self, self.py_func, updated=())
         remember_source(self.py_func)
         self._options, self._identity = options, identity
         declared = options.signatures
@@ -194,7 +194,7 @@ def vectorize(
     Without signatures it compiles for the types that it is given. Whatever `target` says, it runs
     on the device of its arrays, or else on the current one.
     """
-    is_bare = isinstance(getattr(signatures, "py_func", signatures), FunctionType)
+    is_bare = isinstance(py_func_of(signatures) or signatures, FunctionType)
     settings = options_of(() if is_bare else signatures, target, fastmath, options)
     decorate = functools.partial(Vectorized, options=settings, identity=identity)
     return decorate(signatures) if is_bare else decorate
