@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pytest
@@ -69,7 +69,18 @@ def test_the_type_of_a_transform_is_given_annotated_or_inferred():
 
 @pytest.mark.parametrize(
     ("annotation", "dtype"),
-    [("'np.int8'", "i1"), (float, "f8"), (Any, "i4"), (tuple[int], "i4"), ("Unknown", "i4")],
+    [("'np.int8'", "i1"), (float, "f8")]
+    + [
+        (vague, "i4")
+        for vague in (
+            Any,
+            tuple[int],
+            "Unknown",
+            int | float,
+            TypeVar("T"),
+            NamedTuple("Pair", [("x", int)]),
+        )
+    ],
 )
 def test_other_annotations(annotation, dtype):
     def same(x):

@@ -115,7 +115,7 @@ def test_the_order_is_fixed_and_pickled(device):
     (other,) = set(tc.SortOrder) - {tc.SortOrder(call.arguments["order"])}
     with pytest.raises(TypeError, match="order was fixed"):
         algorithm(temp_storage=None, **call.arguments | {"order": other})
-    assert algorithm(temp_storage=None, **call.arguments) > 0
+    assert algorithm(temp_storage=None, **call.arguments | {"order": 1 - int(other)}) > 0
     run(algorithm, call)
 
 

@@ -1,6 +1,7 @@
 """`OpKind`, the other enums, and `gpu_struct`."""
 
 import pickle
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -171,3 +172,58 @@ def test_each_field_accumulates_in_a_type_that_holds_the_outputs(device, is_stru
         num_items=5,
     )
     assert [total.tolist() for total in totals] == [items[name].cumsum().tolist() for name in "xy"]
+
+
+class Point(NamedTuple):
+    x: int
+    y: int
+
+
+NARROW = np.array([(200, -100)] * 5, [("x", "u1"), ("y", "i1")])
+
+
+def total(source, sink, init=None):
+    tc.reduce_into(
+        d_in=source, d_out=sink, op=lambda a, b: (a.x + b.x, a.y + b.y), h_init=init, num_items=5
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "init"),
+    [
+        (NARROW, None),
+        (NARROW, (np.int16(0), np.int16(0))),
+        (tc.ZipIterator(NARROW["x"], NARROW["y"]), Point(0, 0)),
+        (tc.ConstantIterator(Point(200, -100)), None),
+    ],
+)
+def test_fields_keep_their_names_and_fit_a_wider_struct(device, source, init):
+    total(source, out := np.zeros(1, [("x", "i8"), ("y", "i8")]), init)
+    assert out.item() == (NARROW["x"].sum(), NARROW["y"].sum())
+
+
+def test_a_discarded_field_leaves_the_others_wide(device):
+    total(NARROW, tc.ZipIterator(out := np.zeros(1, np.int64), tc.DiscardIterator()))
+    assert out == NARROW["x"].sum()
+
+
+@pytest.mark.parametrize(
+    ("sink", "init", "message"),
+    [
+        (np.zeros(1, [("y", "i1"), ("x", "u1")]), None, r"d_out's \(y: int8, x: uint8\)"),
+        (tc.ZipIterator(np.zeros(1), *[tc.DiscardIterator()] * 2), None, r"\(float64, any, any\)"),
+        (
+            np.zeros(1, NARROW.dtype),
+            NamedTuple("Swapped", [("y", int), ("x", int)])(0, 0),
+            "h_init",
+        ),
+    ],
+)
+def test_fields_that_do_not_fit(sink, init, message):
+    with pytest.raises(TypeError, match=message):
+        total(NARROW, sink, init)
+
+
+def test_a_hinted_load_gives_a_tuple_as_a_plain_one_does(device):
+    pairs = np.array([(1, 2)], tc.ZipIterator(np.zeros(1), np.zeros(1)).dtype)
+    assert transformed(tc.CacheModifiedInputIterator(pairs), 1, lambda p: sum(p + p), "i8") == 6

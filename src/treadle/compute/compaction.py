@@ -23,7 +23,7 @@ from treadle.compute.access import (
     write,
 )
 from treadle.compute.chain import ChainPlan, link
-from treadle.compute.items import Dtype, cast, each, tuple_dtype, zero
+from treadle.compute.items import Dtype, cast, each, spelled, tuple_dtype, zero
 from treadle.compute.iterators import DiscardIterator
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import rereadable
@@ -184,7 +184,7 @@ def count_sink(job: Job, given: DataLike, name: str, length: int) -> Any:
     sink = job.sink(given, name, length)
     dtype = sink.dtype
     if dtype is not None and dtype.kind not in "iuf":
-        raise TypeError(f"{name} must hold counts, not items of {dtype}")
+        raise TypeError(f"{name} must hold counts, not items of {spelled(dtype)}")
     return sink
 
 

@@ -22,7 +22,7 @@ from treadle.compute.counting import (
     planned,
     take_totals,
 )
-from treadle.compute.items import zero
+from treadle.compute.items import spelled, zero
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.mapping import rereadable
 from treadle.compute.operands import DataLike, ProxyValue, whole
@@ -87,7 +87,7 @@ def _bin_count(levels: Any) -> int:
 def _numbers(job: Job, given: DataLike, name: str, count: int) -> Any:
     source = job.source(given, name, count)
     if source.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not items of {source.dtype}")
+        raise TypeError(f"{name} must hold real numbers, not items of {spelled(source.dtype)}")
     return source
 
 

@@ -19,6 +19,8 @@ from treadle.compiler.types import ScalarType, scalar_type, sized, uint32, uint6
 from treadle.errors import CompileError
 
 Dtype: TypeAlias = np.dtype[Any]
+UNTYPED = np.dtype([("any item", np.uint8)])
+"""Stands in a zipped output's type for a part that takes items as they come."""
 
 
 def tuple_dtype(parts: Iterable[Dtype]) -> Dtype:
@@ -34,6 +36,13 @@ def is_tuple(dtype: Dtype) -> bool:
     return dtype.names is not None and dtype.names[:1] in ((), ("0",))
 
 
+def record_dtype(names: Iterable[str] | None, parts: Iterable[Dtype]) -> Dtype:
+    """Without names, a tuple's."""
+    if names is None:
+        return tuple_dtype(parts)
+    return np.dtype(list(zip(names, parts, strict=True)), align=True)
+
+
 def parts_of(dtype: Dtype) -> list[Dtype] | None:
     """The types of a record's fields, or of the rows of a field that is an array."""
     if dtype.shape:
@@ -42,41 +51,44 @@ def parts_of(dtype: Dtype) -> list[Dtype] | None:
 
 
 def is_convertible(source: Dtype, target: Dtype) -> bool:
-    """Numbers convert, but for complex to real. So do tuples. Two structs must be alike."""
+    """Numbers convert, but for complex to real. So do tuples, and structs of the same names."""
+    if target == UNTYPED:
+        return True
     ours, theirs = parts_of(source), parts_of(target)
     if ours is None or theirs is None:
         return ours is theirs and (source.kind != "c" or target.kind in "cb")
-    if source.names and target.names and not (is_tuple(source) or is_tuple(target)):
-        return _layout(source) == _layout(target)
+    are_structs = source.names and target.names and not (is_tuple(source) or is_tuple(target))
+    if are_structs and source.names != target.names:
+        return False
     return len(ours) == len(theirs) and all(map(is_convertible, ours, theirs))
+
+
+def spelled(dtype: Dtype) -> str:
+    """For a message. NumPy's own text for a tuple is mostly its offsets."""
+    if dtype.names is None or dtype == UNTYPED:
+        return "any" if dtype.names else str(dtype)
+    labels = {name: "" if is_tuple(dtype) else f"{name}: " for name in dtype.names}
+    return f"({', '.join(label + spelled(dtype[name]) for name, label in labels.items())})"
 
 
 def field_by_field(choose: Callable[[Dtype, Dtype], Dtype], ours: Dtype, theirs: Dtype) -> Dtype:
     """Our type, with a choice between each of its numbers and the other's in that place."""
+    if theirs == UNTYPED:
+        return ours
     parts, others = parts_of(ours), parts_of(theirs)
     if parts is None and others is None:
         return choose(ours, theirs)
     if parts is None or others is None or len(parts) != len(others):
         return ours  # The conversion to it is refused, at the operator's line.
     chosen = [field_by_field(choose, *pair) for pair in zip(parts, others, strict=True)]
-    if chosen == parts:
-        return ours
-    if ours.names is None:
-        return tuple_dtype(chosen)
-    return np.dtype(list(zip(ours.names, chosen, strict=True)), align=True)
-
-
-def _layout(dtype: Dtype) -> object:
-    """All about a type but its padding."""
-    parts = parts_of(dtype)
-    return dtype if parts is None else (dtype.names, *map(_layout, parts))
+    return ours if chosen == parts else record_dtype(ours.names, chosen)
 
 
 def dtype_of_value(value: Value) -> Dtype:
     if isinstance(value, Scalar | Complex):
         return value.type.dtype
     if isinstance(value, Record):
-        return np.dtype([(n, dtype_of_value(v)) for n, v in value.fields.items()], align=True)
+        return record_dtype(value.fields, map(dtype_of_value, value.fields.values()))
     if isinstance(value, tuple):
         return tuple_dtype(map(dtype_of_value, value))
     raise CompileError(f"an item is a number, a tuple or a struct, not {describe(value)}")
@@ -96,6 +108,8 @@ def assembled(dtype: Dtype, parts: Iterable[Value]) -> Value:
 def converted(value: Value, dtype: Dtype) -> Value:
     out, parts = context().out, parts_of(dtype)
     value = memory.by_value(out, value)
+    if dtype == UNTYPED:
+        return value
     items = memory.items_of(out, value)
     if parts is None and isinstance(value, Scalar | Complex | int):
         return operators.convert(context(), value, scalar_type(dtype))

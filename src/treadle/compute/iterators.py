@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from enum import auto
-from typing import Any, get_origin
+from typing import Any
 
 import numpy as np
 
 from treadle.compiler.types import check_dtype, uint32, uint64
 from treadle.compute.access import read, read_hinted, read_run, require, write, write_run
 from treadle.compute.analysis import ask, type_and_effects
-from treadle.compute.items import Dtype, cast, each, tuple_dtype
+from treadle.compute.items import UNTYPED, Dtype, cast, each, tuple_dtype
 from treadle.compute.operands import DataLike, Items, Iterator, Moved, as_iterator, lowered, whole
 from treadle.compute.operators import OperatorLike, apply, function_of
 from treadle.compute.values import host_value
@@ -63,13 +63,19 @@ class DiscardIterator(Iterator):
 def _declared_type(given: Any, op: Callable[..., Any], of_result: bool) -> Dtype | None:
     """The type that is given, or else annotated on an operator's result or its one parameter."""
     function = getattr(op, "py_func", op)
-    if given is None and getattr(function, "__annotations__", None):
-        name = "return" if of_result else next(iter(inspect.signature(function).parameters), "")
-        given = function.__annotations__.get(name)
-        for _ in range(2):  # `from __future__ import annotations` quotes a quoted one again.
-            given = _evaluated(given, function) if isinstance(given, str) else given
-        if given in (Any, tuple) or get_origin(given) is tuple:  # These leave it to inference.
-            return None
+    if given is not None or not getattr(function, "__annotations__", None):
+        return _item_type(given)
+    name = "return" if of_result else next(iter(inspect.signature(function).parameters), "")
+    given = function.__annotations__.get(name)
+    for _ in range(2):  # `from __future__ import annotations` quotes a quoted one again.
+        given = _evaluated(given, function) if isinstance(given, str) else given
+    try:
+        return _item_type(given)
+    except (TypeError, ValueError):  # A tuple, a union or a type variable leaves it to inference.
+        return None
+
+
+def _item_type(given: Any) -> Dtype | None:
     if given is None:
         return None
     dtype: Dtype = np.dtype(given)
@@ -145,9 +151,8 @@ class ZipIterator(Iterator):
             raise ValueError("ZipIterator needs at least one array or iterator")
         parts = [as_iterator(arg, f"argument {n + 1}") for n, arg in enumerate(args)]
         self._follow(*parts)
-        self._items, dtypes = tuple(map(lowered, parts)), [part.dtype for part in parts]
-        is_typed = all(dtype is not None for dtype in dtypes)
-        self.dtype = tuple_dtype(dtypes) if is_typed else None  # type: ignore[assignment]
+        self._items = tuple(map(lowered, parts))
+        self.dtype = tuple_dtype(UNTYPED if part.dtype is None else part.dtype for part in parts)
 
     def _read(self, i: int) -> Any:
         return read(self._items, i)
@@ -257,4 +262,4 @@ class CacheModifiedInputIterator(Iterator):
         self._hint, self._is_writable = _LOADS[CacheModifier(modifier)], False
 
     def _read(self, i: int) -> Any:
-        return read_hinted(self._items, i, self._hint)
+        return cast(read_hinted(self._items, i, self._hint), self.dtype)

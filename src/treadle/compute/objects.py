@@ -12,6 +12,7 @@ import numpy as np
 
 from treadle import compute
 from treadle.compiler.cache import Cache
+from treadle.compute.enums import Determinism, SortOrder
 from treadle.compute.jobs import KEPT_BYTES
 from treadle.compute.rehearsals import (
     Borrowing,
@@ -30,6 +31,7 @@ ComputeCapability: TypeAlias = (
 _REHEARSED_COUNTS = 1, 300, 5000, 1 << 17, 1 << 22
 """Between them, these reach every kernel of every algorithm."""
 _NEED_NO_STORAGE = {"unary_transform", "binary_transform", "lower_bound", "upper_bound"}
+_ENUMS = {"order": SortOrder, "determinism": Determinism}
 _UNSET: Any = object()
 _latest = threading.local()
 _algorithms: Cache[Hashable, Algorithm] = Cache("algorithms", 256)
@@ -62,7 +64,7 @@ class Algorithm:
                 f"{self._name} needs temp_storage: None to ask for its size, or an array"
             )
         for name, value in self._fixed.items():
-            if arguments.setdefault(name, value) != value:
+            if _ENUMS[name](arguments.setdefault(name, value)) != value:
                 raise TypeError(f"{name} was fixed by make_{self._name}")
         if self._name == "histogram_even":
             _respell(arguments)

@@ -75,11 +75,7 @@ def accumulator(job: Job, init: Any, name: str, source: Any, sink: Any) -> tuple
         dtype, name = given if given is wanted else wider(given, wanted), "d_in"
     else:
         init, dtype = job.value(init, name, given, wanted)
-    if given is dtype is wanted:
-        return init, dtype
-    if dtype.names and wanted is not None and dtype == wider(given, wanted):
-        check_types(given, "d_in", wanted, "d_out")  # A widened struct is like neither.
-    else:
+    if not (given is dtype is wanted):
         check_types(given, "d_in", dtype, name)
         check_types(dtype, name, wanted, "d_out")
     return init, dtype

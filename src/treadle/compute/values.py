@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from treadle.compiler.cache import memoized
 from treadle.compiler.types import check_dtype
-from treadle.compute.items import Dtype, field_by_field, is_convertible, parts_of, tuple_dtype
+from treadle.compute.items import (
+    Dtype,
+    field_by_field,
+    is_convertible,
+    parts_of,
+    record_dtype,
+    spelled,
+)
 from treadle.compute.operands import ProxyArray
 from treadle.compute.structs import Struct
 
@@ -38,16 +46,23 @@ def host_value(value: Any, name: str, *beside: Dtype | None) -> tuple[Any, Dtype
         check_dtype(value.dtype)
         return value.copy(), value.dtype
     if isinstance(value, tuple) and value:
-        alike = [d for d in beside if d is not None and len(parts_of(d) or ()) == len(value)]
-        like = wider(*alike) if alike else None
-        fields = [[parts_of(like)[n]] if like is not None else [] for n in range(len(value))]  # type: ignore[index]
-        parts = [host_value(item, name, *near) for item, near in zip(value, fields, strict=True)]
-        items, dtypes = zip(*parts, strict=True)
-        is_like = like is not None and list(dtypes) == parts_of(like)
-        return items, like if like is not None and is_like else tuple_dtype(dtypes)
+        return _host_tuple(value, name, beside)
     if is_device_array(value):
         raise ValueError(f"{name} must be on the host: a number, a struct or a NumPy array")
     raise TypeError(f"{name} must be a number, a tuple, a struct or a NumPy array, not {value!r}")
+
+
+def _host_tuple(value: tuple[Any, ...], name: str, beside: Iterable[Any]) -> tuple[Any, Dtype]:
+    """Its fields adopt the types beside them, and their names unless it has its own."""
+    alike = [d for d in beside if d is not None and len(parts_of(d) or ()) == len(value)]
+    like = wider(*alike) if alike else None
+    near = [] if like is None else parts_of(like) or []
+    parts = [host_value(item, name, *near[n : n + 1]) for n, item in enumerate(value)]
+    items, dtypes = zip(*parts, strict=True)
+    names = getattr(value, "_fields", None if like is None else like.names)
+    if like is not None and (names, list(dtypes)) == (like.names, near):
+        return items, like
+    return items, record_dtype(names, dtypes)
 
 
 def is_device_array(value: object) -> bool:
@@ -59,7 +74,7 @@ def is_device_array(value: object) -> bool:
 
 @memoized(256)
 def _adopted(kind: type, *beside: Dtype | None) -> Dtype:
-    numbers = [dtype for dtype in beside if dtype is not None and dtype.names is None]
+    numbers = [dtype for dtype in beside if dtype is not None and parts_of(dtype) is None]
     return np.result_type(wider(*numbers), _WEAK[kind]) if numbers else np.dtype(kind)
 
 
@@ -80,7 +95,8 @@ def check_types(source: Dtype | None, name: str, target: Dtype | None, other: st
     if source is target or source is None or target is None:
         return
     if not _is_convertible(source, target):
-        raise TypeError(f"{name} has items of {source}, which do not fit {other}'s {target}")
+        ours, theirs = spelled(source), spelled(target)
+        raise TypeError(f"{name} has items of {ours}, which do not fit {other}'s {theirs}")
 
 
 _is_convertible = memoized(256)(is_convertible)
