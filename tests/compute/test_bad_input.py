@@ -145,6 +145,8 @@ def test_outputs_that_overlap_each_other():
     first = call.arguments["d_first_part_out"]
     refuses(call, ValueError, "d_unselected_out overlaps d_first_part_out", d_unselected_out=first)
     refuses(call, ValueError, "d_num_selected_out overlaps", d_num_selected_out=first[50:])
+    scatter = tc.PermutationIterator(td.zeros_like(first), first)
+    refuses(call, ValueError, "d_unselected_out overlaps d_first", d_unselected_out=scatter)
 
 
 def test_an_output_that_overlaps_itself():
@@ -153,8 +155,11 @@ def test_an_output_that_overlaps_itself():
         sink = np.lib.stride_tricks.as_strided(np.zeros(100, "i4"), shape, strides)
         refuses(call, ValueError, "d_out overlaps itself", d_out=sink)
         refuses(call, ValueError, "d_out overlaps itself", d_out=tc.ZipIterator(sink))
+        scatter = tc.PermutationIterator(sink, tc.ShuffleIterator(100))
+        refuses(call, ValueError, "d_out overlaps itself", d_out=scatter)
     x = td.zeros(101, "i4")
     refuses(call, ValueError, "d_out overlaps itself", d_out=tc.ZipIterator(x, x[1:]))
+    refuses(call, ValueError, "d_out overlaps itself", d_out=tc.PermutationIterator(x, x))
 
 
 def test_iterators_know_their_length():

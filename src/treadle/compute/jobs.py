@@ -147,17 +147,19 @@ class Job:
         if type(obj) is _ndarray:  # The two usual cases come first.
             is_typed = obj.dtype in SCALAR_TYPES or _is_item(obj.dtype)
             if is_typed and obj.ndim == 1 and (count or 0) <= obj.size:
-                self.operands.append((obj, None, obj.size if count is None else count, name))
+                self.operands.append((obj, None, obj.size if count is None else count, name, False))
                 return obj
         elif isinstance(obj, Storage) and obj._bounds and obj._backend is self.backend:  # noqa: SIM102
             if (count or 0) <= (size := obj._view.size):
-                self.operands.append((obj, obj._bounds, size if count is None else count, name))
+                self.operands.append(
+                    (obj, obj._bounds, size if count is None else count, name, False)
+                )
                 return obj
         operand = self._operand(obj, name, count or 0)
         if isinstance(operand, Iterator) and not operand._is_readable:
             raise TypeError(f"{name} is an iterator that cannot be read")
         count = self.length(operand) if count is None else count
-        self.operands.append((operand, None, count, name))
+        self.operands.append((operand, None, count, name, False))
         return operand
 
     def sink(
@@ -190,8 +192,8 @@ class Job:
                 may_overlap = not are_numpy or may_share_memory(obj, other[0])
             if may_overlap:
                 self.may_be_in_place = True
-                refuse_overlap((obj, bounds, count, name), other, other[3] in in_place)
-        self.operands.append((obj, bounds, count, name))
+                refuse_overlap((obj, bounds, count, name, True), other, other[3] in in_place)
+        self.operands.append((obj, bounds, count, name, True))
         return obj
 
     def forget_sources(self) -> None:

@@ -12,18 +12,24 @@ from treadle.backends.interface import View
 from treadle.backends.memory import address_of
 from treadle.compute.operands import Iterator, Use, view_of
 
-Operand: TypeAlias = tuple[Any, Any, int, str]
-"""What a kernel takes, its `Storage._bounds` if any, how many of its items count, and its name."""
+Operand: TypeAlias = tuple[Any, Any, int, str, bool]
+"""What a kernel takes, its `Storage._bounds` if any, how many of its items count, its name, and
+whether it is an output."""
 
 _MAX_WORK = 10_000
 """How hard NumPy tries to prove that two strided views miss each other."""
 
 
-def _reached(operand: Any, count: int, is_written: bool) -> Generator[tuple[View, bool]]:
-    """The parts of arrays that hold the first items, and whether each holds them in order."""
+def _reached(
+    operand: Any, count: int, is_written: bool | None = None
+) -> Generator[tuple[View, bool]]:
+    """The parts of arrays that hold the first items, and whether each holds them in order.
+
+    `is_written` picks those that a write goes to, or else those that it takes its indices from.
+    """
     uses = operand._uses if isinstance(operand, Iterator) else [Use(view_of(operand), None)]
     for view, _, first, step, is_target in uses:
-        if is_target or not is_written:
+        if is_written in (None, is_target):
             if first is not None and view.ndim == 1:
                 yield view[first::step][:count], True
             else:
@@ -39,7 +45,7 @@ def collides(sink: Any, count: int, other: Any, other_count: int, may_be_in_plac
     if may_be_in_place and sink is other:
         return False
     for target, is_in_order in _reached(sink, count, is_written=True):
-        for view, is_also in _reached(other, other_count, is_written=False):
+        for view, is_also in _reached(other, other_count):
             is_same = is_in_order and is_also and _layout(target) == _layout(view)
             if not (may_be_in_place and is_same) and _overlaps(target, view):
                 return True
@@ -47,21 +53,36 @@ def collides(sink: Any, count: int, other: Any, other_count: int, may_be_in_plac
 
 
 def refuse_overlap(sink: Operand, other: Operand, may_be_in_place: bool) -> None:
-    (ours, _, count, name), (theirs, _, other_count, other_name) = sink, other
+    (ours, _, count, name, _), (theirs, _, other_count, other_name, is_output) = sink, other
     are_arrays = not (isinstance(ours, Iterator) or isinstance(theirs, Iterator))
     if are_arrays and not np.may_share_memory(view_of(ours), view_of(theirs)):
         return
-    if collides(ours, count, theirs, other_count, may_be_in_place):
+    if collides(ours, count, theirs, other_count, may_be_in_place) or (
+        is_output and _spoils_indices(theirs, other_count, ours, count)
+    ):
         but = ", but is not the same items" if may_be_in_place else ""
         raise ValueError(f"{name} overlaps {other_name}{but}")
 
 
+def _spoils_indices(sink: Any, count: int, scatter: Any, scatter_count: int) -> bool:
+    return any(
+        _overlaps(target, indices)
+        for indices, _ in _reached(scatter, scatter_count, is_written=False)
+        for target, _ in _reached(sink, count, is_written=True)
+    )
+
+
 def overlaps_itself(sink: Any, count: int) -> bool:
-    """Whether two items, or two fields of a zipped item, would go to the same bytes."""
+    """Whether two items or fields would go to the same bytes, or one to a scatter's indices."""
     if not isinstance(sink, Iterator):
         return count > 1 and repeats_items(view_of(sink))
-    columns = [view for view, is_in_order in _reached(sink, count, is_written=True) if is_in_order]
-    return any(map(repeats_items, columns)) or any(starmap(_overlaps, combinations(columns, 2)))
+    targets = list(_reached(sink, count, is_written=True))
+    columns = [view for view, is_in_order in targets if is_in_order]
+    return (
+        (count > 1 and any(repeats_items(view) for view, _ in targets))
+        or any(starmap(_overlaps, combinations(columns, 2)))
+        or _spoils_indices(sink, count, sink, count)
+    )
 
 
 def repeats_items(view: View) -> bool:
