@@ -17,7 +17,7 @@ from treadle.arrays.recipes import broadcast_shape, kind_of
 from treadle.arrays.ufuncs import check_result, common_type
 from treadle.arrays.vectorizing import are_on_host, choose, deliver, on_host, options_of
 from treadle.arrays.work import gather, new
-from treadle.compiler.frontend.functions import Options
+from treadle.compiler.frontend.functions import Options, py_func_of
 from treadle.compiler.frontend.source import remember_source
 from treadle.compiler.types import ArrayType
 from treadle.compute.items import Dtype, each
@@ -65,11 +65,11 @@ class Generalized:
     def __init__(
         self, function: Callable[..., Any], options: Options, layout: str, written: Sequence[Any]
     ) -> None:
-        self.py_func: Any = getattr(function, "py_func", function)
+        self.py_func: Any = py_func_of(function) or function
         """The function as it was written."""
         if not isinstance(self.py_func, FunctionType):
             raise TypeError(f"guvectorize takes a Python function, not {function!r}")
-        functools.update_wrapper(self, self.py_func)
+        functools.update_wrapper(self, self.py_func, updated=())
         remember_source(self.py_func)
         self._layout, (self._inputs, self._outputs) = layout, _cores(layout)
         self._declared, self._options = options.signatures, options._replace(signatures=())

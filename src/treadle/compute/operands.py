@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from contextlib import suppress
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
@@ -128,7 +127,7 @@ def as_array(obj: object, name: str, queue: Queue | None = None) -> Storage | Vi
     """A NumPy array if the memory is another library's on the host. It is flat if it can be."""
     if isinstance(obj, ProxyArray):
         return np.empty(0, obj.dtype).view(ProxyView)
-    if isinstance(obj, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):  # Slow to load.
+    if isinstance(obj, np.ndarray) and hasattr(obj, "_mask"):  # `np.ma` is slow to load.
         raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass its .data")
     try:
         if (array := import_array(obj, queue)) is None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from treadle.compiler.frontend import joins, memory
 from treadle.compiler.frontend.builtin import context, macro
-from treadle.compiler.frontend.functions import Function, Partial
+from treadle.compiler.frontend.functions import Function, Partial, py_func_of
 from treadle.compiler.frontend.values import Scalar, Value, describe
 from treadle.compiler.types import ScalarType
 from treadle.compute.enums import OpKind
@@ -70,7 +70,7 @@ _KINDS = {function: kind for kind, function in FUNCTIONS.items()}
 def function_of(op: object, name: str) -> Callable[..., Any]:
     """The function that an argument means."""
     if callable(op):
-        is_known = hasattr(op, "py_func") or isinstance(op, ScalarType)
+        is_known = py_func_of(op) or isinstance(op, ScalarType)
         return op.__call__ if type(op.__call__) is MethodType and not is_known else op
     if not isinstance(op, str | int):
         raise TypeError(f"{name} must be a function or an OpKind, not {op!r}")
