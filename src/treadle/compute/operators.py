@@ -70,8 +70,9 @@ _KINDS = {function: kind for kind, function in FUNCTIONS.items()}
 def function_of(op: object, name: str) -> Callable[..., Any]:
     """The function that an argument means."""
     if callable(op):
-        is_known = py_func_of(op) or isinstance(op, ScalarType)
-        return op.__call__ if type(op.__call__) is MethodType and not is_known else op
+        if type(op.__call__) is not MethodType or isinstance(op, ScalarType) or py_func_of(op):
+            return op
+        return op.__call__
     if not isinstance(op, str | int):
         raise TypeError(f"{name} must be a function or an OpKind, not {op!r}")
     try:

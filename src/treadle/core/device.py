@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.backends import SCORES, Kind, each_device
 from treadle.backends.interface import BackendDevice, Queue
-from treadle.compiler.interruptions import uninterrupted
+from treadle.compiler.interruptions import load, uninterrupted
 from treadle.core import selection
 from treadle.core.context import Context
 from treadle.core.current import current, means_current, resolve_stream
@@ -134,9 +134,8 @@ class Device(DeviceFacts):
     @property
     def properties(self) -> DeviceProperties:
         """The device's sizes, limits and features."""
-        with uninterrupted():
-            from treadle.core.properties import DeviceProperties
-        return DeviceProperties(self._backend)
+        view: DeviceProperties = load("treadle.core.properties").DeviceProperties(self._backend)
+        return view
 
     @property
     def context(self) -> Context:

@@ -24,7 +24,7 @@ from treadle.backends.strides import (
     packed_on_host,
     walk_bytes,
 )
-from treadle.compiler.interruptions import uninterrupted
+from treadle.compiler.interruptions import load
 from treadle.compiler.types import has_gaps
 
 if TYPE_CHECKING:
@@ -44,9 +44,7 @@ _FILLS = {
 def copy(queue: CudaQueue, target: View, source: View) -> None:
     """Do what `Queue.copy` promises."""
     if np.may_share_memory(target, source) or not _copy_directly(queue, target, source):
-        with uninterrupted():
-            from treadle.backends import copying
-        copying.copy(queue, target, source, _copy_rows)
+        load("treadle.backends.copying").copy(queue, target, source, _copy_rows)
 
 
 def upload(queue: CudaQueue, target: View, source: HostArray) -> bool:

@@ -21,7 +21,7 @@ from treadle.backends.interface import (
 )
 from treadle.backends.native import queue as queues
 from treadle.backends.native.memory import NativeMemory
-from treadle.compiler.interruptions import cached_property, uninterrupted
+from treadle.compiler.interruptions import cached_property, load, uninterrupted
 
 if TYPE_CHECKING:
     from treadle.backends.code import Executable
@@ -122,9 +122,8 @@ class NativeDevice(BackendDevice):
         return NativeSharing(self)
 
     def attribute(self, name: str) -> int:
-        with uninterrupted():
-            from treadle.backends.native.attributes import attribute
-        return attribute(self, name)
+        value: int = load("treadle.backends.native.attributes").attribute(self, name)
+        return value
 
     def can_access(self, peer: BackendDevice) -> bool:
         return isinstance(peer, NativeDevice)

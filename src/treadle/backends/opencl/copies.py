@@ -24,7 +24,7 @@ from treadle.backends.strides import (
     packed_on_host,
     walk_bytes,
 )
-from treadle.compiler.interruptions import uninterrupted
+from treadle.compiler.interruptions import load
 from treadle.compiler.types import has_gaps
 
 if TYPE_CHECKING:
@@ -52,9 +52,7 @@ def copy(queue: OpenCLQueue, target: View, source: View) -> None:
         or np.may_share_memory(target, source)
         or not _copy_rows(queue, walk_bytes(target, broadcast(source, target.shape)))
     ):
-        with uninterrupted():
-            from treadle.backends import copying
-        copying.copy(queue, target, source, _copy_rows)
+        load("treadle.backends.copying").copy(queue, target, source, _copy_rows)
 
 
 def copy_fields(queue: OpenCLQueue, target: View, source: View) -> None:

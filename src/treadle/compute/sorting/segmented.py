@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from treadle.compiler.interruptions import uninterrupted
+from treadle.compiler.interruptions import load
 from treadle.compute.enums import SortOrder
 from treadle.compute.jobs import Job, job_on
 from treadle.compute.operands import DataLike
@@ -49,9 +49,9 @@ def sort(job: Job, ranking: Ranking, source: Any, *args: Any) -> bool:
     """The device's `sort_segments`."""
     if job.style.is_simd:
         return partition.sort_segments(job, ranking, source, *args)
-    with uninterrupted():
-        from treadle.compute.sorting import gpu_segments, serial
+    serial = load("treadle.compute.sorting.serial")
+    gpu_segments = load("treadle.compute.sorting.gpu_segments")
     sort_segments = (
         serial.sort_segments if serial.suits(job, source) else gpu_segments.sort_segments
     )
-    return sort_segments(job, ranking, source, *args)
+    return bool(sort_segments(job, ranking, source, *args))
